@@ -1,0 +1,102 @@
+"""Envelope encryption: SECRET_KEY wraps one key per workspace, and that key does all the rest.
+
+Rotating SECRET_KEY therefore rewraps keys and changes no sealed value, digest or delivery key.
+A blob is a format byte, a 12-byte nonce, and AES-256-GCM's ciphertext and tag.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from typing import Any
+
+import orjson
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+_FORMAT = b"\x01"
+_NONCE_BYTES = 12
+_HEADER_BYTES = len(_FORMAT) + _NONCE_BYTES
+
+
+class WrongKey(Exception):
+    def __init__(self, message: str = "The value was encrypted under another key, or is damaged.") -> None:
+        super().__init__(message)
+
+
+def new_key() -> bytes:
+    return os.urandom(32)
+
+
+class Keyring:
+    """Wraps under the current secret key, and unwraps under it or any previous one."""
+
+    def __init__(self, secret_key: str, previous: Sequence[str] = ()) -> None:
+        self._ciphers = [AESGCM(_derive(os.fsencode(secret), "wrap")) for secret in (secret_key, *previous)]
+
+    def wrap(self, key: bytes) -> bytes:
+        return _encrypt(self._ciphers[0], key)
+
+    def unwrap(self, blob: bytes) -> bytes:
+        for cipher in self._ciphers:
+            with suppress(WrongKey):
+                return _decrypt(cipher, blob)
+        raise WrongKey
+
+    def is_current(self, blob: bytes) -> bool:
+        try:
+            _decrypt(self._ciphers[0], blob)
+        except WrongKey:
+            return False
+        return True
+
+
+class Vault:
+    """One workspace's encryption and keyed hashes."""
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self._cipher = AESGCM(_derive(key, "seal"))
+
+    def seal(self, data: bytes) -> bytes:
+        return _encrypt(self._cipher, data)
+
+    def open(self, blob: bytes) -> bytes:
+        return _decrypt(self._cipher, blob)
+
+    def seal_json(self, value: Any) -> bytes:
+        return self.seal(orjson.dumps(value))
+
+    def open_json(self, blob: bytes) -> Any:
+        return orjson.loads(self.open(blob))
+
+    def hasher(self, purpose: str) -> Callable[[bytes], bytes]:
+        """A 16-byte keyed hash, unrelated to that of any other purpose. Keep it for many calls."""
+        start = blake2b(key=_derive(self._key, f"hash/{purpose}"), digest_size=16).copy
+
+        def digest(data: bytes) -> bytes:
+            state = start()
+            state.update(data)
+            return state.digest()
+
+        return digest
+
+
+def _derive(key: bytes, label: str) -> bytes:
+    return HKDF(SHA256(), length=32, salt=None, info=f"syncward/{label}".encode()).derive(key)
+
+
+def _encrypt(cipher: AESGCM, data: bytes) -> bytes:
+    nonce = os.urandom(_NONCE_BYTES)
+    return _FORMAT + nonce + cipher.encrypt(nonce, data, _FORMAT)
+
+
+def _decrypt(cipher: AESGCM, blob: bytes) -> bytes:
+    if len(blob) < _HEADER_BYTES or blob[:1] != _FORMAT:
+        raise WrongKey
+    try:
+        return cipher.decrypt(blob[1:_HEADER_BYTES], memoryview(blob)[_HEADER_BYTES:], _FORMAT)
+    except InvalidTag:
+        raise WrongKey from None

@@ -1,0 +1,184 @@
+"""The operator's settings, read from SYNCWARD_* environment variables."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from platformdirs import user_data_path
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from app.core.errors import StartupError
+
+PREFIX = "SYNCWARD_"
+MIN_KEY_LENGTH = 32
+
+
+def _split(value: object) -> object:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+def _network(value: Any) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(value, strict=False)
+    except ValueError:
+        raise ValueError("must be a network such as 10.0.0.0/8") from None
+
+
+def _url(*schemes: str) -> AfterValidator:
+    def check(value: str) -> str:
+        with suppress(ValueError):
+            parts = urlsplit(value)
+            if parts.scheme in schemes and parts.hostname and parts.port != 0:
+                return value
+        starts = " or ".join(f"{scheme}://" for scheme in schemes)
+        raise ValueError(f"must be a URL that starts with {starts} and has a valid host and port")
+
+    return AfterValidator(check)
+
+
+def _origin(value: str) -> str:
+    parts = urlsplit(value)
+    if value != "*" and not (parts.scheme and parts.netloc and parts.path in ("", "/")):
+        raise ValueError("must be an origin such as https://app.example.com, or *")
+    return value.rstrip("/").lower()
+
+
+def _long_enough(key: str | SecretStr) -> str | SecretStr:
+    if len(key) < MIN_KEY_LENGTH:
+        raise ValueError(f"must have at least {MIN_KEY_LENGTH} characters (try `openssl rand -hex 32`)")
+    return key
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+Commas = BeforeValidator(_split)
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Wait = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Network = Annotated[IPv4Network | IPv6Network, BeforeValidator(_network)]
+Origin = Annotated[str, AfterValidator(_origin)]
+HttpUrl = Annotated[str, _url("https", "http")]
+BaseUrl = Annotated[HttpUrl, AfterValidator(lambda url: url.rstrip("/"))]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, hide_input_in_errors=True, str_strip_whitespace=True
+    )
+
+    # Storage and secrets
+    database_url: str | None = Field(default=None, repr=False)
+    database_pool_size: PositiveInt = 10
+    data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
+        default_factory=lambda: user_data_path("syncward")
+    )
+    admin_token: SecretStr | None = None
+    secret_key: Annotated[SecretStr, AfterValidator(_long_enough)] | None = None
+    previous_secret_keys: Annotated[
+        tuple[Annotated[str, AfterValidator(_long_enough)], ...], NoDecode, Commas
+    ] = Field(default=(), repr=False)
+
+    # This process
+    role: Literal["all", "api", "worker"] = "all"
+    log_level: LogLevel = "info"
+    public_url: BaseUrl | None = None
+    cors_origins: Annotated[tuple[Origin, ...], NoDecode, Commas] = ()
+    max_upload_bytes: PositiveInt = 256 * 1024 * 1024
+    requests_per_minute: PositiveInt = 6000
+
+    # Outbound calls
+    allow_networks: Annotated[tuple[Network, ...], NoDecode, Commas] = ()
+    request_timeout_seconds: Seconds = 30
+    shopify_url: BaseUrl = "https://{shop}.myshopify.com"
+    shopify_client_id: str | None = None
+    shopify_client_secret: str | None = Field(default=None, repr=False)
+    brevo_url: BaseUrl = "https://api.brevo.com/v3"
+
+    # Runs
+    max_runs: PositiveInt = 64
+    retry_waits: Annotated[tuple[Wait, ...], NoDecode, Commas] = (60, 120, 240, 480)
+    lease_seconds: Seconds = 900
+    worker_timeout_seconds: Seconds = 45
+    min_interval_seconds: Seconds = 30
+    run_retention_days: PositiveInt = 30
+
+    # The policy of a sync that sets none
+    pause_after_failures: PositiveInt = 5
+    silence_seconds: PositiveInt = 86400
+    empty_runs: PositiveInt = 10
+    sweep_seconds: PositiveInt = 86400
+    auto_resume: bool = False
+
+    # The operator's alerts. These URLs hold credentials.
+    operator_webhook_url: HttpUrl | None = Field(default=None, repr=False)
+    operator_slack_url: HttpUrl | None = Field(default=None, repr=False)
+    operator_email: str | None = None
+    heartbeat_url: HttpUrl | None = Field(default=None, repr=False)
+    smtp_url: Annotated[str, _url("smtp", "smtps")] | None = Field(default=None, repr=False)
+    mail_from: str = "syncward@localhost"
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Reads the environment. Bad values raise one line that names them and shows none."""
+    try:
+        return Settings(**overrides)
+    except ValidationError as error:
+        problems = dict.fromkeys(
+            f"{PREFIX}{str(problem['loc'][0]).upper()}: {problem['msg'].removeprefix('Value error, ')}"
+            for problem in error.errors()
+        )
+        raise StartupError("; ".join(problems)) from None
+
+
+def with_secrets(settings: Settings) -> Settings:
+    """Fills an unset admin token and secret key from the data folder, generating each once."""
+    if settings.database_url and settings.secret_key is None:
+        raise StartupError(
+            f"{PREFIX}SECRET_KEY is required with {PREFIX}DATABASE_URL, because every process on that "
+            "database needs the same one. Make one with `openssl rand -hex 32` and keep a copy."
+        )
+    missing = [name for name in ("admin_token", "secret_key") if getattr(settings, name) is None]
+    return settings.model_copy(
+        update={name: SecretStr(stored_secret(settings.data_dir / name)) for name in missing}
+    )
+
+
+def stored_secret(path: Path) -> str:
+    """The secret in a private file, created on first use. Racing processes all get the same one."""
+    try:
+        if not path.exists():
+            _publish(path, secrets.token_hex(32))
+        secret = path.read_text().strip()
+    except OSError as error:
+        raise StartupError(
+            f"Cannot use {path}: {error.strerror}. Set {PREFIX}DATA_DIR to a folder that you can write to."
+        ) from None
+    if len(secret) < MIN_KEY_LENGTH:
+        raise StartupError(f"{path} holds fewer than {MIN_KEY_LENGTH} characters. Restore it from a backup.")
+    return secret
+
+
+def _publish(path: Path, text: str) -> None:
+    # A hard link appears whole and never replaces a file, so the first writer wins.
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".new-") as draft:
+        draft.write(text + "\n")
+        draft.flush()
+        os.fsync(draft.fileno())
+        with suppress(FileExistsError):
+            os.link(draft.name, path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
