@@ -32,7 +32,6 @@ TRANSPORT_ARGUMENTS = {
     "late": {"seconds", "status", "body", "headers"},
 }
 RELEASE_POLL_SECONDS = 0.005
-MAX_BODY_BYTES = 64 * 2**20
 
 
 @dataclass
@@ -53,11 +52,6 @@ def reply(status: int, body: Any = None, headers: dict[str, str] | None = None) 
     return web.Response(
         status=status, headers=headers, body=orjson.dumps(body), content_type="application/json"
     )
-
-
-async def read_body(request: web.Request) -> bytes:
-    """Read past aiohttp's own small limit, so that a simulated system can apply its own."""
-    return await request.clone(client_max_size=MAX_BODY_BYTES).read()
 
 
 class Faults:

@@ -14,7 +14,7 @@ import orjson
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict
 
-from app.sandbox.faults import Faults, Faulty, read_body, reply
+from app.sandbox.faults import Faults, Faulty, reply
 
 Json = dict[str, Any]
 COUNTS = ("requests", "batches", "records", "rejected", "bytes", "throttled", "peak_concurrency")
@@ -108,7 +108,7 @@ class Endpoint(Faulty):
         self._in_flight += 1
         self._counts["peak_concurrency"] = max(self._counts["peak_concurrency"], self._in_flight)
         try:
-            raw, now = await read_body(request), self.faults.time()
+            raw, now = await request.read(), self.faults.time()
             self._counts.update(requests=1, bytes=len(raw))
             entry: Json = {"time": now, "method": request.method, "status": None}
             if not self._config.light:

@@ -14,7 +14,7 @@ from app.sandbox.brevo.account import Account
 from app.sandbox.brevo.limits import pool_of
 from app.sandbox.brevo.state import State
 from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal
-from app.sandbox.faults import read_body, reply
+from app.sandbox.faults import reply
 
 Route = Callable[[State, Call], Answer]
 
@@ -102,7 +102,7 @@ class Brevo:
         return response
 
     async def _admit(self, state: State, name: str, route: Route, request: web.Request) -> web.Response:
-        raw = await read_body(request)
+        raw = await request.read()
         call = Call(Origin(name, state.now()), request.url, request.match_info, raw)
         path = request.path.partition("/v3")[2]
         entry: Json = {}

@@ -158,4 +158,4 @@ class Store:
         if contact is not None:
             held = contact.attributes() | {"email": contact.email}
             for name, owners in self.owners.items():
-                owners.pop(held.get(name, ""), None)
+                owners.pop(held.get(name) or "", None)
