@@ -1,0 +1,47 @@
+"""What can be configured on a shop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
+
+# Points restored a second, and the size of the bucket.
+PLANS = {
+    "standard": (100, 2_000),
+    "advanced": (200, 4_000),
+    "plus": (1_000, 20_000),
+    "enterprise": (2_000, 40_000),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    token: str | None
+    client_id: str
+    client_secret: str
+    currency: str = "USD"
+    timezone: str = "America/Los_Angeles"
+    plan: str = "standard"
+    unlimited: bool = False
+    latency: float = 0
+    scopes: Sequence[str] = ("read_customers", "read_orders", "read_all_orders", "read_products")
+    protected_data_level: int = 2
+    index_lag: float = 0
+    delete_lag: float = 0
+    whole_day_customer_filter: bool = False
+    client_token_lifetime: int = 86_399
+    access_token_lifetime: int = 3_600
+    refresh_token_lifetime: int = 90 * 86_400
+    new_token_cancels_old: bool = True
+    same_organisation: bool = True
+    webhook_url: str | None = None
+    record_served: bool = False
+
+    def __post_init__(self) -> None:
+        if self.plan not in PLANS:
+            raise ValueError(f"Unknown plan {self.plan!r}. Choose from {sorted(PLANS)}.")
+        if self.protected_data_level not in (0, 1, 2):
+            raise ValueError("protected_data_level is 0, 1 or 2.")
+        if isinstance(self.scopes, str):
+            raise ValueError("scopes is a list of scope names.")
+        ZoneInfo(self.timezone)
