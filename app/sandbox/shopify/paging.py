@@ -44,7 +44,7 @@ def page_size(args: Json) -> int:
 
 def search_page(table: Table[Any], wanted: Filter, args: Json) -> Page:
     """Search finds and orders records by their indexed version, and serves their current one."""
-    column = args["sortKey"].lower()
+    column = (args["sortKey"] or "ID").lower()
     index, key = table.index(column), sort_key(column)
     start, stop, rest = _span(index, column, wanted)
 

@@ -4,9 +4,11 @@ import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from graphql import assert_enum_type
+from pydantic import TypeAdapter, ValidationError
 
 from app.sandbox.shopify.schema import schema
 
@@ -194,7 +196,18 @@ def stored(kind: Any, fields: Json) -> Json:
     """Keyword arguments of a steering method, checked and in the form that `kind` stores."""
     if unknown := fields.keys() - kind._fields:
         raise ValueError(f"{kind.__name__} has no {sorted(unknown)}. Choose from {list(kind._fields)}.")
-    return {name: None if value is None else _stored_value(name, value) for name, value in fields.items()}
+    values = {name: None if value is None else _stored_value(name, value) for name, value in fields.items()}
+    for name, value in values.items():
+        try:
+            values[name] = _checker(kind, name).validate_python(value)
+        except ValidationError as error:
+            raise ValueError(f"{name} cannot be {value!r}: {error.errors()[0]['msg']}.") from error
+    return values
+
+
+@cache
+def _checker(kind: Any, name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(kind.__annotations__[name])
 
 
 def _stored_value(name: str, value: Any) -> Any:

@@ -50,7 +50,7 @@ class SeededStore(Store):
                     email=f"customer{serial}@{self.handle}.example.com",
                     email_state=state,
                     email_consent_at=None if state == "NOT_SUBSCRIBED" else created,
-                    phone=f"+1202{2_000_000 + serial}" if has_phone else None,
+                    phone=f"+1202{2_000_000 + (self.id + serial) % 8_000_000}" if has_phone else None,
                     sms_state="SUBSCRIBED" if texts else "NEVER_SUBSCRIBED",
                     sms_consent_at=created if texts else None,
                     first_name=rng.choice(FIRST_NAMES),

@@ -1,8 +1,11 @@
 """What can be configured on a shop."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Literal
 from zoneinfo import ZoneInfo
+
+from pydantic import ConfigDict
+from pydantic.dataclasses import dataclass
 
 # Points restored a second, and the size of the bucket.
 PLANS = {
@@ -13,7 +16,7 @@ PLANS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
 class Settings:
     name: str
     token: str | None
@@ -25,7 +28,7 @@ class Settings:
     unlimited: bool = False
     latency: float = 0
     scopes: Sequence[str] = ("read_customers", "read_orders", "read_all_orders", "read_products")
-    protected_data_level: int = 2
+    protected_data_level: Literal[0, 1, 2] = 2
     index_lag: float = 0
     delete_lag: float = 0
     whole_day_customer_filter: bool = False
@@ -40,8 +43,4 @@ class Settings:
     def __post_init__(self) -> None:
         if self.plan not in PLANS:
             raise ValueError(f"Unknown plan {self.plan!r}. Choose from {sorted(PLANS)}.")
-        if self.protected_data_level not in (0, 1, 2):
-            raise ValueError("protected_data_level is 0, 1 or 2.")
-        if isinstance(self.scopes, str):
-            raise ValueError("scopes is a list of scope names.")
         ZoneInfo(self.timezone)

@@ -142,7 +142,7 @@ class Store:
 
     def add_product(self, variants: list[Json] | None = None, lag: float | None = None, **fields: Any) -> str:
         values = self._new(Product, fields)
-        defaults = {
+        defaults: Json = {
             "title": "Sample product",
             "handle": f"product-{values['id']}",
             "variants": self._variants(values["id"], variants or [{}]),

@@ -49,6 +49,9 @@ class Table(Generic[Record]):
         """Store many records, searchable at once."""
         self.rows.update((record.id, record) for record in records)
         self._sorted.clear()
+        # Sorted now, so that no timed request pays for it.
+        for column in ("id", "created_at", "updated_at"):
+            self.index(column)
 
     def index(self, column: str) -> list[Record]:
         """The versions that search knows, by `column` and then id."""
