@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 import ssl
 import zlib
@@ -24,6 +25,7 @@ MAX_REPLY_BYTES = 32 * 1024 * 1024
 # There is no limit across hosts, so one that hangs holds up only the requests meant for it.
 CONNECTIONS_PER_HOST = 256
 _HEADERS = {"User-Agent": f"Syncward/{__version__}", "Accept": "*/*", "Accept-Encoding": "gzip"}
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -111,6 +113,8 @@ class Http:
             target = self._parse(url)
             merged = httpx.Headers(_HEADERS)
             merged.update(headers)
+            if any(_CONTROL.search(name + value) for name, value in merged.raw):
+                raise ValueError
             return httpx.Request(
                 method,
                 target.copy_merge_params(params) if params else target,

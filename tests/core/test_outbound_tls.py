@@ -1,0 +1,58 @@
+import asyncio
+import ssl
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from app.core.outbound import Outbound, Unreachable
+from app.core.settings import Settings
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=localhost")
+    now, day = datetime.now(UTC), timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    signed = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), False).sign(
+        key, SHA256()
+    )
+    path = tmp_path / "localhost.pem"
+    path.write_bytes(
+        signed.public_bytes(Encoding.PEM)
+        + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    return path
+
+
+@pytest.fixture
+async def port(certificate):
+    async def handle(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")
+        writer.close()
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    server = await asyncio.start_server(handle, "127.0.0.1", 0, ssl=context)
+    yield server.sockets[0].getsockname()[1]
+    server.close()
+
+
+async def test_nothing_is_sent_without_a_trusted_certificate_for_that_name(port, certificate, monkeypatch):
+    settings = Settings(allow_networks="127.0.0.0/8")
+    async with Outbound(settings) as outbound:
+        for http in (outbound.trusted, outbound.guarded):
+            with pytest.raises(Unreachable, match="certificate") as caught:
+                await http.request("POST", f"https://localhost:{port}/")
+            assert not caught.value.sent
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    async with Outbound(settings) as outbound:
+        assert (await outbound.guarded.request("POST", f"https://localhost:{port}/")).status_code == 204
+        with pytest.raises(Unreachable, match="certificate"):
+            await outbound.guarded.request("POST", f"https://127.0.0.1:{port}/")
