@@ -1,0 +1,398 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.execute("CREATE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE AS 'SELECT now()'")
+    op.execute("CREATE SEQUENCE ledger_ids")
+    op.create_table(
+        "buckets",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("level", sa.Double(), nullable=False),
+        sa.Column("rate", sa.Double(), nullable=False),
+        sa.Column("burst", sa.Double(), nullable=False),
+        sa.Column("level_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False),
+        sa.PrimaryKeyConstraint("key", name="buckets_pkey"),
+        prefixes=["UNLOGGED"],
+    )
+    op.create_table(
+        "heartbeats",
+        sa.Column("worker_id", sa.Uuid(), nullable=False),
+        sa.Column("seen_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False),
+        sa.Column(
+            "steady_since", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.PrimaryKeyConstraint("worker_id", name="heartbeats_pkey"),
+    )
+    op.create_table(
+        "key_proof",
+        sa.Column("only_row", sa.Boolean(), server_default=sa.text("true"), nullable=False),
+        sa.Column("proof", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("only_row", name="key_proof_pkey"),
+    )
+    op.create_table(
+        "ledger",
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("ledger_id", sa.BigInteger(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("digest", sa.LargeBinary(), nullable=True),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("held", sa.Boolean(), nullable=False),
+        sa.Column("consent", sa.SmallInteger(), nullable=False),
+        sa.Column("doubt", sa.SmallInteger(), nullable=False),
+        sa.Column("tries", sa.SmallInteger(), nullable=False),
+        sa.Column("email_hash", sa.BigInteger(), nullable=True),
+        sa.Column("addresses", sa.LargeBinary(), nullable=True),
+        sa.Column("run_id", sa.Uuid(), nullable=False),
+        sa.Column(
+            "updated_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.Column("deleted_at", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("key", name="ledger_pkey"),
+    )
+    op.create_index(
+        "ledger_deleted_at_idx",
+        "ledger",
+        ["deleted_at"],
+        unique=False,
+        postgresql_where=sa.text("deleted_at IS NOT NULL"),
+    )
+    op.create_index(
+        "ledger_email_hash_idx",
+        "ledger",
+        ["email_hash"],
+        unique=False,
+        postgresql_where=sa.text("email_hash IS NOT NULL"),
+    )
+    op.create_index(
+        "ledger_ledger_id_state_updated_at_idx", "ledger", ["ledger_id", "state", "updated_at"], unique=False
+    )
+    op.create_table(
+        "workspaces",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("suspended_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column(
+            "quotas",
+            postgresql.JSONB(none_as_null=True),
+            server_default=sa.text("'{}'::jsonb"),
+            nullable=False,
+        ),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.PrimaryKeyConstraint("id", name="workspaces_pkey"),
+    )
+    op.create_index("workspaces_created_at_id_idx", "workspaces", ["created_at", "id"], unique=False)
+    op.create_table(
+        "connections",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("config", postgresql.JSONB(none_as_null=True), nullable=False),
+        sa.Column("secret", sa.LargeBinary(), nullable=False),
+        sa.Column("identity", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column(
+            "details",
+            postgresql.JSONB(none_as_null=True),
+            server_default=sa.text("'{}'::jsonb"),
+            nullable=False,
+        ),
+        sa.Column("state", sa.LargeBinary(), nullable=True),
+        sa.Column("locked_until", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("revision", sa.BigInteger(), server_default=sa.text("1"), nullable=False),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.Column(
+            "updated_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="connections_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="connections_pkey"),
+    )
+    op.create_index(
+        "connections_workspace_id_created_at_id_idx",
+        "connections",
+        ["workspace_id", "created_at", "id"],
+        unique=False,
+    )
+    op.create_table(
+        "erasures",
+        sa.Column("workspace_id", sa.Uuid(), nullable=False),
+        sa.Column("email_hash", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="erasures_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("workspace_id", "email_hash", name="erasures_pkey"),
+    )
+    op.create_table(
+        "syncs",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("rule", postgresql.JSONB(none_as_null=True), nullable=False),
+        sa.Column("schedule", postgresql.JSONB(none_as_null=True), nullable=True),
+        sa.Column(
+            "policy",
+            postgresql.JSONB(none_as_null=True),
+            server_default=sa.text("'{}'::jsonb"),
+            nullable=False,
+        ),
+        sa.Column("revision", sa.BigInteger(), server_default=sa.text("1"), nullable=False),
+        sa.Column("state", sa.Text(), server_default=sa.text("'draft'"), nullable=False),
+        sa.Column(
+            "state_since", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.Column("pause_reason", sa.Text(), nullable=True),
+        sa.Column("version", sa.Integer(), nullable=True),
+        sa.Column("digest", sa.Text(), nullable=True),
+        sa.Column("ledger_id", sa.BigInteger(), nullable=True),
+        sa.Column("began_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("next_run_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("next_sweep_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("last_sweep_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("recheck_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("consecutive_failures", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("last_error", postgresql.JSONB(none_as_null=True), nullable=True),
+        sa.Column("last_success_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("last_read", sa.Text(), nullable=True),
+        sa.Column("last_read_run_id", sa.Uuid(), nullable=True),
+        sa.Column("empty_runs", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("last_news_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.Column(
+            "updated_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.CheckConstraint("state <> 'active' OR version IS NOT NULL", name="syncs_active_is_published"),
+        sa.CheckConstraint("state IN ('draft', 'active', 'paused')", name="syncs_state"),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="syncs_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="syncs_pkey"),
+        sa.UniqueConstraint("ledger_id", name="syncs_ledger_id_key"),
+    )
+    op.create_index("syncs_created_at_id_idx", "syncs", ["created_at", "id"], unique=False)
+    op.create_index(
+        "syncs_next_run_at_idx",
+        "syncs",
+        ["next_run_at"],
+        unique=False,
+        postgresql_where=sa.text("state = 'active'"),
+    )
+    op.create_index(
+        "syncs_next_sweep_at_idx",
+        "syncs",
+        ["next_sweep_at"],
+        unique=False,
+        postgresql_where=sa.text("state = 'active'"),
+    )
+    op.create_index(
+        "syncs_recheck_at_idx",
+        "syncs",
+        ["recheck_at"],
+        unique=False,
+        postgresql_where=sa.text("state = 'active'"),
+    )
+    op.create_index(
+        "syncs_workspace_id_created_at_id_idx", "syncs", ["workspace_id", "created_at", "id"], unique=False
+    )
+    op.create_table(
+        "cursors",
+        sa.Column("sync_id", sa.Uuid(), nullable=False),
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("position", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["sync_id"], ["syncs.id"], name="cursors_sync_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("sync_id", "lane", name="cursors_pkey"),
+    )
+    op.create_table(
+        "previews",
+        sa.Column("sync_id", sa.Uuid(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("draft", postgresql.JSONB(none_as_null=True), nullable=False),
+        sa.Column("rule", postgresql.JSONB(none_as_null=True), nullable=False),
+        sa.Column("destination_schema", postgresql.JSONB(none_as_null=True), nullable=True),
+        sa.Column("source_identity", sa.Text(), nullable=False),
+        sa.Column("destination_identity", sa.Text(), nullable=False),
+        sa.Column(
+            "blockers",
+            postgresql.JSONB(none_as_null=True),
+            server_default=sa.text("'[]'::jsonb"),
+            nullable=False,
+        ),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(["sync_id"], ["syncs.id"], name="previews_sync_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("sync_id", "digest", name="previews_pkey"),
+    )
+    op.create_table(
+        "rechecks",
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("sync_id", sa.Uuid(), nullable=False),
+        sa.Column("cause", sa.Text(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("asked", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.ForeignKeyConstraint(["sync_id"], ["syncs.id"], name="rechecks_sync_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("key", name="rechecks_pkey"),
+    )
+    op.create_index("rechecks_sync_id_due_at_idx", "rechecks", ["sync_id", "due_at"], unique=False)
+    op.create_table(
+        "reservations",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("sync_id", sa.Uuid(), nullable=False),
+        sa.Column("run_id", sa.Uuid(), nullable=False),
+        sa.Column("writes", sa.LargeBinary(), nullable=False),
+        sa.Column("handle", sa.LargeBinary(), nullable=True),
+        sa.Column("check_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["sync_id"], ["syncs.id"], name="reservations_sync_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="reservations_pkey"),
+    )
+    op.create_index("reservations_sync_id_idx", "reservations", ["sync_id"], unique=False)
+    op.create_table(
+        "runs",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=False),
+        sa.Column("sync_id", sa.Uuid(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("by_person", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("record_limit", sa.Integer(), nullable=True),
+        sa.Column("from_start", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("status", sa.Text(), server_default=sa.text("'queued'"), nullable=False),
+        sa.Column("attempt", sa.BigInteger(), server_default=sa.text("1"), nullable=False),
+        sa.Column(
+            "attempts",
+            postgresql.JSONB(none_as_null=True),
+            server_default=sa.text("'[]'::jsonb"),
+            nullable=False,
+        ),
+        sa.Column("attempt_started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("error", postgresql.JSONB(none_as_null=True), nullable=True),
+        sa.Column("wait_reason", sa.Text(), nullable=True),
+        sa.Column("hold", postgresql.JSONB(none_as_null=True), nullable=True),
+        sa.Column(
+            "approved",
+            postgresql.JSONB(none_as_null=True),
+            server_default=sa.text("'[]'::jsonb"),
+            nullable=False,
+        ),
+        sa.Column("cancel_requested", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("lease_token", sa.Uuid(), nullable=True),
+        sa.Column("lease_until", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("worker_id", sa.Uuid(), nullable=True),
+        sa.Column("cursor", sa.LargeBinary(), nullable=True),
+        sa.Column(
+            "tally",
+            postgresql.JSONB(none_as_null=True),
+            server_default=sa.text("'{}'::jsonb"),
+            nullable=False,
+        ),
+        sa.Column("due_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False),
+        sa.Column(
+            "available_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
+        sa.CheckConstraint(
+            "(status = 'running') = (lease_token IS NOT NULL)", name="runs_lease_while_running"
+        ),
+        sa.CheckConstraint(
+            "(status IN ('queued', 'running', 'waiting', 'held')) = (finished_at IS NULL)",
+            name="runs_finished_when_final",
+        ),
+        sa.ForeignKeyConstraint(["sync_id"], ["syncs.id"], name="runs_sync_id_fkey", ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="runs_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="runs_pkey"),
+    )
+    op.create_index("runs_created_at_id_idx", "runs", ["created_at", "id"], unique=False)
+    op.create_index(
+        "runs_one_a_cursor",
+        "runs",
+        ["sync_id", "kind"],
+        unique=True,
+        postgresql_where=sa.text("finished_at IS NULL"),
+    )
+    op.create_index(
+        "runs_one_a_tick",
+        "runs",
+        ["sync_id", "due_at"],
+        unique=True,
+        postgresql_where=sa.text("kind = 'scheduled'"),
+    )
+    op.create_index(
+        "runs_one_running", "runs", ["sync_id"], unique=True, postgresql_where=sa.text("status = 'running'")
+    )
+    op.create_index(
+        "runs_ready",
+        "runs",
+        ["available_at"],
+        unique=False,
+        postgresql_where=sa.text("status IN ('queued', 'waiting')"),
+    )
+    op.create_index("runs_status_created_at_id_idx", "runs", ["status", "created_at", "id"], unique=False)
+    op.create_index("runs_sync_id_created_at_id_idx", "runs", ["sync_id", "created_at", "id"], unique=False)
+    op.create_index(
+        "runs_workspace_id_created_at_id_idx", "runs", ["workspace_id", "created_at", "id"], unique=False
+    )
+    op.create_table(
+        "versions",
+        sa.Column("sync_id", sa.Uuid(), nullable=False),
+        sa.Column("number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("draft", postgresql.JSONB(none_as_null=True), nullable=False),
+        sa.Column("rule", postgresql.JSONB(none_as_null=True), nullable=False),
+        sa.Column("destination_schema", postgresql.JSONB(none_as_null=True), nullable=True),
+        sa.Column("source_id", sa.Uuid(), nullable=False),
+        sa.Column("source_identity", sa.Text(), nullable=False),
+        sa.Column("source_place", postgresql.JSONB(none_as_null=True), nullable=False),
+        sa.Column("destination_id", sa.Uuid(), nullable=False),
+        sa.Column("destination_identity", sa.Text(), nullable=False),
+        sa.Column("destination_place", postgresql.JSONB(none_as_null=True), nullable=False),
+        sa.Column("events", sa.Boolean(), nullable=False),
+        sa.Column("audience", sa.Boolean(), nullable=False),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(["sync_id"], ["syncs.id"], name="versions_sync_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("sync_id", "number", name="versions_pkey"),
+    )
+    op.create_index("versions_source_id_idx", "versions", ["source_id"], unique=False)
+    op.create_table(
+        "sightings",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("run_id", sa.Uuid(), nullable=False),
+        sa.Column("keys", sa.ARRAY(sa.LargeBinary()), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="sightings_run_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="sightings_pkey"),
+    )
+    op.create_index("sightings_run_id_idx", "sightings", ["run_id"], unique=False)
+    op.execute("ALTER TABLE reservations ALTER writes SET STORAGE EXTERNAL")
+    op.execute("ALTER TABLE sightings ALTER keys SET STORAGE EXTERNAL")

@@ -1,0 +1,62 @@
+"""What a connector is. The engine knows connectors by these names only."""
+
+from app.contract.connector import Account, Connector, Hook, HookRefused, Model, Notice, Options
+from app.contract.destination import (
+    DELIVERED,
+    IN_DOUBT,
+    Destination,
+    Former,
+    Inspection,
+    Op,
+    Outcome,
+    Shaped,
+    Unfit,
+    Write,
+)
+from app.contract.faults import Fault, Halt, Invalid, Retry, Stop, Wait
+from app.contract.fields import Field, FieldType, Finding
+from app.contract.link import Link, Pace, Quota, State
+from app.contract.records import Channel, Consent, Json, Record, to_json
+from app.contract.source import Evidence, Page, Source, Witness
+
+__all__ = [
+    "DELIVERED",
+    "IN_DOUBT",
+    "Account",
+    "Channel",
+    "Connector",
+    "Consent",
+    "Destination",
+    "Evidence",
+    "Fault",
+    "Field",
+    "FieldType",
+    "Finding",
+    "Former",
+    "Halt",
+    "Hook",
+    "HookRefused",
+    "Inspection",
+    "Invalid",
+    "Json",
+    "Link",
+    "Model",
+    "Notice",
+    "Op",
+    "Options",
+    "Outcome",
+    "Pace",
+    "Page",
+    "Quota",
+    "Record",
+    "Retry",
+    "Shaped",
+    "Source",
+    "State",
+    "Stop",
+    "Unfit",
+    "Wait",
+    "Witness",
+    "Write",
+    "to_json",
+]

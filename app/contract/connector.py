@@ -1,0 +1,87 @@
+"""One system's entry in the registry."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from app.contract.destination import Destination
+from app.contract.link import Link
+from app.contract.records import Json
+from app.contract.source import Source
+
+
+class Model(BaseModel):
+    """A connection's `config` or `secret`. Its JSON Schema is what a frontend draws its form from."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class Options(Model):
+    """A rule's `source` or `destination`, less `connection_id`."""
+
+    def place(self) -> Json:
+        """The options that say which records these are, or where they go. Another place starts afresh."""
+        return self.model_dump(mode="json")
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    # Stays the same for every secret of one account. It is part of a publication's digest.
+    identity: str
+    # For people. Like `details` (a currency, the granted scopes) it is stored and shown in the clear.
+    label: str
+    details: dict[str, Json] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    """An incoming webhook. Header names are in lower case."""
+
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class HookRefused(Exception):
+    """401 for a bad signature, 422 for a signed body that cannot be used."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """What a verified webhook asks of us. An empty one is acknowledged and ignored."""
+
+    # The sender's id for this delivery. A second one with the same id is dropped.
+    id: str | None = None
+    # (place, record id): fetch it afresh, in every sync whose source options have that `place()`.
+    changed: tuple[tuple[Json, str], ...] = ()
+    # Emails to erase, and emails whose owners asked what we hold on them.
+    erase: tuple[str, ...] = ()
+    disclose: tuple[str, ...] = ()
+    # Access may have been taken away; all that came through this connection is to be forgotten.
+    revoked: bool = False
+    forget: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Connector:
+    kind: str
+    title: str
+    config: type[Model]
+    secret: type[Model]
+    # The live check. It raises a `Fault` that names the cause.
+    identify: Callable[[Link[Any, Any]], Awaitable[Account]]
+    source_options: type[Options] | None = None
+    # The third argument names the fields that the rule uses. None means all of them.
+    source: Callable[[Link[Any, Any], Any, frozenset[str] | None], Source] | None = None
+    destination_options: type[Options] | None = None
+    destination: Callable[[Link[Any, Any], Any], Destination] | None = None
+    receive: Callable[[Link[Any, Any], Hook], Awaitable[Notice]] | None = None
+    # Choices in the account that a frontend offers, by name (`lists`, `attributes`).
+    catalogs: Mapping[str, Callable[[Link[Any, Any]], Awaitable[list[dict[str, Json]]]]] = field(
+        default_factory=dict
+    )

@@ -1,0 +1,142 @@
+"""The writing end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from app.contract.fields import Field, Finding
+from app.contract.records import Channel, Consent, Json
+
+Op = Literal["upsert", "withdraw", "remove"]
+
+
+class Unfit(Exception):
+    """This record cannot be shaped. The message names the field and the cause, never the value."""
+
+
+@dataclass(slots=True)
+class Shaped:
+    data: dict[str, Any]
+    # What the record is known by at the destination, where that is not its id: a contact's email, a
+    # product's variants. The ledger keeps them, encrypted, and hands them back as `Write.former`.
+    addresses: tuple[str, ...] = ()
+    # What the record's page should say although it arrives, such as a phone number left out.
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Former:
+    """An address that the record had, or may have had, and no longer has."""
+
+    address: str
+    # Another record of the workspace holds it in this account, so it must not be renamed.
+    in_account: bool = False
+    # Another record holds it in this very place (the list), so it must not be retired either.
+    in_place: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`refused` is final and no fault, such as nobody there to withdraw. `rejected` is tried again."""
+
+    state: Literal["delivered", "refused", "rejected", "in_doubt", "pending"]
+    # In plain words, without personal data. A delivered write may have one too.
+    reason: str | None = None
+    # For `pending`: what `resolve` needs (one handle for all the writes of a call), and when to ask.
+    handle: Json = None
+    check_in: float = 0
+
+
+DELIVERED = Outcome("delivered")
+IN_DOUBT = Outcome("in_doubt")
+
+
+@dataclass(slots=True)
+class Write:
+    """`upsert` writes `data`. `remove` retires `former`, or the id where there are no addresses.
+
+    `withdraw` blocks the channels in `block` at `addresses` and at `former`. It also takes them off the
+    list if email is among those channels or the record is `held`.
+    """
+
+    key: str
+    id: str
+    version: int
+    op: Op
+    data: dict[str, Any] | None
+    # `to_json(data)`, already made.
+    body: bytes
+    addresses: tuple[str, ...] = ()
+    former: tuple[Former, ...] = ()
+    # We wrote this record before, or may have. Such a write can still land late.
+    held: bool = False
+    # An event from before the sync began. It must set off nothing at the destination.
+    history: bool = False
+    # Channels whose consent was withdrawn, and channels whose consent we saw turn on.
+    block: Channel = Channel.NONE
+    renewed: Channel = Channel.NONE
+    # Set by the destination: `IN_DOUBT` just before the call that carries it, and then the answer.
+    # None means that it was never sent, so a fault halfway loses no confirmation and invents no doubt.
+    outcome: Outcome | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    """What preview learns of the destination. Publishing pins `mapping` and `schema`."""
+
+    # The rule's mapping with defaults filled in. None passes every field as it is.
+    mapping: dict[str, str] | None
+    # What `shape` needs to know of the account, such as attribute types.
+    schema: Json = None
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Destination(ABC):
+    """Made anew for each attempt and each preview. Making one does no I/O, so a quiet run makes no call."""
+
+    batch_size: int = 1000
+    # Batches in flight at once. They never share a record or an address.
+    concurrency: int = 1
+    # A marketing audience: the consent gate applies, and the mapped `email` is the record's address.
+    audience: bool = False
+    # False where nothing can be taken back (orders).
+    removes: bool = True
+    # A write may be accepted now and applied later. Its rows are then stored until `resolve` has spoken.
+    queues: bool = False
+    # `Inspection.schema`. The engine sets it before it calls anything but `describe` and `inspect`.
+    schema: Json = None
+
+    async def describe(self) -> list[Field]:
+        """What can be mapped to. Empty where any name will do."""
+        return []
+
+    async def inspect(
+        self, mapping: Mapping[str, str] | None, fields: Sequence[Field], source: Mapping[str, Json]
+    ) -> Inspection:
+        """Writes nothing. `fields` describes the source, and `source` is its `Account.details`."""
+        return Inspection(None if mapping is None else dict(mapping))
+
+    async def review(self, schema: Json, sample: Sequence[Mapping[str, Any]]) -> tuple[Json, list[Finding]]:
+        """Complete `schema` from mapped sample records, such as the types of attributes to create."""
+        return schema, []
+
+    async def prepare(self) -> None:
+        """On publishing: create what preview said was missing. Safe to repeat."""
+        return None
+
+    def shape(self, data: dict[str, Any], consent: Consent | None) -> Shaped:
+        """Convert mapped values to the destination's types, or raise `Unfit`. Pure."""
+        return Shaped(data)
+
+    @abstractmethod
+    async def write(self, writes: Sequence[Write]) -> None:
+        """Set each write's `outcome`. Those left in doubt are passed in again, with the same keys."""
+
+    async def resolve(self, handle: Json, writes: Sequence[Write]) -> None:
+        """Set the outcome of pending writes by reading, never by writing: their values may be stale.
+
+        One that did not land is `IN_DOUBT`. `handle` is None after a crash that came before it was stored.
+        """
+        for write in writes:
+            write.outcome = IN_DOUBT

@@ -1,0 +1,55 @@
+"""A source's record, and the consent that comes with it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from enum import IntFlag
+from typing import Any, TypeAlias
+
+import orjson
+
+Json: TypeAlias = Any
+
+
+class Channel(IntFlag):
+    """The values are stored in the ledger."""
+
+    NONE = 0
+    EMAIL = 1
+    SMS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Consent:
+    """A channel in neither set was never agreed to, or not provably."""
+
+    granted: Channel = Channel.NONE
+    withdrawn: Channel = Channel.NONE
+
+
+@dataclass(slots=True)
+class Record:
+    id: str
+    # JSON values, Decimal, date, time, datetime and UUID. The field `email` says whom the record is about.
+    fields: dict[str, Any]
+    # The source's own proof, where it has one. On an order it is the buyer's, for the order's address.
+    consent: Consent | None = None
+    # When an event took place. One from before the sync began is history.
+    occurred_at: datetime | None = None
+    # The source itself says that the record is gone.
+    deleted: bool = False
+    # Why the source leaves it out (a test order, a draft). It is treated as filtered out.
+    excluded: str | None = None
+    # Why it cannot be used (a repeated key). It is parked as rejected.
+    problem: str | None = None
+
+
+def _exact(value: object) -> str:
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    raise TypeError
+
+
+def to_json(data: Json) -> bytes:
+    """The one spelling of a payload, which digests are taken of. Decimals become strings, to stay exact."""
+    return orjson.dumps(data, default=_exact, option=orjson.OPT_SORT_KEYS | orjson.OPT_UTC_Z)

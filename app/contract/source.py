@@ -1,0 +1,86 @@
+"""The reading end. It has no way to write."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+
+from app.contract.fields import Field, Finding
+from app.contract.records import Json, Record
+
+
+class Witness(Enum):
+    """Where the source's most recently changed record lies, relative to the window that was read."""
+
+    ABSENT = auto()
+    OLDER = auto()
+    INSIDE = auto()
+    NEWER = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What the source's other answers say of one window. On a mismatch it has repeated count and read."""
+
+    # Distinct records read in the window, before a resumption too.
+    read: int
+    # The source's exact count, less what was edited out of the window meanwhile. None if it has none.
+    expected: int | None
+    witness: Witness | None
+    # The cursor that reads this window again, and all after it. It is kept when the read was short.
+    restart: Json
+    # The source remembers a record that must still be visible, so an absent witness is false.
+    expects_witness: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    records: list[Record]
+    # Resumes after this page. After a read's last page, it is where the next run begins.
+    cursor: Json
+    # On the page that closes a window. A read is one window or several.
+    evidence: Evidence | None = None
+    # How many records the whole read is likely to have, for progress.
+    total: int | None = None
+    # For the run's page, such as a history that the source cuts short.
+    warnings: tuple[Finding, ...] = ()
+
+
+class Source(ABC):
+    """Made anew for each attempt and each preview. Making one does no I/O."""
+
+    # False where every run reads everything. Its cursor then only resumes an interrupted run.
+    incremental: bool = True
+    # Events (orders): the past goes only when a person asks, and an absence is never a deletion.
+    events: bool = False
+    # Its records carry their own `consent`.
+    has_consent: bool = False
+
+    @abstractmethod
+    async def describe(self) -> list[Field]:
+        """Every field that a rule may use. Empty where they cannot be known in advance."""
+
+    @abstractmethod
+    def read(
+        self, cursor: Json, *, since: datetime | None = None, page_size: int | None = None
+    ) -> AsyncGenerator[Page, None]:
+        """Read from `cursor` (None: the beginning) to the present, and yield at least one page.
+
+        Nothing last changed before `since` is read. No page is larger than `page_size`.
+        A page that came with an error is never yielded.
+        """
+
+    @abstractmethod
+    async def fetch(self, ids: Sequence[str]) -> list[Record]:
+        """These records as they are now, however many. One that is left out is gone: raise if in doubt."""
+
+    async def total(self) -> int | None:
+        return None
+
+    async def check(self) -> list[Finding]:
+        """What preview should say, such as a missing scope."""
+        return []
+
+    async def close(self) -> None:
+        return None

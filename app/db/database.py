@@ -1,0 +1,106 @@
+"""Two ways in: SQLModel sessions for what people do, and plain asyncpg for the engine's batches.
+
+Each has its own pool, so neither a busy API nor a busy worker starves the other. In SQL the time is
+`clock()`, which tests replace. In plain SQL a jsonb value goes in through `jsonb()` and comes out decoded.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import asyncpg
+import orjson
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlmodel.ext.asyncio.session import AsyncSession
+
+Sql: TypeAlias = "asyncpg.Connection[Any] | asyncpg.pool.PoolConnectionProxy[Any] | asyncpg.Pool[Any]"
+
+# The database is away or the connection broke. Nothing is known to be wrong with the work itself.
+OUTAGE = (
+    OSError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+)
+
+_SESSION = {
+    "application_name": "syncward",
+    "timezone": "UTC",
+    # A frozen process must not keep its row locks.
+    "idle_in_transaction_session_timeout": "15s",
+    # A plan cached while the ledger was empty would scan all of it for every batch.
+    "plan_cache_mode": "force_custom_plan",
+    "jit": "off",
+}
+_CONNECT_SECONDS = 10
+
+
+def jsonb(value: Any) -> str | None:
+    return None if value is None else orjson.dumps(value).decode()
+
+
+def sqlalchemy_engine(dsn: str, **options: Any) -> AsyncEngine:
+    return create_async_engine(
+        "postgresql+asyncpg://",
+        async_creator=lambda: asyncpg.connect(dsn, server_settings=_SESSION, timeout=_CONNECT_SECONDS),
+        json_serializer=lambda value: orjson.dumps(value).decode(),
+        json_deserializer=orjson.loads,
+        hide_parameters=True,
+        **options,
+    )
+
+
+@dataclass(frozen=True)
+class Database:
+    engine: AsyncEngine
+    pool: "asyncpg.Pool[Any]"
+
+    def session(self) -> AsyncSession:
+        return AsyncSession(self.engine, expire_on_commit=False)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Sql]:
+        async with self.pool.acquire() as connection, connection.transaction():
+            yield connection
+
+
+async def plain(session: AsyncSession) -> Sql:
+    """The session's own connection, so that plain SQL commits with it. Refresh models that it changes."""
+    await session.flush()
+    connection = await session.connection()
+    driver: asyncpg.Connection[Any] = (await connection.get_raw_connection()).driver_connection  # type: ignore[assignment]
+    if not driver.is_in_transaction():
+        # SQLAlchemy sends BEGIN only with its first statement.
+        await connection.exec_driver_sql("SELECT 1")
+    return driver
+
+
+async def _decode_json(connection: "asyncpg.Connection[Any]") -> None:
+    await connection.set_type_codec("jsonb", schema="pg_catalog", encoder=str, decoder=orjson.loads)
+
+
+async def _keep_session(_: object) -> None:
+    """We leave no session state behind, so the pool's reset would be a wasted round trip."""
+
+
+@asynccontextmanager
+async def open_database(dsn: str, pool_size: int) -> AsyncIterator[Database]:
+    engine = sqlalchemy_engine(dsn, pool_size=pool_size, max_overflow=0, pool_pre_ping=True)
+    try:
+        async with asyncpg.create_pool(
+            dsn,
+            min_size=1,
+            max_size=pool_size,
+            init=_decode_json,
+            reset=_keep_session,
+            server_settings=_SESSION,
+            timeout=_CONNECT_SECONDS,
+        ) as pool:
+            yield Database(engine, pool)
+    finally:
+        await engine.dispose()

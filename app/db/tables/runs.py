@@ -1,0 +1,103 @@
+"""The run queue, its leases and cursors, and what processes share."""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import Boolean, CheckConstraint, Double, Index, Integer, LargeBinary, Text, Uuid, text
+from sqlmodel import SQLModel
+
+from app.db.tables.base import belongs_to, column, counter, document, identifier, moment, stamp
+
+
+class Run(SQLModel, table=True):
+    __tablename__ = "runs"
+    __table_args__ = (
+        CheckConstraint("(status = 'running') = (lease_token IS NOT NULL)", name="runs_lease_while_running"),
+        CheckConstraint(
+            "(status IN ('queued', 'running', 'waiting', 'held')) = (finished_at IS NULL)",
+            name="runs_finished_when_final",
+        ),
+        Index("runs_one_running", "sync_id", unique=True, postgresql_where=text("status = 'running'")),
+        Index(
+            "runs_one_a_cursor", "sync_id", "kind", unique=True, postgresql_where=text("finished_at IS NULL")
+        ),
+        Index(
+            "runs_one_a_tick", "sync_id", "due_at", unique=True, postgresql_where=text("kind = 'scheduled'")
+        ),
+        Index("runs_ready", "available_at", postgresql_where=text("status IN ('queued', 'waiting')")),
+        Index(None, "sync_id", "created_at", "id"),
+        Index(None, "workspace_id", "created_at", "id"),
+        Index(None, "status", "created_at", "id"),
+        Index(None, "created_at", "id"),
+    )
+
+    id: UUID = identifier()
+    workspace_id: UUID = belongs_to("workspaces")
+    sync_id: UUID = belongs_to("syncs")
+    version: int = column(Integer)
+    kind: str = column(Text)
+    by_person: bool = column(Boolean, default="false")
+    record_limit: int | None = column(Integer, null=True)
+    from_start: bool = column(Boolean, default="false")
+
+    status: str = column(Text, default="'queued'")
+    attempt: int = counter(1)
+    # Each attempt that has ended: `attempt`, `started_at`, `finished_at`, `error`.
+    attempts: list[dict[str, Any]] = document("[]")
+    attempt_started_at: datetime | None = moment()
+    error: dict[str, Any] | None = document(null=True)
+    # Why it waits, until `available_at`.
+    wait_reason: str | None = column(Text, null=True)
+    # `kind` (`spend_cap`, `mass_change`), `message` and figures; and the kinds that a person has approved.
+    hold: dict[str, Any] | None = document(null=True)
+    approved: list[str] = document("[]")
+    cancel_requested: bool = column(Boolean, default="false")
+
+    lease_token: UUID | None = column(Uuid, null=True)
+    lease_until: datetime | None = moment()
+    worker_id: UUID | None = column(Uuid, null=True)
+
+    # The run's own position, sealed. It runs ahead of its lane's cursor only after a short read.
+    cursor: bytes | None = column(LargeBinary, null=True)
+    # `engine.tally.Tally`: `counts`, `read`, `total`, `warnings`, and what a resumed run must remember.
+    tally: dict[str, Any] = document("{}")
+
+    due_at: datetime = stamp()
+    available_at: datetime = stamp()
+    created_at: datetime = stamp()
+    started_at: datetime | None = moment()
+    finished_at: datetime | None = moment()
+
+
+class Cursor(SQLModel, table=True):
+    __tablename__ = "cursors"
+
+    sync_id: UUID = belongs_to("syncs", primary_key=True)
+    # `scheduled` or `manual`.
+    lane: str = column(Text, primary_key=True)
+    # Sealed, since a position can hold a key such as an email.
+    position: bytes = column(LargeBinary)
+
+
+class Heartbeat(SQLModel, table=True):
+    __tablename__ = "heartbeats"
+
+    worker_id: UUID = column(Uuid, primary_key=True)
+    seen_at: datetime = stamp()
+    # Since when this process has reached the database without a gap.
+    steady_since: datetime = stamp()
+
+
+class Bucket(SQLModel, table=True):
+    """One quota of one vendor account. Unlogged: after a crash the vendor's next answer restores it."""
+
+    __tablename__ = "buckets"
+    __table_args__ = ({"prefixes": ["UNLOGGED"]},)
+
+    key: str = column(Text, primary_key=True)
+    level: float = column(Double)
+    rate: float = column(Double)
+    burst: float = column(Double)
+    # When it had that level. A pause that the vendor asked for puts this in the future.
+    level_at: datetime = stamp()

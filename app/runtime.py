@@ -1,0 +1,71 @@
+"""What one process shares between its API, its worker and its jobs."""
+
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from app.connectors import registered
+from app.contract import Connector
+from app.core.clock import Clock
+from app.core.crypto import Keyring, Vault, WrongKey
+from app.core.errors import StartupError
+from app.core.outbound import Outbound
+from app.core.settings import Settings
+from app.db.database import Database, open_database
+from app.db.migrate import migrate
+
+_VAULTS_KEPT = 2000
+
+
+@dataclass(frozen=True)
+class Runtime:
+    settings: Settings
+    db: Database
+    clock: Clock
+    outbound: Outbound
+    keyring: Keyring
+    connectors: Mapping[str, Connector]
+    _vaults: OrderedDict[UUID, Vault] = field(default_factory=OrderedDict)
+
+    async def vault(self, workspace_id: UUID) -> Vault:
+        """A workspace's key never changes (rotation only rewraps it), so it is safe to keep."""
+        vault = self._vaults.get(workspace_id)
+        if vault is None:
+            wrapped = await self.db.pool.fetchval("SELECT key FROM workspaces WHERE id = $1", workspace_id)
+            if wrapped is None:
+                raise LookupError("The workspace was deleted.")
+            vault = self._vaults[workspace_id] = Vault(self.keyring.unwrap(wrapped))
+            if len(self._vaults) > _VAULTS_KEPT:
+                self._vaults.popitem(last=False)
+        return vault
+
+
+async def _prove_key(db: Database, keyring: Keyring) -> None:
+    await db.pool.execute(
+        "INSERT INTO key_proof (proof) VALUES ($1) ON CONFLICT DO NOTHING", keyring.wrap(bytes(32))
+    )
+    try:
+        keyring.unwrap(await db.pool.fetchval("SELECT proof FROM key_proof"))
+    except WrongKey:
+        raise StartupError(
+            "SYNCWARD_SECRET_KEY is not the key that this database was set up with. Nothing was changed. "
+            "Set the original key, or list it in SYNCWARD_PREVIOUS_SECRET_KEYS."
+        ) from None
+
+
+@asynccontextmanager
+async def open_runtime(
+    settings: Settings,
+    dsn: str,
+    clock: Clock | None = None,
+    connectors: Mapping[str, Connector] | None = None,
+) -> AsyncIterator[Runtime]:
+    """Migrate and connect. `settings` has been through `with_secrets`."""
+    assert settings.secret_key is not None
+    keyring = Keyring(settings.secret_key.get_secret_value(), settings.previous_secret_keys)
+    await migrate(dsn)
+    async with open_database(dsn, settings.database_pool_size) as db, Outbound(settings) as outbound:
+        await _prove_key(db, keyring)
+        yield Runtime(settings, db, clock or Clock(), outbound, keyring, connectors or registered())

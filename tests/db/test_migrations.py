@@ -1,0 +1,34 @@
+import asyncio
+
+import pytest
+from alembic import command
+from sqlalchemy import NullPool
+
+from app.core.errors import StartupError
+from app.db.database import sqlalchemy_engine
+from app.db.migrate import alembic_config, migrate
+from app.runtime import open_runtime
+from tests.support.databases import execute, scratch_database
+from tests.support.links import SECRET_KEY, sandbox_settings
+
+
+async def test_the_migrations_build_what_the_tables_say(postgres_server):
+    async with scratch_database(postgres_server) as dsn:
+        await asyncio.gather(migrate(dsn), migrate(dsn))
+        async with sqlalchemy_engine(dsn, poolclass=NullPool).begin() as connection:
+            await connection.run_sync(lambda sync: command.check(alembic_config(sync)))
+
+
+async def test_a_database_of_a_newer_release_is_refused(database):
+    await execute(database, "UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(StartupError, match="newer Syncward"):
+        await migrate(database)
+
+
+async def test_a_wrong_secret_key_refuses_to_start(rt, sandbox, database):
+    with pytest.raises(StartupError, match="SYNCWARD_SECRET_KEY is not the key"):
+        async with open_runtime(sandbox_settings(sandbox, secret_key="x" * 32), database):
+            pass
+    rotating = sandbox_settings(sandbox, secret_key="x" * 32, previous_secret_keys=SECRET_KEY)
+    async with open_runtime(rotating, database):
+        pass
