@@ -70,3 +70,12 @@ async def rt(settings, database, clock):
         clock.follow(runtime.db.pool)
         yield runtime
         clock.unfollow(runtime.db.pool)
+
+
+@pytest.fixture
+async def stack(rt, sandbox):
+    # Imported here so that tests of the lower layers load none of the API.
+    from tests.support.stack import open_stack
+
+    async with open_stack(rt, sandbox) as stack:
+        yield stack

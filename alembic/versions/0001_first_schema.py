@@ -23,6 +23,13 @@ def upgrade() -> None:
         prefixes=["UNLOGGED"],
     )
     op.create_table(
+        "checks",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("done_for", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("claimed_until", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("name", name="checks_pkey"),
+    )
+    op.create_table(
         "heartbeats",
         sa.Column("worker_id", sa.Uuid(), nullable=False),
         sa.Column("seen_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False),
@@ -93,6 +100,97 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="workspaces_pkey"),
     )
     op.create_index("workspaces_created_at_id_idx", "workspaces", ["created_at", "id"], unique=False)
+    op.create_table(
+        "api_keys",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("hash", sa.LargeBinary(), nullable=False),
+        sa.Column("prefix", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("last_used_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("revoked_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.CheckConstraint("role IN ('viewer', 'editor', 'owner')", name="api_keys_role"),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="api_keys_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="api_keys_pkey"),
+        sa.UniqueConstraint("hash", name="api_keys_hash_key"),
+    )
+    op.create_index(
+        "api_keys_workspace_id_created_at_id_idx",
+        "api_keys",
+        ["workspace_id", "created_at", "id"],
+        unique=False,
+    )
+    op.create_table(
+        "audit_log",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("subject_id", sa.Uuid(), nullable=True),
+        sa.Column("key_id", sa.Uuid(), nullable=True),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column(
+            "details",
+            postgresql.JSONB(none_as_null=True),
+            server_default=sa.text("'{}'::jsonb"),
+            nullable=False,
+        ),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="audit_log_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="audit_log_pkey"),
+    )
+    op.create_index(
+        "audit_log_workspace_id_created_at_id_idx",
+        "audit_log",
+        ["workspace_id", "created_at", "id"],
+        unique=False,
+    )
+    op.create_table(
+        "channels",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("events", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("enabled", sa.Boolean(), server_default=sa.text("true"), nullable=False),
+        sa.Column("target", sa.LargeBinary(), nullable=True),
+        sa.Column("hint", sa.Text(), server_default=sa.text("''"), nullable=False),
+        sa.Column("claim", sa.Uuid(), nullable=True),
+        sa.Column("busy_until", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("consecutive_failures", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("last_error", sa.Text(), nullable=True),
+        sa.Column("last_success_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="channels_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="channels_pkey"),
+    )
+    op.create_index(
+        "channels_of_the_operator",
+        "channels",
+        ["kind"],
+        unique=True,
+        postgresql_where=sa.text("workspace_id IS NULL"),
+    )
+    op.create_index(
+        "channels_workspace_id_created_at_id_idx",
+        "channels",
+        ["workspace_id", "created_at", "id"],
+        unique=False,
+    )
     op.create_table(
         "connections",
         sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
@@ -215,12 +313,97 @@ def upgrade() -> None:
         "syncs_workspace_id_created_at_id_idx", "syncs", ["workspace_id", "created_at", "id"], unique=False
     )
     op.create_table(
+        "alerts",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=False),
+        sa.Column("sync_id", sa.Uuid(), nullable=True),
+        sa.Column("run_id", sa.Uuid(), nullable=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), server_default=sa.text("'open'"), nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("resolution", sa.Text(), nullable=True),
+        sa.Column("operator_only", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("clears_at", sa.Integer(), nullable=True),
+        sa.Column("probed_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("opened_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False),
+        sa.Column("resolved_at", sa.DateTime(timezone=True), nullable=True),
+        sa.CheckConstraint("(state = 'open') = (resolved_at IS NULL)", name="alerts_open_until_resolved"),
+        sa.ForeignKeyConstraint(["sync_id"], ["syncs.id"], name="alerts_sync_id_fkey", ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="alerts_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="alerts_pkey"),
+    )
+    op.create_index(
+        "alerts_one_open_a_sync",
+        "alerts",
+        ["sync_id", "kind"],
+        unique=True,
+        postgresql_where=sa.text("state = 'open'"),
+    )
+    op.create_index(
+        "alerts_one_open_a_workspace",
+        "alerts",
+        ["workspace_id", "kind"],
+        unique=True,
+        postgresql_where=sa.text("state = 'open' AND sync_id IS NULL"),
+    )
+    op.create_index("alerts_opened_at_id_idx", "alerts", ["opened_at", "id"], unique=False)
+    op.create_index("alerts_sync_id_idx", "alerts", ["sync_id"], unique=False)
+    op.create_index(
+        "alerts_workspace_id_opened_at_id_idx", "alerts", ["workspace_id", "opened_at", "id"], unique=False
+    )
+    op.create_table(
         "cursors",
         sa.Column("sync_id", sa.Uuid(), nullable=False),
         sa.Column("lane", sa.Text(), nullable=False),
         sa.Column("position", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["sync_id"], ["syncs.id"], name="cursors_sync_id_fkey", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("sync_id", "lane", name="cursors_pkey"),
+    )
+    op.create_table(
+        "deliveries",
+        sa.Column("number", sa.BigInteger(), autoincrement=True, nullable=False),
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("channel_id", sa.Uuid(), nullable=False),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("data", postgresql.JSONB(none_as_null=True), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=True),
+        sa.Column("state", sa.Text(), server_default=sa.text("'pending'"), nullable=False),
+        sa.Column("attempts", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("last_error", sa.Text(), nullable=True),
+        sa.Column("last_attempt_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column(
+            "available_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["channel_id"], ["channels.id"], name="deliveries_channel_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("number", name="deliveries_pkey"),
+    )
+    op.create_index(
+        "deliveries_channel_id_created_at_id_idx",
+        "deliveries",
+        ["channel_id", "created_at", "id"],
+        unique=False,
+    )
+    op.create_index("deliveries_created_at_idx", "deliveries", ["created_at"], unique=False)
+    op.create_index(
+        "deliveries_due",
+        "deliveries",
+        ["channel_id", "available_at", "number"],
+        unique=False,
+        postgresql_where=sa.text("state = 'pending'"),
+    )
+    op.create_index(
+        "deliveries_in_order",
+        "deliveries",
+        ["subject", "channel_id", "number"],
+        unique=False,
+        postgresql_where=sa.text("state = 'pending'"),
     )
     op.create_table(
         "previews",

@@ -1,0 +1,14 @@
+"""Every resource, by its module in this package, in the order of the OpenAPI document."""
+
+from importlib import import_module
+
+from fastapi import APIRouter
+
+_RESOURCES = (
+    "workspaces",
+    "keys",
+    "audit",
+    "probes",
+)
+
+ROUTERS: list[APIRouter] = [import_module(f"app.api.{name}").router for name in _RESOURCES]

@@ -1,0 +1,63 @@
+"""Tenants."""
+
+from typing import Any
+from uuid import UUID
+
+import structlog
+
+from app.core.crypto import new_key
+from app.db.database import Sql, plain
+from app.db.tables import Workspace
+from app.runtime import Runtime
+from app.services import audit, keys
+from app.services.audit import Actor
+from app.services.tenancy import lock_workspace
+
+log = structlog.get_logger()
+
+
+async def create(rt: Runtime, name: str, quotas: dict[str, Any]) -> tuple[Workspace, str]:
+    """The workspace and its first owner key."""
+    workspace = Workspace(name=name, key=rt.keyring.wrap(new_key()), quotas=quotas)
+    async with rt.db.session() as session, session.begin():
+        session.add(workspace)
+        await session.flush()
+        _, token = keys.issue(session, workspace.id, "First owner key", "owner")
+        audit.record(session, Actor(workspace.id, keys.OPERATOR), "workspace.created", workspace.id)
+    return workspace, token
+
+
+async def update(
+    rt: Runtime, actor: Actor, *, name: str | None, suspended: bool | None, quotas: dict[str, Any] | None
+) -> Workspace:
+    """None leaves a value as it is. `quotas` changes only those that it names."""
+    async with rt.db.session() as session, session.begin():
+        workspace = await lock_workspace(session, actor.workspace_id)
+        if name is not None and name != workspace.name:
+            workspace.name = name
+            audit.record(session, actor, "workspace.renamed", workspace.id)
+        if suspended is not None and suspended != (workspace.suspended_at is not None):
+            workspace.suspended_at = rt.clock.now() if suspended else None
+            action = "workspace.suspended" if suspended else "workspace.reinstated"
+            audit.record(session, actor, action, workspace.id)
+        if quotas and workspace.quotas | quotas != workspace.quotas:
+            workspace.quotas = workspace.quotas | quotas
+            audit.record(session, actor, "workspace.quotas_changed", workspace.id, quotas=quotas)
+    return workspace
+
+
+async def delete_syncs(sql: Sql, sync_ids: list[UUID]) -> None:
+    """The ledger has no foreign key. It goes second: with its runs gone, nothing can add to it."""
+    gone = await sql.fetch("DELETE FROM syncs WHERE id = ANY($1) RETURNING ledger_id", sync_ids)
+    await sql.execute("DELETE FROM ledger WHERE ledger_id = ANY($1)", [row["ledger_id"] for row in gone])
+
+
+async def delete(rt: Runtime, actor: Actor) -> None:
+    async with rt.db.session() as session, session.begin():
+        await lock_workspace(session, actor.workspace_id)
+        sql = await plain(session)
+        syncs = await sql.fetch("SELECT id FROM syncs WHERE workspace_id = $1", actor.workspace_id)
+        await delete_syncs(sql, [row["id"] for row in syncs])
+        await sql.execute("DELETE FROM workspaces WHERE id = $1", actor.workspace_id)
+    # The audit log went with the workspace.
+    log.info("workspace deleted", workspace_id=str(actor.workspace_id), key_id=actor.key_id)
