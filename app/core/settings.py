@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, Secret
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from app.core.errors import StartupError
+from app.core.signing import check_secret
 
 PREFIX = "SYNCWARD_"
 MIN_KEY_LENGTH = 32
@@ -121,6 +122,9 @@ class Settings(BaseSettings):
 
     # The operator's alerts. These URLs hold credentials.
     operator_webhook_url: HttpUrl | None = Field(default=None, repr=False)
+    operator_webhook_secret: Annotated[str, AfterValidator(check_secret)] | None = Field(
+        default=None, repr=False
+    )
     operator_slack_url: HttpUrl | None = Field(default=None, repr=False)
     operator_email: str | None = None
     heartbeat_url: HttpUrl | None = Field(default=None, repr=False)
