@@ -406,6 +406,84 @@ def upgrade() -> None:
         postgresql_where=sa.text("state = 'pending'"),
     )
     op.create_table(
+        "files",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("connection_id", sa.Uuid(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("blocks", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("summary", sa.LargeBinary(), nullable=True),
+        sa.Column(
+            "changed_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["connection_id"], ["connections.id"], name="files_connection_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="files_pkey"),
+    )
+    op.create_index("files_connection_id_idx", "files", ["connection_id"], unique=False)
+    op.create_index(
+        "files_one_current",
+        "files",
+        ["connection_id"],
+        unique=True,
+        postgresql_where=sa.text("state = 'current'"),
+    )
+    op.create_table(
+        "journal_entries",
+        sa.Column("connection_id", sa.Uuid(), nullable=False),
+        sa.Column("position", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("mentions", sa.ARRAY(sa.LargeBinary()), nullable=False),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["connection_id"],
+            ["connections.id"],
+            name="journal_entries_connection_id_fkey",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("connection_id", "position", name="journal_entries_pkey"),
+    )
+    op.create_table(
+        "journal_heads",
+        sa.Column("connection_id", sa.Uuid(), nullable=False),
+        sa.Column("position", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["connection_id"], ["connections.id"], name="journal_heads_connection_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("connection_id", name="journal_heads_pkey"),
+    )
+    op.create_table(
+        "journal_receipts",
+        sa.Column("connection_id", sa.Uuid(), nullable=False),
+        sa.Column("receipt", sa.LargeBinary(), nullable=False),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["connection_id"],
+            ["connections.id"],
+            name="journal_receipts_connection_id_fkey",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("connection_id", "receipt", name="journal_receipts_pkey"),
+    )
+    op.create_index("journal_receipts_created_at_idx", "journal_receipts", ["created_at"], unique=False)
+    op.create_table(
+        "journal_views",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("connection_id", sa.Uuid(), nullable=False),
+        sa.Column("field", sa.LargeBinary(), nullable=False),
+        sa.Column("position", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["connection_id"], ["connections.id"], name="journal_views_connection_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="journal_views_pkey"),
+    )
+    op.create_index("journal_views_connection_id_idx", "journal_views", ["connection_id"], unique=False)
+    op.create_table(
         "previews",
         sa.Column("sync_id", sa.Uuid(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
@@ -569,6 +647,31 @@ def upgrade() -> None:
     )
     op.create_index("versions_source_id_idx", "versions", ["source_id"], unique=False)
     op.create_table(
+        "file_blocks",
+        sa.Column("file_id", sa.Uuid(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["file_id"], ["files.id"], name="file_blocks_file_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("file_id", "name", name="file_blocks_pkey"),
+    )
+    op.create_table(
+        "journal_keys",
+        sa.Column("view_id", sa.Uuid(), nullable=False),
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.Column("version", sa.Numeric(), nullable=True),
+        sa.Column("keyed", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["view_id"], ["journal_views.id"], name="journal_keys_view_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("view_id", "key", name="journal_keys_pkey"),
+    )
+    op.create_index(
+        "journal_keys_view_id_position_idx", "journal_keys", ["view_id", "position"], unique=False
+    )
+    op.create_table(
         "sightings",
         sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
         sa.Column("run_id", sa.Uuid(), nullable=False),
@@ -579,3 +682,4 @@ def upgrade() -> None:
     op.create_index("sightings_run_id_idx", "sightings", ["run_id"], unique=False)
     op.execute("ALTER TABLE reservations ALTER writes SET STORAGE EXTERNAL")
     op.execute("ALTER TABLE sightings ALTER keys SET STORAGE EXTERNAL")
+    op.execute("ALTER TABLE file_blocks ALTER data SET STORAGE EXTERNAL")

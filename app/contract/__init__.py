@@ -18,6 +18,8 @@ from app.contract.fields import Field, FieldType, Finding
 from app.contract.link import Link, Pace, Quota, State
 from app.contract.records import Channel, Consent, Json, Record, to_json
 from app.contract.source import Evidence, Page, Source, Witness
+from app.contract.store import Store
+from app.contract.upload import Upload, UploadOptions
 
 __all__ = [
     "DELIVERED",
@@ -54,7 +56,10 @@ __all__ = [
     "Source",
     "State",
     "Stop",
+    "Store",
     "Unfit",
+    "Upload",
+    "UploadOptions",
     "Wait",
     "Witness",
     "Write",

@@ -1,6 +1,6 @@
 """One system's entry in the registry."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ from app.contract.destination import Destination
 from app.contract.link import Link
 from app.contract.records import Json
 from app.contract.source import Source
+from app.contract.upload import Upload, UploadOptions
 
 
 class Model(BaseModel):
@@ -65,6 +66,8 @@ class Notice:
     # Access may have been taken away; all that came through this connection is to be forgotten.
     revoked: bool = False
     forget: bool = False
+    # New data was stored: run the syncs that read this connection soon.
+    wake: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +84,10 @@ class Connector:
     destination_options: type[Options] | None = None
     destination: Callable[[Link[Any, Any], Any], Destination] | None = None
     receive: Callable[[Link[Any, Any], Hook], Awaitable[Notice]] | None = None
+    # Replaces the connection's file, or raises `Invalid` and changes nothing.
+    upload: Callable[[Link[Any, Any], AsyncIterable[bytes], UploadOptions], Awaitable[Upload]] | None = None
+    # Removes all that `Link.store` holds on this email address, and returns how many records that was.
+    erase: Callable[[Link[Any, Any], str], Awaitable[int]] | None = None
     # Choices in the account that a frontend offers, by name (`lists`, `attributes`).
     catalogs: Mapping[str, Callable[[Link[Any, Any]], Awaitable[list[dict[str, Json]]]]] = field(
         default_factory=dict

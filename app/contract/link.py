@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from app.contract.records import Json
+from app.contract.store import Store
 from app.core.clock import Clock
 from app.core.outbound import Outbound
 from app.core.settings import Settings
@@ -57,6 +58,7 @@ class Link(Generic[ConfigT, SecretT]):
     details: dict[str, Json]
     pace: Pace
     state: State
+    store: Store
     outbound: Outbound
     settings: Settings
     clock: Clock

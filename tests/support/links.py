@@ -64,8 +64,8 @@ class MemoryState:
 
 
 @asynccontextmanager
-async def linked(connector, config, secret, settings, clock):
-    """A link that has passed the connector's live check."""
+async def linked(connector, config, secret, settings, clock, store=None):
+    """A link that has passed the connector's live check. Only CSV and push need a `store`."""
     async with Outbound(settings) as outbound:
         link = Link(
             config=connector.config(**config),
@@ -73,6 +73,7 @@ async def linked(connector, config, secret, settings, clock):
             details={},
             pace=CountingPace(clock),
             state=MemoryState(),
+            store=store,
             outbound=outbound,
             settings=settings,
             clock=clock,

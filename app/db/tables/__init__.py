@@ -10,6 +10,13 @@ from app.db.tables.runs import Bucket as Bucket
 from app.db.tables.runs import Cursor as Cursor
 from app.db.tables.runs import Heartbeat as Heartbeat
 from app.db.tables.runs import Run as Run
+from app.db.tables.stored import FileBlock as FileBlock
+from app.db.tables.stored import FileRow as FileRow
+from app.db.tables.stored import JournalEntry as JournalEntry
+from app.db.tables.stored import JournalHead as JournalHead
+from app.db.tables.stored import JournalKey as JournalKey
+from app.db.tables.stored import JournalReceipt as JournalReceipt
+from app.db.tables.stored import JournalView as JournalView
 from app.db.tables.syncs import Preview as Preview
 from app.db.tables.syncs import Sync as Sync
 from app.db.tables.syncs import Version as Version

@@ -1,0 +1,112 @@
+"""What we hold for a connection whose data comes to us: an uploaded file, or pushed records.
+
+All of it is encrypted, and goes with the connection.
+"""
+
+import re
+from collections.abc import AsyncIterable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Protocol
+
+from app.contract.records import Json
+
+MAX_ID_LENGTH = 256
+# Receipts, and pushed entries that are no record's current value.
+KEPT_DAYS = 30
+_WORD = re.compile(r"""[^\s,;:<>()\[\]|"]+""")
+
+
+@dataclass(frozen=True, slots=True)
+class StoredFile:
+    """Never changes. Its blocks are numbered from 0."""
+
+    id: str
+    blocks: int
+    summary: Json
+
+
+class Files(Protocol):
+    """One current file. The one before it stays for an hour, so that a read can end on it."""
+
+    async def replace(
+        self, blocks: AsyncIterable[bytes], summary: Callable[[], Json], *, instead_of: str | None = None
+    ) -> bool:
+        """Store every block, ask for the summary, and switch over. If either raises, nothing changes.
+
+        With `instead_of` it switches only if that file is still the current one.
+        """
+
+    async def find(self, id: str | None = None) -> StoredFile | None:
+        """The current file, or the one with this id if it is still kept."""
+
+    async def block(self, id: str, number: int) -> bytes | None:
+        """None once the file is gone."""
+
+    async def remember(self, id: str, name: str, data: bytes) -> None:
+        """Keep something worked out from a file, for as long as the file."""
+
+    async def recall(self, id: str, name: str) -> bytes | None: ...
+
+    async def drop_replaced(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    fields: dict[str, Any]
+    version: Decimal | None = None
+    deleted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Current:
+    """The entry that stands for a record. One without a usable key is given an id and is not `keyed`."""
+
+    id: str
+    keyed: bool
+    position: int
+    entry: Entry
+
+
+class Journal(Protocol):
+    """Entries in the order of their commits, seen as records through any field that is named as `key`.
+
+    The last entry of a record is its value, unless its version is no higher than one before it.
+    A deletion wins a tie. A keyed record's current entry never expires.
+    """
+
+    async def append(self, receipt: str, entries: Sequence[Entry]) -> bool:
+        """All or nothing. False, with nothing stored, if this receipt was seen before."""
+
+    async def head(self, key: str) -> int:
+        """The last position. Nothing can commit at or before it any more. Call it before the next three."""
+
+    async def read(
+        self, key: str, after: int, until: int, limit: int, since: datetime | None = None
+    ) -> list[Current]:
+        """By position. It may stop short of `limit` to bound memory: only an empty list is the end."""
+
+    async def count(self, key: str, after: int, until: int, since: datetime | None = None) -> int: ...
+
+    async def get(self, key: str, ids: Sequence[str]) -> list[Current]: ...
+
+    async def erase(self, email: str) -> int:
+        """Delete the entries that hold this address. No earlier value takes their place."""
+
+
+class Store(Protocol):
+    @property
+    def identity(self) -> str:
+        """Differs between connections, and never changes."""
+
+    @property
+    def files(self) -> Files: ...
+
+    @property
+    def journal(self) -> Journal: ...
+
+
+def emails_in(text: str) -> set[str]:
+    """The addresses in a text, in lower case. Erasure finds a person by these, in whichever field."""
+    return {word.strip(".'") for word in _WORD.findall(text.lower()) if "@" in word}

@@ -1,0 +1,130 @@
+"""A connection's uploaded file, as compressed and sealed blocks."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterable, Callable
+from uuid import UUID, uuid4
+
+from app.contract import Json
+from app.contract.store import StoredFile
+from app.core.crypto import Vault
+from app.db.database import Database
+
+_DROP_REPLACED = "DELETE FROM files WHERE connection_id = $1 AND state = 'replaced'"
+_EXPIRED = """(
+    state = 'replaced' AND changed_at < clock() - interval '1 hour'
+    OR state = 'draft' AND changed_at < clock() - interval '1 day'
+)"""
+
+
+class DatabaseFiles:
+    def __init__(self, db: Database, vault: Vault, connection_id: UUID) -> None:
+        self._db = db
+        self._vault = vault
+        self._connection_id = connection_id
+
+    async def replace(
+        self, blocks: AsyncIterable[bytes], summary: Callable[[], Json], *, instead_of: str | None = None
+    ) -> bool:
+        id = str(uuid4())
+        await self._db.pool.execute(
+            "INSERT INTO files (id, connection_id, state) VALUES ($1, $2, 'draft')", id, self._connection_id
+        )
+        try:
+            count = 0
+            async for block in blocks:
+                await self._put(id, str(count), block)
+                count += 1
+            return await self._switch(id, count, summary(), instead_of)
+        finally:
+            await self._db.pool.execute("DELETE FROM files WHERE id = $1 AND state = 'draft'", id)
+
+    async def find(self, id: str | None = None) -> StoredFile | None:
+        row = await self._db.pool.fetchrow(
+            f"""
+            SELECT id, blocks, summary FROM files
+            WHERE connection_id = $1 AND state <> 'draft' AND NOT {_EXPIRED}
+              AND coalesce(id = $2, state = 'current')
+            """,
+            self._connection_id,
+            id,
+        )
+        if row is None:
+            return None
+        return StoredFile(str(row["id"]), row["blocks"], self._vault.open_json(row["summary"]))
+
+    async def block(self, id: str, number: int) -> bytes | None:
+        return await self._get(id, str(number))
+
+    async def remember(self, id: str, name: str, data: bytes) -> None:
+        await self._put(id, self._hidden(name), data)
+
+    async def recall(self, id: str, name: str) -> bytes | None:
+        return await self._get(id, self._hidden(name))
+
+    async def drop_replaced(self) -> None:
+        await self._db.pool.execute(_DROP_REPLACED, self._connection_id)
+
+    async def _switch(self, id: str, blocks: int, summary: Json, instead_of: str | None) -> bool:
+        async with self._db.transaction() as sql:
+            await sql.execute("SELECT FROM connections WHERE id = $1 FOR NO KEY UPDATE", self._connection_id)
+            current = await sql.fetchval(
+                "SELECT id::text FROM files WHERE connection_id = $1 AND state = 'current'",
+                self._connection_id,
+            )
+            if instead_of not in (None, current):
+                return False
+            await sql.execute(_DROP_REPLACED, self._connection_id)
+            await sql.execute(
+                "UPDATE files SET state = 'replaced', changed_at = clock() WHERE id = $1", current
+            )
+            switched = await sql.fetchval(
+                """
+                UPDATE files SET state = 'current', changed_at = clock(), blocks = $2, summary = $3
+                WHERE id = $1 RETURNING true
+                """,
+                id,
+                blocks,
+                self._vault.seal_json(summary),
+            )
+            if not switched:
+                raise LookupError("The connection was deleted.")
+            return True
+
+    async def _put(self, id: str, name: str, data: bytes) -> None:
+        sealed = await asyncio.to_thread(lambda: self._vault.seal(zlib.compress(data, 1)))
+        await self._db.pool.execute(
+            """
+            INSERT INTO file_blocks (file_id, name, data)
+            SELECT id, $3, $4 FROM files WHERE id = $1 AND connection_id = $2 FOR KEY SHARE
+            ON CONFLICT DO NOTHING
+            """,
+            id,
+            self._connection_id,
+            name,
+            sealed,
+        )
+
+    async def _get(self, id: str, name: str) -> bytes | None:
+        sealed = await self._db.pool.fetchval(
+            """
+            SELECT data FROM file_blocks JOIN files ON id = file_id
+            WHERE file_id = $1 AND connection_id = $2 AND name = $3
+            """,
+            id,
+            self._connection_id,
+            name,
+        )
+        if sealed is None:
+            return None
+        return await asyncio.to_thread(lambda: zlib.decompress(self._vault.open(sealed)))
+
+    def _hidden(self, name: str) -> str:
+        return self._vault.hasher("file note")(name.encode()).hex()
+
+
+async def prune_files(db: Database) -> None:
+    while await db.pool.fetchval(
+        f"DELETE FROM files WHERE id = (SELECT id FROM files WHERE {_EXPIRED} LIMIT 1) RETURNING true"
+    ):
+        pass

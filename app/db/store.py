@@ -1,0 +1,33 @@
+"""`contract.Store` in PostgreSQL."""
+
+from collections.abc import Awaitable, Callable
+from uuid import UUID
+
+from app.core.crypto import Vault
+from app.db.database import Database
+from app.db.files import DatabaseFiles, prune_files
+from app.db.journal import DatabaseJournal, prune_receipts
+
+
+class DatabaseStore:
+    """Making one does no I/O, and `identity` works before the connection's row exists."""
+
+    def __init__(self, db: Database, vault: Vault, connection_id: UUID) -> None:
+        self.identity = str(connection_id)
+        self.files = DatabaseFiles(db, vault, connection_id)
+        self.journal = DatabaseJournal(db, vault, connection_id)
+
+
+async def prune(db: Database, vault_of: Callable[[UUID], Awaitable[Vault]]) -> None:
+    """Delete what has expired, in small steps. `vault_of` takes a workspace's id."""
+    await prune_files(db)
+    await prune_receipts(db)
+    journals = await db.pool.fetch(
+        "SELECT c.id, c.workspace_id FROM journal_heads h JOIN connections c ON c.id = h.connection_id"
+    )
+    for connection_id, workspace_id in journals:
+        try:
+            vault = await vault_of(workspace_id)
+        except LookupError:
+            continue
+        await DatabaseJournal(db, vault, connection_id).prune()
