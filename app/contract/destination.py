@@ -76,6 +76,8 @@ class Write:
     # Channels whose consent was withdrawn, and channels whose consent we saw turn on.
     block: Channel = Channel.NONE
     renewed: Channel = Channel.NONE
+    # The record's `Consent.granted`. It is no part of the payload, so a change of it sends no order again.
+    granted: Channel = Channel.NONE
     # Set by the destination: `IN_DOUBT` just before the call that carries it, and then the answer.
     # None means that it was never sent, so a fault halfway loses no confirmation and invents no doubt.
     outcome: Outcome | None = None
@@ -123,7 +125,7 @@ class Destination(ABC):
 
     async def prepare(self) -> None:
         """On publishing: create what preview said was missing. Safe to repeat."""
-        return None
+        return
 
     def shape(self, data: dict[str, Any], consent: Consent | None) -> Shaped:
         """Convert mapped values to the destination's types, or raise `Unfit`. Pure."""

@@ -1,0 +1,255 @@
+"""Calls to Brevo: paced by its headers, with each failure turned into the reaction that it needs."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import httpx
+import orjson
+
+from app.connectors.brevo.options import Config, Secret
+from app.contract import IN_DOUBT, Json, Link, Outcome, Quota, Retry, Stop, Wait, Write
+from app.core.outbound import Unreachable
+from app.core.redact import scrub
+
+T = TypeVar("T")
+
+UNAVAILABLE = "destination_unavailable"
+HOUR = 3600
+MAX_FAILURES = 3
+MAX_DEFERRALS = 10
+ACCOUNT_CODES = ("account_under_validation", "account_in_process", "not_enough_credits")
+ACTIVATE_ECOMMERCE = (
+    "Ecommerce is not active in this Brevo account, so it takes no orders or products. "
+    "Activate the eCommerce app in Brevo, wait about five minutes, and try again."
+)
+_IP_ADDRESS = re.compile(r"IP address ([0-9a-fA-F.:]{3,45}[0-9a-fA-F])")
+
+
+def _per_second(name: str, limit: float) -> Quota:
+    # Brevo counts in fixed windows, so the burst and a second's refill together must fit in one.
+    return Quota(name, rate=limit * 0.88, burst=max(1, limit // 5))
+
+
+def _per_hour(limit: float) -> Quota:
+    return Quota("other", rate=limit / HOUR, burst=limit)
+
+
+GENERAL_TIER = (
+    _per_second("contacts", 10),
+    _per_second("orders", 5),
+    _per_second("products", 2),
+    _per_hour(100),
+)
+
+
+def _pool(method: str, path: str) -> str:
+    if path.startswith("/contacts"):
+        return "contacts"
+    return {"POST /orders/status": "orders", "POST /products": "products"}.get(f"{method} {path}", "other")
+
+
+class Unanswered(Exception):
+    """A write got no verdict and may yet land. What it carried is left in doubt."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    body: dict[str, Any]
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def message(self) -> str:
+        """Brevo's own words, made safe to show."""
+        return scrub(str(self.body.get("message") or f"HTTP {self.status}"), 200).rstrip(".")
+
+    def rejection(self, what: str) -> Outcome:
+        return Outcome("rejected", f"Brevo refused the {what}: {self.message}.")
+
+
+def unexpected(what: str, reply: Reply) -> Retry:
+    cause = "its reply could not be understood" if reply.ok else reply.message
+    return Retry(UNAVAILABLE, f"Brevo could not {what}: {cause}. Nothing is lost; it will be tried again.")
+
+
+def settle(writes: Iterable[Write], outcome: Outcome) -> None:
+    for write in writes:
+        write.outcome = outcome
+
+
+async def each(items: Iterable[T], handle: Callable[[T], Awaitable[object]], width: int = 4) -> None:
+    """Handle a few items at a time. A fault starts no more, and lets those in flight get their answers."""
+    queue, faults = iter(items), list[Exception]()
+
+    async def work() -> None:
+        for item in queue:
+            try:
+                with suppress(Unanswered):
+                    await handle(item)
+            except Exception as fault:
+                faults.append(fault)
+            if faults:
+                return
+
+    await asyncio.gather(*(work() for _ in range(width)))
+    if faults:
+        raise faults[0]
+
+
+class Client:
+    def __init__(self, link: Link[Config, Secret]) -> None:
+        self.clock = link.clock
+        self._link = link
+        self._quotas = {quota.name: quota for quota in GENERAL_TIER}
+        self._unanswered = 0
+        self._skew = 0.0
+        # What is left of the hourly quota that most routes share, once a reply has said.
+        self.scarce_calls_left: float | None = None
+
+    def time(self) -> float:
+        """Brevo's clock as its last reply showed it: never ahead, and about a second behind at most."""
+        return self.clock.time() + self._skew
+
+    async def read(
+        self, path: str, what: str, params: Mapping[str, Any] | None = None, needs: str | None = None
+    ) -> dict[str, Any]:
+        """The body of a GET that must succeed, and hold the field `needs`."""
+        reply = await self.call("GET", path, params=params)
+        if not reply.ok or (needs and reply.body.get(needs) is None):
+            raise unexpected(what, reply)
+        return reply.body
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: Json = None,
+        *,
+        params: Mapping[str, Any] | None = None,
+        carrying: Sequence[Write] = (),
+        probing: bool = False,
+    ) -> Reply:
+        """A success, or a refusal of this one request (`probing` counts a 403 as one).
+
+        The writes in `carrying` are in doubt from the moment that it may have applied, and it is then
+        never sent again from here.
+        """
+        pool, failures = _pool(method, path), 0
+        content = None if body is None else orjson.dumps(body)
+        before = [write.outcome for write in carrying]
+        for attempt in range(MAX_DEFERRALS):
+            await self._link.pace.call(self._quotas[pool])
+            settle(carrying, IN_DOUBT)
+            try:
+                response = await self._request(method, path, params, content)
+            except Unreachable as error:
+                response, cause, may_have_applied = None, str(error), error.sent
+            else:
+                cause = f"Brevo answered HTTP {response.status_code}."
+                may_have_applied = not 300 <= response.status_code < 500 or response.status_code == 408
+            if not may_have_applied:
+                for write, outcome in zip(carrying, before, strict=True):
+                    write.outcome = outcome
+
+            if response is None or response.status_code >= 500 or response.status_code == 408:
+                if carrying and may_have_applied:
+                    self._unanswered += 1
+                    await self._back_off(self._unanswered, cause)
+                    raise Unanswered
+                failures += 1
+                await self._back_off(failures, cause)
+                continue
+            await self._follow_headers(pool, response, attempt)
+            if response.status_code == 425:
+                await self.clock.sleep(1)
+            elif response.status_code != 429:
+                if carrying:
+                    self._unanswered = 0
+                return _checked(_reply(response), path, probing)
+        raise Wait(60, "Brevo keeps asking for more time.")
+
+    async def _request(
+        self, method: str, path: str, params: Mapping[str, Any] | None, content: bytes | None
+    ) -> httpx.Response:
+        headers = {"api-key": self._link.secret.api_key, "Accept": "application/json"}
+        if content is not None:
+            headers["Content-Type"] = "application/json"
+        url = self._link.settings.brevo_url + path
+        return await self._link.outbound.trusted.request(
+            method, url, headers=headers, params=params, content=content
+        )
+
+    async def _back_off(self, failures: int, cause: str) -> None:
+        if failures >= MAX_FAILURES:
+            raise Retry(UNAVAILABLE, f"{cause} Nothing is lost: what is not confirmed will be sent again.")
+        await self.clock.sleep(failures / 2)
+
+    async def _follow_headers(self, pool: str, response: httpx.Response, attempt: int) -> None:
+        with suppress(KeyError, ValueError):
+            self._skew = parsedate_to_datetime(response.headers["date"]).timestamp() - self.clock.time()
+        limit, left, reset = (_header(response, name) for name in ("limit", "remaining", "reset"))
+        pace = self._link.pace
+        # The headers describe one window, a second's or an hour's. `reset` is the seconds left of it.
+        hourly = pool == "other" or (reset or 0) > 1
+        if limit and left is not None:
+            if pool == "other":
+                self._quotas[pool], self.scarce_calls_left = _per_hour(limit), left
+                await pace.report(self._quotas[pool], left)
+            elif not hourly and (quota := _per_second(pool, limit)) != self._quotas[pool]:
+                self._quotas[pool] = quota
+                await pace.report(quota, min(left, quota.burst))
+        if response.status_code == 429:
+            await pace.hold_off(self._quotas[pool], min(reset or 2**attempt, HOUR))
+        elif hourly and reset and left == 0:
+            await pace.hold_off(self._quotas[pool], min(reset, HOUR))
+
+
+def _header(response: httpx.Response, name: str) -> int | None:
+    text = response.headers.get(f"x-sib-ratelimit-{name}", "")
+    return int(text) if re.fullmatch("[0-9]{1,12}", text) else None
+
+
+def _reply(response: httpx.Response) -> Reply:
+    try:
+        body = orjson.loads(response.content)
+    except orjson.JSONDecodeError:
+        body = None
+    return Reply(response.status_code, body if isinstance(body, dict) else {})
+
+
+def _checked(reply: Reply, path: str, probing: bool) -> Reply:
+    """Raises where the refusal is of the account, so that no record is blamed for it."""
+    if reply.status == 401:
+        raise Stop("connection_invalid", _why_unauthorized(reply))
+    if reply.status == 403 and probing:
+        return reply
+    if reply.status == 403 and path.startswith(("/orders", "/products")):
+        raise Stop(UNAVAILABLE, ACTIVATE_ECOMMERCE)
+    if reply.status in (402, 403):
+        message = f"Brevo denies this account access: {reply.message}. Check its plan and standing in Brevo."
+        raise Stop("connection_invalid", message)
+    if 300 <= reply.status < 400 or reply.body.get("code") in ACCOUNT_CODES:
+        raise unexpected("serve this account", reply)
+    return reply
+
+
+def _why_unauthorized(reply: Reply) -> str:
+    text = str(reply.body.get("message"))
+    if "IP address" not in text:
+        return (
+            f"Brevo does not accept the API key ({reply.message}), so nothing more was written. "
+            "Make a new key in Brevo and save it on this connection."
+        )
+    address = f" {found[1]}" if (found := _IP_ADDRESS.search(text)) else ""
+    return (
+        f"Brevo does not recognise this server's IP address{address}, so nothing more was written. "
+        "Add it in Brevo under Security, Authorised IPs."
+    )

@@ -1,0 +1,121 @@
+"""Starting imports, and learning when they have ended."""
+
+import asyncio
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from app.connectors.brevo.chunks import chunked
+from app.connectors.brevo.client import Client, Reply, unexpected
+from app.connectors.brevo.contacts.attributes import Attributes
+from app.connectors.brevo.contacts.audience import Audience, attributes_of
+from app.contract import Channel, Json, Write
+
+# Below this, single calls take a few seconds and risk none of the hourly quota that polling draws on.
+IMPORT_FROM = 50
+# Half of Brevo's 10 MB, since quoting can double a CSV row.
+MAX_BYTES = 4_500_000
+ENDED = ("completed", "failed", "cancelled")
+
+
+class Row(NamedTuple):
+    write: Write
+    email: str
+    block: Channel
+
+
+def split(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """Block flags and the clearing of attributes hold for a whole import."""
+    alike: defaultdict[tuple[str, Channel], list[Row]] = defaultdict(list)
+    for row in rows:
+        alike[row.write.op, row.block].append(row)
+    for group in alike.values():
+        yield from chunked(group, lambda row: len(row.write.body) + len(row.email) + 16, MAX_BYTES)
+
+
+async def start(audience: Audience, rows: Sequence[Row]) -> Reply:
+    body: dict[str, Any] = {
+        "listIds": [audience.list_id],
+        "updateExistingContacts": True,
+        "disableNotification": True,
+    }
+    if Channel.EMAIL in rows[0].block:
+        body["emailBlacklist"] = True
+    if Channel.SMS in rows[0].block:
+        body["smsBlacklist"] = True
+    if rows[0].write.op != "upsert":
+        body["jsonBody"] = [{"email": row.email} for row in rows]
+    elif _needs_csv(audience.schema):
+        body |= {"emptyContactsAttributes": True, "fileBody": _csv(audience.schema, rows)}
+    else:
+        body |= {
+            "emptyContactsAttributes": True,
+            "jsonBody": [orjson.Fragment(row.write.body) for row in rows],
+        }
+    return await audience.client.call("POST", "/contacts/import", body, carrying=[row.write for row in rows])
+
+
+def _needs_csv(schema: Attributes) -> bool:
+    """In a JSON import false does not overwrite true. A CSV has no known spelling for choices."""
+    types = {pinned["type"] for pinned in schema.values()}
+    return "boolean" in types and types.isdisjoint(("multiple-choice", "category"))
+
+
+def _csv(schema: Attributes, rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    table = csv.writer(text, delimiter=";")
+    table.writerow(["EMAIL", *schema])
+    for row in rows:
+        attributes = attributes_of(row.write)
+        table.writerow([row.email, *(_cell(schema[name]["type"], attributes[name]) for name in schema)])
+    return text.getvalue()
+
+
+def _cell(kind: str, value: Json) -> Json:
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
+    return "-".join(reversed(value.split("-"))) if kind == "date" else value
+
+
+class Processes:
+    """One poll answers for every import in flight, since polls come out of 100 calls an hour."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._lock = asyncio.Lock()
+        self._statuses: dict[int, str] = {}
+        self._polled = 0.0
+
+    async def _poll(self) -> list[dict[str, Any]]:
+        body = await self._client.read("/processes", "show its imports", {"limit": 50, "sort": "desc"})
+        processes: list[dict[str, Any]] = body.get("processes") or []
+        self._statuses |= {process["id"]: process["status"] for process in processes}
+        self._polled = self._client.clock.time()
+        return processes
+
+    async def running(self) -> list[int]:
+        async with self._lock:
+            imports = [process for process in await self._poll() if "IMPORT" in process["name"].upper()]
+        return [process["id"] for process in imports if process["status"] not in ENDED]
+
+    async def statuses(self, ids: Sequence[int], max_age: float) -> set[str]:
+        async with self._lock:
+            open_ids = [id for id in ids if self._statuses.get(id) not in ENDED]
+            stale = self._client.clock.time() - self._polled >= max_age
+            if open_ids and (stale or not self._statuses.keys() >= set(open_ids)):
+                listed = {process["id"] for process in await self._poll()}
+                for id in set(open_ids) - listed:
+                    self._statuses[id] = await self._status(id)
+            return {self._statuses[id] for id in ids}
+
+    async def _status(self, id: int) -> str:
+        reply = await self._client.call("GET", f"/processes/{id}")
+        if reply.status == 404:
+            return "failed"
+        if "status" not in reply.body:
+            raise unexpected("show an import", reply)
+        return str(reply.body["status"])

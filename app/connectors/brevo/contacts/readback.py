@@ -1,0 +1,84 @@
+"""Reading back what imports changed. One listing serves every import in flight."""
+
+import asyncio
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from app.connectors.brevo import values
+from app.connectors.brevo.client import each
+from app.connectors.brevo.contacts.stored import PAGE, Contact, Directory, Stored
+
+
+@dataclass(eq=False)
+class Watch:
+    """The addresses of one write call's imports, and what has been seen of them. Times are Brevo's."""
+
+    emails: frozenset[str]
+    since: float
+    seen: dict[str, Stored] = field(default_factory=dict)
+    last_change: float = 0
+
+
+class Changes:
+    """Follows the contacts modified since some time, going on from where it stopped.
+
+    New contacts join the listing at its end and are read once. An older contact that changes joins
+    it behind the offset, and only `reread` finds it. A miss costs calls, never a false confirmation.
+    """
+
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
+        self._watches: dict[frozenset[str], Watch] = {}
+        self._lock = asyncio.Lock()
+        self._since = math.inf
+        self._offset = 0
+
+    def watch(self, emails: Collection[str], since: float) -> Watch:
+        key = frozenset(emails)
+        if key not in self._watches or self._watches[key].since != since:
+            self._watches[key] = Watch(key, since)
+        return self._watches[key]
+
+    def close(self, watch: Watch) -> None:
+        self._watches.pop(watch.emails, None)
+
+    async def follow(self, watch: Watch) -> None:
+        async with self._lock:
+            if len(watch.seen) < len(watch.emails):
+                if watch.since < self._since:
+                    self._since, self._offset = watch.since, 0
+                await self._read(watch)
+
+    async def reread(self, watch: Watch, worth: int) -> None:
+        """Start the listing afresh, if more than `worth` addresses are still unseen."""
+        async with self._lock:
+            if len(watch.emails) - len(watch.seen) > worth:
+                self._since, self._offset = watch.since, 0
+                await self._read(watch)
+
+    async def _read(self, watch: Watch) -> None:
+        since = values.moment(datetime.fromtimestamp(self._since, UTC))
+        unseen = len(watch.emails) - len(watch.seen)
+
+        async def read(offset: int) -> int:
+            contacts, count = await self._directory.page(offset, since)
+            self._note(contacts)
+            return count
+
+        count = await read(self._offset)
+        offsets = range(self._offset + PAGE, count, PAGE)
+        # On a busy account, looking the addresses up can be the shorter way.
+        if len(offsets) <= unseen:
+            await each(offsets, read, width=3)
+        self._offset = count
+
+    def _note(self, contacts: list[Contact]) -> None:
+        by_email = {(contact.get("email") or "").lower(): contact for contact in contacts}
+        for watch in self._watches.values():
+            for email in watch.emails.intersection(by_email):
+                changed = datetime.fromisoformat(by_email[email]["modifiedAt"]).timestamp()
+                if changed > watch.since:
+                    watch.seen[email] = self._directory.summary(by_email[email])
+                    watch.last_change = max(watch.last_change, changed)

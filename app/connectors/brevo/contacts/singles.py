@@ -1,0 +1,127 @@
+"""Upserts one call at a time, which gives the exact error, and changes of address."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from app.connectors.brevo.client import Reply, each
+from app.connectors.brevo.contacts.attributes import PHONES
+from app.connectors.brevo.contacts.audience import Audience, arrival, attributes_of, flags
+from app.connectors.brevo.contacts.stored import Contact, blocks, comparable
+from app.contract import Channel, Former, Write
+
+Body = dict[str, Any]
+
+
+def lifted(audience: Audience, write: Write) -> Channel:
+    """The only blocks that are ever lifted."""
+    if audience.target.resubscribe == "on_new_consent":
+        return write.renewed & ~write.block
+    return Channel.NONE
+
+
+async def upsert_all(audience: Audience, writes: Sequence[Write]) -> None:
+    claims: defaultdict[str, list[Write]] = defaultdict(list)
+    for write in writes:
+        claims[write.addresses[0]].append(write)
+    left = {former.address for write in writes for former in write.former}
+    # Where an address passes from one record to another, its block is its old holder's: read it first.
+    handed_over: dict[str, Channel] = {}
+    for email in left & claims.keys():
+        contact = await audience.directory.contact(email)
+        handed_over[email] = blocks(contact) if contact else Channel.NONE
+
+    def shares_a_contact(write: Write) -> bool:
+        addresses = (write.addresses[0], *(former.address for former in write.former))
+        return len(claims[addresses[0]]) > 1 or any(email in handed_over for email in addresses)
+
+    upsert = partial(_upsert, audience, handed_over)
+    await each([write for write in writes if shares_a_contact(write)], upsert, width=1)
+    await each([write for write in writes if not shares_a_contact(write)], upsert)
+
+
+async def _upsert(audience: Audience, handed_over: Mapping[str, Channel], write: Write) -> None:
+    """Each step leaves a state from which all of them can run again."""
+    email, lift = write.addresses[0], lifted(audience, write)
+    taken = bool(write.former) and await audience.directory.contact(email) is not None
+    # Read last, to leave the least time for an opt-out before a rename.
+    olds = [
+        (former, contact)
+        for former in write.former
+        if former.address != email and (contact := await audience.directory.contact(former.address))
+    ]
+    block = write.block
+    for former, contact in olds:
+        block |= handed_over.get(former.address, blocks(contact)) & ~lift
+    body = {"attributes": attributes_of(write), "listIds": [audience.list_id]}
+    body |= flags(lift, blocked=False) | flags(block)
+
+    if len(olds) == 1 and not taken and _may_rename(*olds[0], handed_over):
+        renaming = body | {"attributes": attributes_of(write) | {"EMAIL": email}}
+        reply, _, notes = await _send(partial(audience.update, write, olds[0][0].address), renaming)
+        if reply.ok:
+            write.outcome = arrival(write, block, notes)
+            return
+
+    for former, contact in olds:
+        if phones := _same_phones(attributes_of(write), contact):
+            await audience.update(write, former.address, {"attributes": dict.fromkeys(phones, "")})
+    reply, sent, notes = await _send(partial(audience.upsert, write, email), body)
+    if not reply.ok:
+        write.outcome = reply.rejection("contact")
+        return
+    for former, contact in olds:
+        kept = former.in_place or former.address in handed_over
+        if not kept and audience.directory.summary(contact).listed:
+            unlisted = await audience.update(write, former.address, {"unlinkListIds": [audience.list_id]})
+            if not unlisted.ok and unlisted.status != 404:
+                write.outcome = unlisted.rejection("removal of the old address")
+                return
+
+    write.outcome = arrival(write, block, notes)
+    if reply.status != 201 and (stored := await audience.directory.contact(email)):
+        if lost := audience.directory.differences(sent, stored):
+            notes.append(f"Brevo accepted the contact but shows another value for {', '.join(lost)}.")
+        write.outcome = arrival(write, blocks(stored), notes)
+
+
+def _may_rename(former: Former, contact: Contact, handed_over: Mapping[str, Channel]) -> bool:
+    # Brevo resubscribes a blocked contact whose address changes.
+    shared = former.in_account or former.in_place or former.address in handed_over
+    return not shared and Channel.EMAIL not in blocks(contact)
+
+
+def _same_phones(attributes: Body, contact: Contact) -> list[str]:
+    """A number belongs to one contact, so the old one must give it up first."""
+    held = contact.get("attributes") or {}
+    return [
+        name
+        for name in PHONES
+        if attributes.get(name)
+        and comparable(name, "text", attributes[name]) == comparable(name, "text", held.get(name))
+    ]
+
+
+async def _send(call: Callable[[Body], Awaitable[Reply]], body: Body) -> tuple[Reply, Body, list[str]]:
+    """A phone number that Brevo will not take is cleared. Gives the attributes as sent, and notes."""
+    attributes, notes = body["attributes"], []
+    while True:
+        reply = await call(body | {"attributes": attributes})
+        names, why = _refused_phones(reply, attributes)
+        if not names:
+            return reply, attributes, notes
+        attributes = attributes | dict.fromkeys(names, "")
+        notes.append(f"{' and '.join(names)} was left out: {why}.")
+
+
+def _refused_phones(reply: Reply, attributes: Body) -> tuple[list[str], str]:
+    if reply.ok:
+        return [], ""
+    sent = [name for name in PHONES if attributes.get(name)]
+    # A clash's code and wording vary; its metadata does not.
+    clashes = (reply.body.get("metadata") or {}).get("duplicate_identifiers") or ()
+    if clashing := [name for name in sent if name in {str(clash).upper() for clash in clashes}]:
+        return clashing, "another contact in Brevo has that number"
+    about_phones = any(word in reply.message.lower() for word in ("phone", "sms", "whatsapp", "landline"))
+    return sent if about_phones else [], "Brevo does not accept that number"

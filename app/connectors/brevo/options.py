@@ -1,0 +1,44 @@
+"""What a connection and a rule say about Brevo."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from app.contract import Json, Model, Options
+
+
+class Config(Model):
+    pass
+
+
+class Secret(Model):
+    api_key: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]+$", max_length=500)] = (
+        Field(
+            title="API key",
+            description="A v3 API key, from SMTP & API in Brevo's settings. An SMTP key does not work.",
+            repr=False,
+            json_schema_extra={"format": "password", "writeOnly": True},
+        )
+    )
+
+
+class Target(Options):
+    object: Literal["contacts", "orders", "products"] = Field("contacts", description="What to write.")
+    list_id: int | None = Field(None, gt=0, lt=2**53, description="The list that contacts are put on.")
+    on_withdraw: Literal["block", "unlist"] = Field(
+        "block", description="Block someone who withdraws consent, or only take them off the list."
+    )
+    resubscribe: Literal["never", "on_new_consent"] = Field(
+        "never", description="Whether newly given consent lifts a block in Brevo."
+    )
+
+    @model_validator(mode="after")
+    def _list_goes_with_contacts(self) -> Self:
+        if self.object == "contacts" and self.list_id is None:
+            raise ValueError("list_id is required for contacts: name the Brevo list to put them on")
+        if self.object != "contacts" and self.list_id is not None:
+            raise ValueError(f"list_id is for contacts only: leave it out for {self.object}")
+        return self
+
+    def place(self) -> Json:
+        return {"object": self.object, "list_id": self.list_id}
