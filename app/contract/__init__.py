@@ -1,6 +1,6 @@
 """What a connector is. The engine knows connectors by these names only."""
 
-from app.contract.connector import Account, Connector, Hook, HookRefused, Model, Notice, Options
+from app.contract.connector import Account, Connector, Hook, HookRefused, Install, Model, Notice, Options
 from app.contract.destination import (
     DELIVERED,
     IN_DOUBT,
@@ -39,6 +39,7 @@ __all__ = [
     "Hook",
     "HookRefused",
     "Inspection",
+    "Install",
     "Invalid",
     "Json",
     "Link",

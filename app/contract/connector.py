@@ -11,6 +11,9 @@ from app.contract.link import Link
 from app.contract.records import Json
 from app.contract.source import Source
 from app.contract.upload import Upload, UploadOptions
+from app.core.clock import Clock
+from app.core.outbound import Outbound
+from app.core.settings import Settings
 
 
 class Model(BaseModel):
@@ -71,6 +74,17 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
+class Install:
+    """Getting a connection's secret by sending its owner to the vendor for approval (OAuth)."""
+
+    # (settings, config, redirect URI, state): where to send the browser. `Stop` if the operator has no app.
+    start: Callable[[Settings, Any, str, str], str]
+    # Verifies the callback's query and returns the secret, or raises `HookRefused` or a `Fault`.
+    # The caller has checked `query["state"]`, and passes the config that it was issued for.
+    finish: Callable[[Settings, Outbound, Clock, Any, Mapping[str, str]], Awaitable[dict[str, Json]]]
+
+
+@dataclass(frozen=True, slots=True)
 class Connector:
     kind: str
     title: str
@@ -88,6 +102,7 @@ class Connector:
     upload: Callable[[Link[Any, Any], AsyncIterable[bytes], UploadOptions], Awaitable[Upload]] | None = None
     # Removes all that `Link.store` holds on this email address, and returns how many records that was.
     erase: Callable[[Link[Any, Any], str], Awaitable[int]] | None = None
+    install: Install | None = None
     # Choices in the account that a frontend offers, by name (`lists`, `attributes`).
     catalogs: Mapping[str, Callable[[Link[Any, Any]], Awaitable[list[dict[str, Json]]]]] = field(
         default_factory=dict

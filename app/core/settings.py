@@ -103,6 +103,7 @@ class Settings(BaseSettings):
     shopify_url: BaseUrl = "https://{shop}.myshopify.com"
     shopify_client_id: str | None = None
     shopify_client_secret: str | None = Field(default=None, repr=False)
+    shopify_scopes: str = "read_customers,read_customer_merge,read_orders,read_products"
     brevo_url: BaseUrl = "https://api.brevo.com/v3"
 
     # Runs

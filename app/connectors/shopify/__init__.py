@@ -1,0 +1,20 @@
+"""Shopify as a source, over the Admin GraphQL API."""
+
+from app.connectors.shopify import install
+from app.connectors.shopify.account import identify
+from app.connectors.shopify.config import Config, Secret, SourceOptions
+from app.connectors.shopify.source import ShopifySource
+from app.connectors.shopify.webhooks import receive
+from app.contract import Connector, Install
+
+CONNECTOR = Connector(
+    kind="shopify",
+    title="Shopify",
+    config=Config,
+    secret=Secret,
+    identify=identify,
+    source_options=SourceOptions,
+    source=ShopifySource,
+    receive=receive,
+    install=Install(install.start, install.finish),
+)

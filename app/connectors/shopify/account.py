@@ -1,0 +1,33 @@
+"""Which shop a connection leads to, and what it may read there."""
+
+from collections.abc import Collection
+
+from app.connectors.shopify import errors
+from app.connectors.shopify.client import Client
+from app.connectors.shopify.config import ShopLink
+from app.connectors.shopify.table import short_id
+from app.contract import Account
+
+_SHOP = "{ shop { id name myshopifyDomain currencyCode } currentAppInstallation { accessScopes { handle } } }"
+
+
+async def identify(link: ShopLink) -> Account:
+    return await look_up(Client(link))
+
+
+async def look_up(client: Client) -> Account:
+    data = (await client.query(_SHOP, cost=5)).data
+    with errors.well_formed():
+        shop, scopes = data["shop"], data["currentAppInstallation"]["accessScopes"]
+        details = {
+            "shop_id": short_id(shop["id"]),
+            "handle": client.link.config.shop,
+            "domain": shop["myshopifyDomain"],
+            "currency": shop["currencyCode"],
+            "scopes": sorted(scope["handle"] for scope in scopes),
+        }
+        return Account(details["shop_id"], f"{shop['name']} ({details['domain']})", details)
+
+
+def granted(scope: str, scopes: Collection[str]) -> bool:
+    return scope in scopes or scope.replace("read_", "write_", 1) in scopes

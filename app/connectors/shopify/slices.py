@@ -1,0 +1,107 @@
+"""A long read as slices of time, read side by side and handed on in order."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing
+from itertools import pairwise
+from typing import TypeVar
+
+from app.connectors.shopify import errors
+from app.connectors.shopify.search import Search, Span
+
+MAX_LANES = 8
+COUNTS_PER_REQUEST = 48
+
+T = TypeVar("T")
+
+
+async def cuts(search: Search, start: int, end: int, count: int, size: int) -> AsyncGenerator[int, None]:
+    """Times that divide the `count` records between `start` and `end` into slices of up to `size`."""
+    held = 0
+    async with aclosing(_pieces(search, start, end, count, size)) as pieces:
+        async for piece_start, records in pieces:
+            if held and records and held + records > size:
+                yield piece_start
+                held = 0
+            held += records
+
+
+async def _pieces(
+    search: Search, start: int, end: int, count: int, size: int
+) -> AsyncGenerator[tuple[int, int], None]:
+    """Each piece's start and count. Changes bunch up in time, so a crowded piece is divided again."""
+    pending = [(start, end, count)]
+    while pending:
+        start, end, count = pending.pop()
+        parts = await _divide(search, start, end, count, size) if count > size and end - start > 1 else []
+        if parts:
+            pending += reversed(parts)
+        else:
+            yield start, count
+
+
+async def _divide(search: Search, start: int, end: int, count: int, size: int) -> list[tuple[int, int, int]]:
+    ways = min(COUNTS_PER_REQUEST, end - start, max(8, 4 * count // size))
+    bounds = list(pairwise(start + (end - start) * step // ways for step in range(ways + 1)))
+    try:
+        counts = await search.counts([Span(*pair) for pair in bounds])
+    except errors.Hiccup:
+        return []
+    # Parts that overlap this much mean a filter coarser than they are: each would read the same records.
+    if sum(counts) > 1.5 * count:
+        return []
+    return [(*pair, records) for pair, records in zip(bounds, counts, strict=True)]
+
+
+async def in_order(
+    readers: AsyncIterator[AsyncGenerator[T, None]], depth: int, has_room: Callable[[int], bool]
+) -> AsyncGenerator[T, None]:
+    """All that each reader yields or raises, one reader after another.
+
+    Later readers run ahead by up to `depth` items each, while `has_room(running)` allows another.
+    None does until the second item is wanted, so a preview pays for one page.
+    """
+    lanes: deque[tuple[asyncio.Task[None], asyncio.Queue[T | Exception | None]]] = deque()
+
+    async def drain(reader: AsyncGenerator[T, None], queue: asyncio.Queue[T | Exception | None]) -> None:
+        try:
+            async with aclosing(reader):
+                async for item in reader:
+                    await queue.put(item)
+        except Exception as error:
+            await queue.put(error)
+        else:
+            await queue.put(None)
+
+    async def start_another() -> bool:
+        reader = await anext(readers, None)
+        if reader is not None:
+            queue: asyncio.Queue[T | Exception | None] = asyncio.Queue(depth)
+            lanes.append((asyncio.create_task(drain(reader, queue)), queue))
+        return reader is not None
+
+    async def widen(besides: int) -> None:
+        while (running := len(lanes) + besides) < MAX_LANES and has_room(running):
+            if not await start_another():
+                return
+
+    try:
+        first = await anext(readers)
+        async with aclosing(first):
+            async for step in first:
+                yield step
+                await widen(besides=1)
+        while lanes or await start_another():
+            item = await lanes[0][1].get()
+            if isinstance(item, Exception):
+                raise item
+            if item is None:
+                lanes.popleft()
+            else:
+                yield item
+            await widen(besides=0)
+    finally:
+        for task, _ in lanes:
+            task.cancel()
+        await asyncio.gather(*(task for task, _ in lanes), return_exceptions=True)

@@ -1,0 +1,168 @@
+"""A shop's customers, orders or products, read by the time of their last change."""
+
+import re
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from datetime import datetime
+
+from app.connectors.shopify import errors
+from app.connectors.shopify.account import granted, look_up
+from app.connectors.shopify.client import Client
+from app.connectors.shopify.config import ShopLink, SourceOptions
+from app.connectors.shopify.cursor import OVERLAP_SECONDS, Cursor
+from app.connectors.shopify.search import MAX_PAGE, ORDER_DAYS, QUICK_COUNT, Found, Search, Span, changed_at
+from app.connectors.shopify.slices import cuts, in_order
+from app.connectors.shopify.streams import STREAMS
+from app.connectors.shopify.table import Selection, page_cost
+from app.connectors.shopify.window import Step, Window
+from app.contract import Field, Finding, Json, Page, Record, Source
+
+HISTORY_CUT = Finding(
+    "history_cut",
+    f"Shopify shows this app only the orders of the last {ORDER_DAYS} days, so older ones are not sent. "
+    "To send them, grant the app read_all_orders and check the connection again.",
+)
+_NUMERIC_ID = re.compile(r"[1-9][0-9]{0,17}")
+_POSSIBLE_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+
+
+class ShopifySource(Source):
+    def __init__(self, link: ShopLink, options: SourceOptions, used: frozenset[str] | None) -> None:
+        stream = STREAMS[options.stream]
+        if options.include_test:
+            stream = replace(stream, excluded=None)
+        self.events = stream.name == "orders"
+        self.has_consent = stream.consent is not None
+        self._client = Client(link)
+        self._selection = Selection(stream, used)
+        recent_only = self.events and not granted("read_all_orders", link.details.get("scopes", ()))
+        self._search = Search(self._client, self._selection, recent_only=recent_only)
+        # Records with lines or variants are large, so fewer of them are held ahead.
+        self._slice_pages = 4 if self._selection.nested_text else 12
+
+    async def describe(self) -> list[Field]:
+        return [Field(c.name, c.type, c.description) for c in self._selection.stream.columns]
+
+    async def total(self) -> int:
+        return (await self._search.counts([Span(None, None)]))[0]
+
+    async def check(self) -> list[Finding]:
+        scopes = (await look_up(self._client)).details["scopes"]
+        stream = self._selection.stream
+        needs = {c.scope: f"the field {c.name}" for c in self._selection.columns if c.scope}
+        needs |= dict.fromkeys(stream.scopes, stream.name)
+        findings = [
+            Finding(
+                "missing_scope",
+                f"Reading {what} needs the scope {scope}. Grant it to the app in Shopify.",
+                blocking=True,
+            )
+            for scope, what in needs.items()
+            if not granted(scope, scopes)
+        ]
+        if self.events and not granted("read_all_orders", scopes):
+            findings.append(HISTORY_CUT)
+        return findings
+
+    async def fetch(self, ids: Sequence[str]) -> list[Record]:
+        wanted = [id for id in dict.fromkeys(ids) if _POSSIBLE_ID.fullmatch(id)]
+        return await self._records(await self._existing(wanted))
+
+    async def _existing(self, ids: list[str]) -> list[Json]:
+        """One malformed id fails a whole request, and only Shopify can say which ids are."""
+        try:
+            return await self._search.by_id(ids)
+        except errors.BadId:
+            nodes = await self._search.by_id([id for id in ids if _NUMERIC_ID.fullmatch(id)])
+        for id in ids:
+            if not _NUMERIC_ID.fullmatch(id):
+                with suppress(errors.BadId):
+                    nodes += await self._search.by_id([id])
+        return nodes
+
+    async def read(
+        self, cursor: Json, *, since: datetime | None = None, page_size: int | None = None
+    ) -> AsyncGenerator[Page, None]:
+        at = Cursor(**cursor or {})
+        size = min(page_size or MAX_PAGE, MAX_PAGE)
+        # Shopify shows whole seconds. Rounding up could lose a change, so the second of `since` is read.
+        floor = int(since.timestamp()) if since else 0
+        cut_at = self._client.link.clock.time() - ORDER_DAYS * 86_400
+        warnings = (HISTORY_CUT,) if self._search.recent_only and max(at.start or 0, floor) < cut_at else ()
+
+        async def page(step: Step, total: int | None) -> Page:
+            nodes = [node for node in step.nodes if changed_at(node) >= floor] if floor else step.nodes
+            return Page(await self._records(nodes), step.cursor.dump(), step.evidence, total, warnings)
+
+        if at.end is not None:
+            async with aclosing(Window(self._search, at, size, last=False).steps()) as steps:
+                async for step in steps:
+                    yield await page(step, None)
+                    at = step.cursor
+        if floor > (at.start or 0):
+            at = replace(at, start=floor)
+
+        # With no upper bound yet, this one request also tells Shopify's time, and is all of a small read.
+        opening = await self._search.page(at.span, None, size)
+        whole = _bounded(at, opening)
+        if opening.after is None:
+            steps = Window(self._search, whole, size, last=True).steps(opening)
+        else:
+            slice_cost = self._slice_pages * page_cost(self._selection.cost, size)
+            steps = in_order(
+                self._windows(whole, opening, size),
+                depth=self._slice_pages + 1,
+                has_room=lambda running: self._client.available > (running + 1) * slice_cost,
+            )
+        async with aclosing(steps):
+            async for step in steps:
+                yield await page(step, opening.count)
+
+    async def _windows(
+        self, whole: Cursor, opening: Found, size: int
+    ) -> AsyncGenerator[AsyncGenerator[Step, None], None]:
+        """The read's slices. None holds both settled time and time that the next run reads again."""
+        assert whole.end is not None and whole.rewind is not None
+        oldest = max(min(map(changed_at, opening.nodes), default=0), whole.start or 0)
+        start = whole.start
+
+        def up_to(end: int) -> AsyncGenerator[Step, None]:
+            nonlocal start
+            window, start = replace(whole, start=start, end=end), end
+            return Window(self._search, window, size, last=end == whole.end).steps()
+
+        def unsettled_before(end: int) -> bool:
+            return whole.rewind is not None and max(oldest, start or 0) < whole.rewind < end
+
+        count = opening.count or QUICK_COUNT
+        async for cut in cuts(self._search, oldest, whole.end, count, self._slice_pages * size):
+            if unsettled_before(cut):
+                yield up_to(whole.rewind)
+            yield up_to(cut)
+        if unsettled_before(whole.end):
+            yield up_to(whole.rewind)
+        yield up_to(whole.end)
+
+    async def _records(self, nodes: list[Json]) -> list[Record]:
+        if self._selection.nested_text:
+            nodes = [node for node in nodes if await self._search.complete(node)]
+        with errors.well_formed():
+            records = list(map(self._selection.record, nodes))
+        if self.events:
+            for record in records:
+                record.occurred_at = record.fields["created_at"]
+        return records
+
+
+def _bounded(at: Cursor, opening: Found) -> Cursor:
+    """The read up to the end of Shopify's present second. Our own clock plays no part."""
+    start = at.start or 0
+    newest = opening.newest.time if opening.newest else start
+    now = newest if opening.time is None else opening.time
+    return replace(
+        at,
+        end=max(now, newest, start) + 1,
+        rewind=max(start, now - OVERLAP_SECONDS) if at.rewind is None else at.rewind,
+        witness=opening.newest.id if opening.newest else at.witness,
+    )
