@@ -4,11 +4,19 @@ from app.connectors.brevo import account
 from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.destination import Contacts
 from app.connectors.brevo.options import Config, Secret, Target
+from app.connectors.brevo.orders.destination import Orders
+from app.connectors.brevo.products import Products
 from app.contract import Connector, Destination, Link
 
 
 def _destination(link: Link[Config, Secret], target: Target) -> Destination:
-    return Contacts(Client(link), target)
+    match target.object:
+        case "contacts":
+            return Contacts(Client(link), target)
+        case "orders":
+            return Orders(Client(link))
+        case "products":
+            return Products(Client(link))
 
 
 CONNECTOR = Connector(

@@ -22,6 +22,7 @@ UNAVAILABLE = "destination_unavailable"
 HOUR = 3600
 MAX_FAILURES = 3
 MAX_DEFERRALS = 10
+RESERVED_CALLS = 15
 ACCOUNT_CODES = ("account_under_validation", "account_in_process", "not_enough_credits")
 ACTIVATE_ECOMMERCE = (
     "Ecommerce is not active in this Brevo account, so it takes no orders or products. "
@@ -71,6 +72,12 @@ class Reply:
         """Brevo's own words, made safe to show."""
         return scrub(str(self.body.get("message") or f"HTTP {self.status}"), 200).rstrip(".")
 
+    @property
+    def clashes(self) -> set[str]:
+        """The identifiers that another contact has. A clash's code and wording vary; these do not."""
+        metadata = self.body.get("metadata") or {}
+        return {str(name).upper() for name in metadata.get("duplicate_identifiers") or ()}
+
     def rejection(self, what: str) -> Outcome:
         return Outcome("rejected", f"Brevo refused the {what}: {self.message}.")
 
@@ -110,13 +117,22 @@ class Client:
         self._link = link
         self._quotas = {quota.name: quota for quota in GENERAL_TIER}
         self._unanswered = 0
+        self._doubted: set[str] = set()
         self._skew = 0.0
-        # What is left of the hourly quota that most routes share, once a reply has said.
-        self.scarce_calls_left: float | None = None
+        self._spare_from = 0.0
+
+    def spare_calls_in(self) -> float:
+        """Seconds until bulk work may draw on the hourly quota again. Its last calls are for other syncs."""
+        return max(0, self._spare_from - self.clock.time())
 
     def time(self) -> float:
         """Brevo's clock as its last reply showed it: never ahead, and about a second behind at most."""
         return self.clock.time() + self._skew
+
+    def restore(self, writes: Sequence[Write], outcomes: Sequence[Outcome | None]) -> None:
+        """A call did not apply. That lifts no doubt which another call for the same write has left."""
+        for write, outcome in zip(writes, outcomes, strict=True):
+            write.outcome = IN_DOUBT if write.key in self._doubted else outcome
 
     async def read(
         self, path: str, what: str, params: Mapping[str, Any] | None = None, needs: str | None = None
@@ -151,22 +167,18 @@ class Client:
             try:
                 response = await self._request(method, path, params, content)
             except Unreachable as error:
-                response, cause, may_have_applied = None, str(error), error.sent
-            else:
-                cause = f"Brevo answered HTTP {response.status_code}."
-                may_have_applied = not 300 <= response.status_code < 500 or response.status_code == 408
-            if not may_have_applied:
-                for write, outcome in zip(carrying, before, strict=True):
-                    write.outcome = outcome
-
-            if response is None or response.status_code >= 500 or response.status_code == 408:
-                if carrying and may_have_applied:
+                if carrying and error.sent:
+                    self._doubted.update(write.key for write in carrying)
+                    settle(carrying, IN_DOUBT)
                     self._unanswered += 1
-                    await self._back_off(self._unanswered, cause)
-                    raise Unanswered
+                    await self._back_off(self._unanswered, error)
+                    raise Unanswered from None
+                self.restore(carrying, before)
                 failures += 1
-                await self._back_off(failures, cause)
+                await self._back_off(failures, error)
                 continue
+            if not response.is_success:
+                self.restore(carrying, before)
             await self._follow_headers(pool, response, attempt)
             if response.status_code == 425:
                 await self.clock.sleep(1)
@@ -183,11 +195,14 @@ class Client:
         if content is not None:
             headers["Content-Type"] = "application/json"
         url = self._link.settings.brevo_url + path
-        return await self._link.outbound.trusted.request(
+        response = await self._link.outbound.trusted.request(
             method, url, headers=headers, params=params, content=content
         )
+        if response.is_server_error or response.status_code == 408:
+            raise Unreachable(f"Brevo answered HTTP {response.status_code}.")
+        return response
 
-    async def _back_off(self, failures: int, cause: str) -> None:
+    async def _back_off(self, failures: int, cause: Unreachable) -> None:
         if failures >= MAX_FAILURES:
             raise Retry(UNAVAILABLE, f"{cause} Nothing is lost: what is not confirmed will be sent again.")
         await self.clock.sleep(failures / 2)
@@ -201,7 +216,8 @@ class Client:
         hourly = pool == "other" or (reset or 0) > 1
         if limit and left is not None:
             if pool == "other":
-                self._quotas[pool], self.scarce_calls_left = _per_hour(limit), left
+                self._quotas[pool] = _per_hour(limit)
+                self._spare_from = self.clock.time() + (reset or 0) if left <= RESERVED_CALLS else 0
                 await pace.report(self._quotas[pool], left)
             elif not hourly and (quota := _per_second(pool, limit)) != self._quotas[pool]:
                 self._quotas[pool] = quota

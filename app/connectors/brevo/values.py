@@ -18,8 +18,8 @@ T = TypeVar("T")
 _ATOM = r"[a-z0-9_%+'-]+"
 _PLAIN_EMAIL = re.compile(rf"{_ATOM}(?:\.{_ATOM})*@(?:[a-z0-9]+(?:-+[a-z0-9]+)*\.)+[a-z]{{2,}}")
 _TRUTHS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False),
 }
 _POINT_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?")
 _GROUPED_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}(?:[,\s'’]\d{3})+(?:\.\d+)?")
@@ -78,9 +78,7 @@ def texts(value: object) -> list[str]:
 
 
 def boolean(value: object) -> bool:
-    if isinstance(value, int | float | Decimal) and value in (0, 1):
-        return bool(value)
-    if isinstance(value, str) and (truth := _TRUTHS.get(value.strip().lower())) is not None:
+    if (truth := _TRUTHS.get(str(value).strip().lower())) is not None:
         return truth
     raise ValueError("is neither true nor false (yes, no, 1 and 0 are understood too)")
 
@@ -93,7 +91,7 @@ def number(value: object) -> int | float:
         raise ValueError("is not a number")
     if not isinstance(value, int) and math.isnan(value):
         raise ValueError("is not a number")
-    if abs(value) > 2**53:
+    if not -(2**53) <= value <= 2**53:
         raise ValueError("is too large to store exactly as a number: map it to text")
     return int(value) if value == int(value) else float(value)
 
@@ -152,6 +150,10 @@ def moment(value: object) -> str:
     except OverflowError:
         raise ValueError("is out of range") from None
     return utc.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
+
+
+def unix_moment(seconds: float) -> str:
+    return moment(datetime.fromtimestamp(seconds, UTC))
 
 
 def phone(value: object) -> str | None:

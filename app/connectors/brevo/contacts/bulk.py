@@ -1,14 +1,14 @@
 """Many contacts at once: imported, and confirmed row by row from what Brevo then holds."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TypedDict
 
 from app.connectors.brevo.client import HOUR, Unanswered, settle
 from app.connectors.brevo.contacts import imports, retiring, singles
 from app.connectors.brevo.contacts.audience import Audience, arrival, attributes_of
-from app.connectors.brevo.contacts.imports import ENDED, Processes, Row
+from app.connectors.brevo.contacts.imports import ENDED, IMPORT_FROM, Processes, Row
 from app.connectors.brevo.contacts.readback import Changes, Watch
 from app.connectors.brevo.contacts.stored import Stored
 from app.contract import DELIVERED, IN_DOUBT, Outcome, Wait, Write
@@ -44,7 +44,7 @@ class Bulk:
         """Returns the writes of imports that Brevo refused outright."""
         client, refused = self._audience.client, list[Write]()
         handle = Handle(processes=[], since=client.time() - 1, accepted=0)
-        watch = self._changes.watch([row.email for row in rows], handle["since"])
+        watch = self._changes.watch(_all_addresses(row.write for row in rows), handle["since"])
         try:
             for part in imports.split(rows):
                 writes = [row.write for row in part]
@@ -67,10 +67,13 @@ class Bulk:
 
     async def resolve(self, handle: Handle | None, writes: Sequence[Write]) -> None:
         now = self._audience.client.time
+        if handle is None and len(writes) < IMPORT_FROM:
+            settle(writes, IN_DOUBT)
+            return
         if handle is None:
             # Imports carry no reference of ours, so any that is running may be the one.
             handle = Handle(processes=await self._processes.running(), since=0, accepted=now())
-        emails = {email for write in writes for email in _addresses(write)}
+        emails = _all_addresses(writes)
         watch = self._changes.watch(emails, handle["since"])
         if handle["since"]:
             await self._changes.follow(watch)
@@ -148,6 +151,10 @@ class Bulk:
 def goes_singly(audience: Audience, write: Write) -> bool:
     """No import can move a contact or lift a block, and no read-back shows that either was finished."""
     return write.op == "upsert" and bool(write.former or (write.renewed and singles.lifted(audience, write)))
+
+
+def _all_addresses(writes: Iterable[Write]) -> set[str]:
+    return {email for write in writes for email in _addresses(write)}
 
 
 def _addresses(write: Write) -> Sequence[str]:

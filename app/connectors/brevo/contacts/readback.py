@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 
 from app.connectors.brevo import values
 from app.connectors.brevo.client import each
@@ -59,7 +59,7 @@ class Changes:
                 await self._read(watch)
 
     async def _read(self, watch: Watch) -> None:
-        since = values.moment(datetime.fromtimestamp(self._since, UTC))
+        since = values.unix_moment(self._since)
         unseen = len(watch.emails) - len(watch.seen)
 
         async def read(offset: int) -> int:

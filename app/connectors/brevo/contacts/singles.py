@@ -105,7 +105,7 @@ def _same_phones(attributes: Body, contact: Contact) -> list[str]:
 
 async def _send(call: Callable[[Body], Awaitable[Reply]], body: Body) -> tuple[Reply, Body, list[str]]:
     """A phone number that Brevo will not take is cleared. Gives the attributes as sent, and notes."""
-    attributes, notes = body["attributes"], []
+    attributes, notes = body["attributes"], list[str]()
     while True:
         reply = await call(body | {"attributes": attributes})
         names, why = _refused_phones(reply, attributes)
@@ -119,9 +119,7 @@ def _refused_phones(reply: Reply, attributes: Body) -> tuple[list[str], str]:
     if reply.ok:
         return [], ""
     sent = [name for name in PHONES if attributes.get(name)]
-    # A clash's code and wording vary; its metadata does not.
-    clashes = (reply.body.get("metadata") or {}).get("duplicate_identifiers") or ()
-    if clashing := [name for name in sent if name in {str(clash).upper() for clash in clashes}]:
+    if clashing := [name for name in sent if name in reply.clashes]:
         return clashing, "another contact in Brevo has that number"
     about_phones = any(word in reply.message.lower() for word in ("phone", "sms", "whatsapp", "landline"))
     return sent if about_phones else [], "Brevo does not accept that number"

@@ -92,7 +92,7 @@ class Index:
 
 
 class Directory:
-    def __init__(self, client: Client, list_id: int, schema: Attributes) -> None:
+    def __init__(self, client: Client, list_id: int | None, schema: Attributes) -> None:
         self._client = client
         self._list_id = list_id
         self._types = [(name, pinned["type"]) for name, pinned in schema.items()]

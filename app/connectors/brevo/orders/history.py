@@ -1,0 +1,153 @@
+"""Past orders: sent in batches that set off no automation, and confirmed from the listing of orders.
+
+Brevo reports nothing of a batch and cannot look an order up, and each page of 100 comes out of the hourly
+quota. So the search keeps its place in the handle, and survives any wait.
+"""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, TypedDict
+
+import orjson
+
+from app.connectors.brevo import values
+from app.connectors.brevo.chunks import chunked
+from app.connectors.brevo.client import Client, Unanswered, settle
+from app.contract import DELIVERED, IN_DOUBT, Json, Outcome, Wait, Write
+
+MAX_ORDERS = 1000
+MAX_BYTES = 4_500_000
+PAGE = 100
+FIRST_CHECK = 3.0
+# A batch of which nothing shows after this long is taken for lost.
+PATIENCE = 600
+# Enough halvings to single out one bad order of a full batch.
+MAX_REFUSALS = 12
+LOST_TWICE = Outcome("rejected", "Brevo accepted the order twice, and did not store it.")
+
+
+class Search(TypedDict):
+    """Times are Brevo's."""
+
+    sent: float
+    # Brevo's date filters go by the orders' own times or by their arrival: one query for each reading.
+    queries: list[dict[str, str]]
+    query: int
+    offset: int
+    # Whether this pass through the queries, and any before it, found some of the orders.
+    found_now: bool
+    found_before: bool
+    last_pass: bool
+    resent: list[str]
+
+
+def order_of(write: Write) -> dict[str, Any]:
+    return write.data or {}
+
+
+def _time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def _essence(order: Mapping[str, Any]) -> Json:
+    lines = order.get("products") or ()
+    return int(_time(order["updatedAt"])), order["status"], float(order["amount"]), len(lines)
+
+
+def _by_own_times(writes: Sequence[Write]) -> dict[str, str]:
+    """This finds the orders under either reading, though by arrival it lists all earlier batches too."""
+    return {
+        name: values.unix_moment(min(_time(order_of(write)[field]) for write in writes) - 1)
+        for name, field in (("createdSince", "createdAt"), ("modifiedSince", "updatedAt"))
+    }
+
+
+def _search(sent: float, queries: list[dict[str, str]], resent: list[str], last_pass: bool = False) -> Search:
+    return Search(
+        sent=sent,
+        queries=queries,
+        query=0,
+        offset=0,
+        found_now=False,
+        found_before=False,
+        last_pass=last_pass,
+        resent=resent,
+    )
+
+
+class History:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._lost: set[str] = set()
+        self._arrival_query_helps = True
+
+    async def send(self, writes: Sequence[Write]) -> None:
+        sent = self._client.time()
+        by_arrival = [{"modifiedSince": values.unix_moment(sent - 1)}] if self._arrival_query_helps else []
+        resent = [write.key for write in writes if write.key in self._lost]
+        search = _search(sent, [*by_arrival, _by_own_times(writes)], resent)
+        least = MAX_BYTES // MAX_ORDERS
+        batches = deque(chunked(writes, lambda write: max(len(write.body) + 1, least), MAX_BYTES))
+        refusals = 0
+        while batches:
+            batch = batches.popleft()
+            body = {"orders": [orjson.Fragment(write.body) for write in batch], "historical": True}
+            with suppress(Unanswered):
+                reply = await self._client.call("POST", "/orders/status/batch", body, carrying=batch)
+                if reply.ok:
+                    settle(batch, Outcome("pending", handle=search, check_in=FIRST_CHECK))
+                elif len(batch) > 1 and (refusals := refusals + 1) <= MAX_REFUSALS:
+                    batches += batch[: len(batch) // 2], batch[len(batch) // 2 :]
+                else:
+                    settle(batch, reply.rejection("order" if len(batch) == 1 else "batch with this order"))
+
+    async def resolve(self, handle: Search | None, writes: Sequence[Write]) -> None:
+        now = self._client.time
+        search = handle.copy() if handle else _search(now(), [_by_own_times(writes)], [], last_pass=True)
+        missing = {order_of(write)["id"]: write for write in writes}
+        # A fault halfway leaves them pending, with the search as far as it got.
+        settle(writes, Outcome("pending", handle=search, check_in=FIRST_CHECK))
+        if search["query"] == search["offset"] == 0 and now() - search["sent"] > PATIENCE:
+            search["last_pass"] = True
+        try:
+            while missing and search["query"] < len(search["queries"]):
+                if len(missing) > PAGE and (seconds := self._client.spare_calls_in()):
+                    raise Wait(seconds, "Brevo's hourly quota is nearly spent.")
+                await self._read_page(search, missing)
+        except Wait as wait:
+            waiting = Outcome("pending", handle=search, check_in=wait.seconds)
+            for write in writes:
+                if write.outcome is not DELIVERED:
+                    write.outcome = waiting if write.history else IN_DOUBT
+            return
+
+        unseen = [write for write in writes if write.outcome is not DELIVERED]
+        if search["last_pass"] or (search["found_before"] and not search["found_now"]):
+            resent = set(search["resent"])
+            for write in unseen:
+                write.outcome = LOST_TWICE if write.key in resent else IN_DOUBT
+            if handle:
+                self._lost.update(write.key for write in unseen)
+            return
+        search["found_before"] |= search["found_now"]
+        search["found_now"], search["query"] = False, 0
+        check_in = min(max(2 * (now() - search["sent"]), 10), PATIENCE)
+        settle(unseen, Outcome("pending", handle=search, check_in=check_in))
+
+    async def _read_page(self, search: Search, missing: dict[str, Write]) -> None:
+        query = search["queries"][search["query"]]
+        params = query | {"limit": PAGE, "offset": search["offset"], "sort": "asc"}
+        orders = (await self._client.read("/orders", "list its orders", params)).get("orders") or []
+        for order in orders:
+            write = missing.get(str(order["id"]))
+            if write and _essence(order) == _essence(order_of(write)):
+                write.outcome = DELIVERED
+                del missing[str(order["id"])]
+                if not search["found_now"]:
+                    search["found_now"], self._arrival_query_helps = True, "createdSince" not in query
+        if len(orders) < PAGE:
+            search["query"], search["offset"] = search["query"] + 1, 0
+        else:
+            search["offset"] += PAGE

@@ -1,0 +1,116 @@
+"""Drives the Brevo destination as the engine does, with no database."""
+
+import itertools
+import os
+from contextlib import asynccontextmanager
+
+import orjson
+
+from app.connectors.brevo import CONNECTOR
+from app.contract import Channel, Consent, Field, Former, Write, to_json
+from tests.support.brevo_spec import validate_requests
+from tests.support.links import linked
+
+CUSTOMER = {
+    "email": "text",
+    "first_name": "text",
+    "last_name": "text",
+    "phone": "text",
+    "vip": "boolean",
+    "total_spent": "decimal",
+    "created_at": "datetime",
+    "tags": "list",
+}
+BOTH = Consent(granted=Channel.EMAIL | Channel.SMS)
+_keys = itertools.count()
+
+
+class Driver:
+    def __init__(self, link, account):
+        self.link, self.account = link, account
+        self.list_id = account.create_list()
+
+    def restart(self):
+        """A new attempt, as in another process."""
+        self.destination = CONNECTOR.destination(self.link, self.options)
+        self.destination.schema = self.schema
+
+    async def inspect(self, mapping=None, fields=CUSTOMER, source=None, **options):
+        if options.get("object", "contacts") == "contacts":
+            options = {"list_id": self.list_id} | options
+        self.options, self.schema = CONNECTOR.destination_options(**options), None
+        self.restart()
+        described = [Field(name, kind) for name, kind in fields.items()]
+        return await self.destination.inspect(mapping, described, source or {})
+
+    async def publish(self, mapping=None, sample=(), **arguments):
+        inspection = await self.inspect(mapping, **arguments)
+        assert not [finding for finding in inspection.findings if finding.blocking]
+        self.mapping = inspection.mapping
+        self.schema, _ = await self.destination.review(inspection.schema, [self.mapped(r) for r in sample])
+        self.restart()
+        await self.destination.prepare()
+
+    def mapped(self, record):
+        return {name: record.get(field) for name, field in self.mapping.items()}
+
+    def shape(self, consent=BOTH, **record):
+        return self.destination.shape(self.mapped(record), consent)
+
+    def upsert(self, record, former=(), consent=BOTH, **flags):
+        shaped = self.shape(consent, **record)
+        body = to_json(shaped.data)
+        assert orjson.loads(body) == shaped.data
+        return _write("upsert", shaped.data, body, shaped.addresses, former, granted=consent.granted, **flags)
+
+    def withdraw(self, email, former=(), block=Channel.EMAIL, **flags):
+        return _write("withdraw", None, b"null", (email,), former, block=block, **flags)
+
+    def remove(self, *former):
+        return _write("remove", None, b"null", (), former, held=True)
+
+    async def resolve(self, writes, restarting=False):
+        while pending := [write for write in writes if write.outcome.state == "pending"]:
+            outcome = pending[0].outcome
+            await self.link.clock.sleep(outcome.check_in)
+            if restarting:
+                self.restart()
+            await self.destination.resolve(orjson.loads(orjson.dumps(outcome.handle)), pending)
+
+    async def deliver(self, *writes, restarting=False):
+        """The writes' final states, after the engine's four rounds at most."""
+        for _ in range(4):
+            if todo := [w for w in writes if w.outcome is None or w.outcome.state == "in_doubt"]:
+                await self.destination.write(todo)
+                await self.resolve(todo, restarting)
+        return [write.outcome.state for write in writes]
+
+    def calls(self, route):
+        return self.account.calls()["routes"].get(route, 0)
+
+
+def _write(op, data, body, addresses, former, **flags):
+    key = str(next(_keys))
+    formers = tuple(Former(item) if isinstance(item, str) else item for item in former)
+    return Write(key, key, 1, op, data, body, addresses, formers, **flags)
+
+
+def people(count, start=0, **fields):
+    return [
+        {"email": f"person-{n}@example.com", "first_name": f"Person {n}"} | fields
+        for n in range(start, start + count)
+    ]
+
+
+@asynccontextmanager
+async def driving(sandbox, settings, clock):
+    """On leaving, every request is checked against the OpenAPI file, where that is at hand."""
+    account = sandbox.brevo.get("key")
+    account.configure(unlimited=True, record_requests=True)
+    async with linked(CONNECTOR, {}, {"api_key": "key"}, settings, clock) as link:
+        yield Driver(link, account)
+    for request in account.requests():
+        assert request["method"] != "DELETE"
+        assert not {"forceMerge", "ext_id"} & set(request["body"] or ())
+    if os.environ.get("SYNCWARD_VENDOR_SPECS") and account.requests():
+        validate_requests(account)
