@@ -1,0 +1,142 @@
+"""What one cell can be read as, and its value once its column's type is known."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, tzinfo
+from decimal import Decimal
+from typing import Any
+
+from app.connectors.csv.table import unmarked
+from app.contract.upload import UploadedColumn
+
+_BOOLEANS = dict.fromkeys(["yes", "y", "true", "t", "1", "ja", "oui", "sí", "sì", "wahr", "vrai"], True)
+_BOOLEANS |= dict.fromkeys(["no", "n", "false", "f", "0", "nein", "non", "falsch", "faux"], False)
+_BLANKS = {"n/a", "#n/a", "na", "null", "none", "nan", "-", "–", "—", "\\n"}
+_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september"]
+_MONTHS += ["october", "november", "december"]
+_MONTH_NUMBERS = {name[:end]: number for number, name in enumerate(_MONTHS, 1) for end in (3, 4, 9)}
+
+# What a spreadsheet leaves of a long number: its last digits are gone.
+MANGLED = re.compile(r"\d(?:[.,]\d+)?[Ee]\+(?:09|[1-9]\d)")
+# Any cell that may be more than text. It is there for speed.
+CANDIDATE = re.compile(
+    r"""(?=.{1,45}$) (?: ['=$€£¥+−(.,-]* \s? ["]? [$€£¥]? \d | (?:%s)$ | [a-z]{3,9}\.?\ \d\d?,?\ \d )"""  # noqa: UP031
+    % "|".join(map(re.escape, [*_BOOLEANS, *_BLANKS])),
+    re.IGNORECASE | re.VERBOSE,
+)
+# Digits whose spelling matters: marked as text, with a leading zero or plus, or too many for a quantity.
+_CODE = re.compile(r"""(?:'[+(]?|="\+?|\+|0)\d[\d ()"-]*|\d{16,}""")
+_PLAIN = re.compile(r"-?(?:0|[1-9]\d{0,14})", re.ASCII)
+_DECORATION = str.maketrans("−\xa0\u202f’'", "-    ", "$€£¥")
+_NUMBERS = {
+    spelling: re.compile(
+        rf"[-+]?(?=[{mark}]?\d)(?:\d*|[1-9]\d{{0,2}}(?:[{group} ]\d{{3}})+)"
+        rf"(?:[{mark}]\d+)?(?:[Ee][-+]?\d\d?)?",
+        re.ASCII,
+    )
+    for spelling, mark, group in (("point", ".", ","), ("comma", ",", "."))
+}
+_MOMENT = re.compile(
+    r"""
+    (?P<a>\d{4}|\d\d?|[a-z]{3,9}) (?P<mark>[./ -])\ ? (?P<b>\d\d?|[a-z]{3,9})
+    (?:[./-]\ ?|,?\ ) (?P<c>\d{4}|\d\d?)
+    (?: (?:T|,?\ ) (?P<hour>\d\d?) (?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) \ ?(?P<half>[ap]m)?
+        \ ?(?P<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)? )?
+    """,
+    re.IGNORECASE | re.VERBOSE | re.ASCII,
+)
+
+
+def readings(cell: str) -> tuple[str, ...]:
+    """Its kind, and then how it can be read. Plain text has none."""
+    word = cell.lower()
+    if word in _BLANKS:
+        return ("blank",)
+    if word in _BOOLEANS:
+        return ("number", "point", "comma", "bit") if word in "01" else ("boolean",)
+    if _PLAIN.fullmatch(cell):
+        return ("number", "point", "comma")
+    if MANGLED.fullmatch(cell):
+        return ("mangled",)
+    if found := _MOMENT.fullmatch(cell):
+        moments = {}
+        for order in ("dmy", "mdy"):
+            with suppress(ValueError):
+                moments[order] = _moment(found, order, None)
+        if moments:
+            marks = {
+                "ambiguous": len(set(moments.values())) > 1,
+                "time": found["hour"],
+                "local": found["hour"] and not found["zone"],
+                "century": len(found["a"]) != 4 and len(found["c"]) != 4,
+            }
+            return ("date", *moments, *(mark for mark, holds in marks.items() if holds))
+    if _CODE.fullmatch(cell):
+        return ("code",)
+    bare = _bare(cell)
+    fitting = [spelling for spelling, number in _NUMBERS.items() if number.fullmatch(bare)]
+    if not fitting:
+        return ()
+    ambiguous = len(fitting) == 2 and ("." in bare or "," in bare)
+    return ("number", *fitting, "fraction", *(["ambiguous"] if ambiguous else []))
+
+
+def converter(column: UploadedColumn, zone: tzinfo) -> Callable[[str], Any]:
+    """For cells that are not empty. It raises ValueError on one that is not of the column's type."""
+
+    def boolean(cell: str) -> bool:
+        if cell.lower() not in _BOOLEANS:
+            raise ValueError
+        return _BOOLEANS[cell.lower()]
+
+    def number(cell: str) -> int | Decimal:
+        if _PLAIN.fullmatch(cell):
+            return int(cell) if column.type == "integer" else Decimal(cell)
+        bare = _bare(unmarked(cell))
+        if len(bare) > 45 or MANGLED.fullmatch(cell) or not _NUMBERS[spelling].fullmatch(bare):
+            raise ValueError
+        bare = bare.replace(".", "").replace(",", ".") if spelling == "comma" else bare.replace(",", "")
+        return Decimal(bare.replace(" ", ""))
+
+    def moment(cell: str) -> date:
+        found = _MOMENT.fullmatch(cell)
+        if not found or 4 not in (len(found["a"]), len(found["c"])):
+            raise ValueError
+        value = _moment(found, spelling, zone)
+        return value.date() if column.type == "date" else value
+
+    spelling = column.spelling or ""
+    typed = {"boolean": boolean, "integer": number, "decimal": number, "date": moment, "datetime": moment}
+    return typed.get(column.type, unmarked)
+
+
+def is_blank(cell: str) -> bool:
+    return cell.lower() in _BLANKS
+
+
+def _bare(cell: str) -> str:
+    bare = cell.translate(_DECORATION).strip()
+    return f"-{bare[1:-1]}" if bare[:1] == "(" and bare[-1] == ")" else bare
+
+
+def _moment(found: re.Match[str], order: str, zone: tzinfo | None) -> datetime:
+    a, b, c = found.group("a", "b", "c")
+    if a.isalpha():
+        month, day, year = a, b, c
+    elif len(a) == 4:
+        year, month, day = a, b, c
+    elif b.isalpha() or found["mark"] == "." or order == "dmy":
+        day, month, year = a, b, c
+    else:
+        month, day, year = a, b, c
+    when = date(int(year), _MONTH_NUMBERS.get(month.lower()) or int(month), int(day))
+    hour = int(found["hour"] or 0)
+    if found["half"]:
+        hour = hour % 12 + (12 if found["half"].lower() == "pm" else 0)
+    offset = "Z" if (found["zone"] or "").isalpha() else found["zone"] or ""
+    clock = time.fromisoformat(f"{hour:02}{found['rest'] or ':00'}{offset}")
+    try:
+        return datetime.combine(when, clock, clock.tzinfo or zone or UTC).astimezone(UTC)
+    except OverflowError:
+        raise ValueError from None

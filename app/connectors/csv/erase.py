@@ -1,0 +1,47 @@
+"""Erases a person by replacing the file with one that lacks their rows."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from app.connectors.csv.stored import Block, load
+from app.contract import Link, Retry
+from app.contract.store import Files, StoredFile, emails_in
+
+
+async def erase(link: Link[Any, Any], email: str) -> int:
+    files, erased = link.store.files, None
+    while erased is None:
+        file = await files.find()
+        # An upload that comes between is searched in its turn.
+        with suppress(Retry):
+            erased = await _erase_from(files, file, email.strip().lower()) if file else 0
+    await files.drop_replaced()
+    return erased
+
+
+async def _erase_from(files: Files, file: StoredFile, email: str) -> int | None:
+    doomed = {}
+    for number in range(file.blocks):
+        if lines := await asyncio.to_thread(_lines_of, email, await load(files, file, number)):
+            doomed[number] = lines
+    erased = sum(map(len, doomed.values()))
+
+    async def blocks() -> AsyncIterator[bytes]:
+        for number in range(file.blocks):
+            block = await load(files, file, number)
+            kept = [place for place, line in enumerate(block.lines) if line not in doomed.get(number, ())]
+            yield orjson.dumps(Block([block.lines[at] for at in kept], [block.rows[at] for at in kept]))
+
+    summary = file.summary | {"rows": file.summary["rows"] - erased}
+    if erased and not await files.replace(blocks(), lambda: summary, instead_of=file.id):
+        return None
+    return erased
+
+
+def _lines_of(email: str, block: Block) -> set[int]:
+    texts = zip(block.lines, map(" ".join, block.rows), strict=True)
+    return {line for line, text in texts if email in text.lower() and email in emails_in(text)}

@@ -1,0 +1,89 @@
+"""Takes in a file. All of it is checked before it replaces the one before."""
+
+import asyncio
+import codecs
+import tempfile
+from collections.abc import AsyncIterable, AsyncIterator
+from dataclasses import asdict
+from typing import Any
+from zoneinfo import available_timezones
+
+import orjson
+
+from app.connectors.csv.columns import KINDS, Tally, decide
+from app.connectors.csv.spool import Spool
+from app.connectors.csv.stored import refusal, summary_of
+from app.connectors.csv.table import Table
+from app.contract import Link, Upload, UploadOptions
+
+_CHUNK_BYTES = 1024 * 1024
+_NOT_FOR_FILES = ("punycode", "unicode-escape", "raw-unicode-escape", "utf-7")
+
+
+async def upload(link: Link[Any, Any], chunks: AsyncIterable[bytes], options: UploadOptions) -> Upload:
+    await asyncio.to_thread(_check, options)
+    with tempfile.TemporaryFile() as file:
+        spool, pending = Spool(file), bytearray()
+        async for chunk in chunks:
+            pending += chunk
+            if len(pending) >= _CHUNK_BYTES:
+                await asyncio.to_thread(spool.write, bytes(pending))
+                pending.clear()
+        await asyncio.to_thread(spool.write, bytes(pending))
+        before = await link.store.files.find()
+        reading = await asyncio.to_thread(Reading, spool, options, before and summary_of(before))
+        await link.store.files.replace(reading.blocks(), lambda: asdict(reading.summary()))
+    return reading.summary()
+
+
+class Reading:
+    def __init__(self, spool: Spool, options: UploadOptions, before: Upload | None) -> None:
+        self._options = options
+        self._encoding = options.encoding or spool.encoding()
+        try:
+            self._table = table = Table(spool.text(self._encoding), self._encoding, options)
+        except UnicodeError:
+            raise refusal(f"The file is not {self._encoding} text.", "encoding") from None
+        if not options.types.keys() <= set(table.names):
+            raise refusal(f"?types= names a column that is not among {', '.join(table.names)}.", "types")
+        # Published rules rely on the types of the file before, so a column keeps its type unless told not to.
+        known = before.columns if before else []
+        kinds = {one.name: KINDS.get(one.type, one.type) for one in known if one.filled} | options.types
+        self._tallies = [
+            Tally(name, header, None if kinds.get(name) == "auto" else kinds.get(name))
+            for name, header in zip(table.names, table.headers, strict=True)
+        ]
+
+    async def blocks(self) -> AsyncIterator[bytes]:
+        while data := await asyncio.to_thread(self.next_block):
+            yield data
+
+    def summary(self) -> Upload:
+        table, options = self._table, self._options
+        columns, notes = decide(self._tallies, options)
+        if self._encoding == "cp1252" and not options.encoding:
+            notes.append("The file is not Unicode and was read as Windows-1252. ?encoding= names another.")
+        if not table.rows:
+            notes.append("The file has no rows, so its syncs will remove every record that they sent.")
+        return Upload(
+            table.rows, columns, self._encoding, table.delimiter, table.header_line, options.timezone, notes
+        )
+
+    def next_block(self) -> bytes | None:
+        block = self._table.next_block()
+        if block is None:
+            return None
+        for tally, cells in zip(self._tallies, zip(*block.rows, strict=True), strict=True):
+            tally.add(cells, block.lines)
+        return orjson.dumps(block)
+
+
+def _check(options: UploadOptions) -> None:
+    try:
+        "a".encode(options.encoding or "utf-8", "replace")
+    except (LookupError, ValueError):
+        raise refusal("?encoding= must name an encoding, such as utf-8 or cp1250.", "encoding") from None
+    if options.encoding and codecs.lookup(options.encoding).name in _NOT_FOR_FILES:
+        raise refusal("?encoding= must name a file's encoding, such as utf-8 or cp1250.", "encoding")
+    if options.timezone != "UTC" and options.timezone not in available_timezones():
+        raise refusal("?timezone= must be a name such as Europe/Rome.", "timezone")

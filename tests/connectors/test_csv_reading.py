@@ -1,0 +1,205 @@
+"""What a file's bytes come to mean. No database is involved."""
+
+import csv
+import io
+from dataclasses import asdict
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import orjson
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.connectors.csv.source import Rows
+from app.connectors.csv.spool import Spool
+from app.connectors.csv.stored import Block
+from app.connectors.csv.upload import Reading
+from app.contract import Invalid, UploadOptions
+from app.contract.store import StoredFile
+
+HEADER = "Customer ID,First Name,Email,Accepts Email Marketing,Default Address Zip,Phone,Total Spent,Note"
+EXPORT = [
+    HEADER.split(","),
+    ["'9100000000001", "Zoé", "one@example.com", "yes", "'01234", "'+33100000001", "1200.50", 'a, "b"\nc'],
+    ["'9100000000002", "Jürgen", "two@example.com", "no", "'75001", "", "0.00", "'t is; fine"],
+]
+FIRST = {
+    "customer_id": "9100000000001",
+    "first_name": "Zoé",
+    "email": "one@example.com",
+    "accepts_email_marketing": True,
+    "default_address_zip": "01234",
+    "phone": "+33100000001",
+    "total_spent": Decimal("1200.50"),
+    "note": 'a, "b"\nc',
+}
+
+
+def saved(rows=EXPORT, delimiter=","):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def read(data, **options):
+    data = data.encode() if isinstance(data, str) else data
+    spool = Spool(io.BytesIO())
+    spool.write(data)
+    reading = Reading(spool, UploadOptions(**options), None)
+    blocks = [Block(**orjson.loads(block)) for block in iter(reading.next_block, None)]
+    summary = reading.summary()
+    rows = Rows(StoredFile("", len(blocks), asdict(summary)), summary.columns[0].name, None)
+    return summary, [record for block in blocks for record in rows.records(block, None)]
+
+
+def column(name, *cells, **options):
+    records = read(saved([["id", name], *enumerate(cells)], ";"), **options)[1]
+    return ["problem" if record.problem else record.fields[name] for record in records]
+
+
+SPELLINGS = {
+    "plain": saved(),
+    "semicolons": saved(delimiter=";"),
+    "tabs": saved(delimiter="\t"),
+    **{name: saved().encode(name) for name in ("utf-8-sig", "cp1252", "utf-16", "utf-16-be")},
+    "crlf": saved().replace("\n", "\r\n"),
+    "sep line": "sep=;\n" + saved(delimiter=";"),
+    "header case": saved().replace(HEADER, HEADER.upper()),
+    "empty rows": saved([[], EXPORT[0], [""] * 8, EXPORT[1], [], EXPORT[2], [" "]]),
+    "title": saved([["Customers"] + [""] * 7, ["Exported", "today"], [], *EXPORT]),
+    "padded": saved([[*row, "", ""] for row in EXPORT]),
+    "decimal commas": saved(delimiter=";").replace("1200.50", "1.200,50").replace("0.00", "0,00"),
+    "no apostrophes": saved().replace("'9", "9").replace("'0", "0").replace("'7", "7").replace("'+", "+"),
+    "TRUE and FALSE": saved().replace("yes", "TRUE").replace(",no,", ",FALSE,"),
+    "ones and zeros": saved().replace("yes", "1").replace(",no,", ",0,"),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_an_export_gives_the_same_contacts_however_it_was_saved(spelling):
+    first, second = read(SPELLINGS[spelling])[1]
+    assert (first.id, first.fields, first.problem) == ("9100000000001", FIRST, None)
+    assert first.fields["accepts_email_marketing"] is True
+    assert list(second.fields.values())[1:] == [
+        "Jürgen",
+        "two@example.com",
+        False,
+        "75001",
+        None,
+        0,
+        "'t is; fine",
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_first_accent_on_the_last_line_decides_the_encoding(encoding):
+    text = "id,name\n" + "1,plain\n" * 10_000 + "2,Renée\n"
+    assert read(text.encode(encoding))[1][-1].fields["name"] == "Renée"
+
+
+def test_one_odd_cell_costs_only_its_own_row():
+    assert column("accepts_marketing", "Yes", "ask later") == [True, "problem"]
+    assert column("member", "yes", "no", "", "n/a", "maybe") == [True, False, None, None, "problem"]
+    assert column("total", "1", "2", "3", "4", "lots") == [1, 2, 3, 4, "problem"]
+    assert "1 of 3 values" in read("id,member\n1,yes\n2,no\n3,?\n")[0].notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("zip", ["75001"]),
+        ("country", ["NO"]),
+        ("order_id", ["12"]),
+        ("area", [*"123456789", "010"]),
+        ("contact", ["+33100000001"]),
+        ("card", ["12345678901234567890"]),
+        ("size", ["38", "XL"]),
+    ],
+)
+def test_what_only_looks_like_a_number_stays_text(name, cells):
+    assert column(name, *cells) == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "first"),
+    [
+        (["1,234", "2.5"], {}, 1234),
+        (["1,234", "2,5"], {}, Decimal("1.234")),
+        (["1.234"], {"decimal": "comma"}, 1234),
+        (["1\xa0234,50 €"], {}, Decimal("1234.5")),
+        (["($5.25)"], {}, Decimal("-5.25")),
+        (["01/02/2026", "13/02/2026"], {}, date(2026, 2, 1)),
+        (["01/02/2026", "02/13/2026"], {}, date(2026, 1, 2)),
+        (["01/02/2026"], {"dates": "mdy"}, date(2026, 1, 2)),
+        *(([day], {}, date(2026, 2, 1)) for day in ("2026/2/1", "1.2.2026", "Feb 1, 2026", "01-Feb-2026")),
+        (["2026-02-01 07:30:00 -0500"], {}, datetime(2026, 2, 1, 12, 30, tzinfo=UTC)),
+        (["2/21/2026 1:30 PM"], {"timezone": "Europe/Rome"}, datetime(2026, 2, 21, 12, 30, tzinfo=UTC)),
+        (["1.234"], {"types": {"x": "text"}}, "1.234"),
+    ],
+)
+def test_numbers_and_dates_are_read_as_the_file_or_an_option_proves(cells, options, first):
+    assert column("x", *cells, **options)[0] == first
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("", "empty"),
+        (b"PK\x03\x04\x14\x00", "XLSX"),
+        ("id,E-mail,e mail\n1,a,b\n", "line 1 names both columns 2 and 3"),
+        ("id,,x\n1,,2\n2,b,3\n", "Column 2 has a value at line 3"),
+        ("1,one@example.com\n2,two@example.com\n", "line 1 has data"),
+        ("id,x\n1,a\nid,x\n", "Line 3 repeats the header"),
+        ('id,x\n1,"a\nb"\n2,b,c\n', "line 4 has 3 cells"),
+        ("id,x\n1,a\n2\n", "line 3 has 1 cell"),
+        ('id,x\n1,a\n2,"b\n3,c\n', "line 3 has a quote"),
+        ("id,x\n1,a\n2,b\0\n", "Line 3 holds a NUL"),
+        ("id,x\n1,Renée\n".encode() + b"2,Zo\xe9\n", "mixes UTF-8"),
+        ("id,x\n1," + "a" * 200_000, "line 2 has a cell of more than"),
+        ("id,x\n1," + "," * 2_000_000, "line 2 is longer"),
+        ("id,x\n12,a\n7.4E+12,b\n", "`id` has a value like 7.4E.12 at line 3"),
+        ("id,x\n1,7\n2,1.234\n", r"`x` .* line 3 .*\?decimal="),
+        ("id,x\n1,01/02/2026\n", r"`x` .* line 2 .*\?dates="),
+        ("id,x\n1,21/02/55\n", "two digits at line 2"),
+    ],
+    ids=lambda value: repr(value[:24]),
+)
+def test_a_file_that_cannot_be_trusted_is_refused_with_line_and_cause(data, cause):
+    with pytest.raises(Invalid, match=cause):
+        read(data)
+
+
+PIECES = [
+    *",;\t\n\r\"'=.-+/:( )",
+    "1",
+    "0",
+    "31",
+    "2026",
+    "9999",
+    "E+12",
+    "yes",
+    "Feb",
+    "é",
+    "٣",
+    "²",
+    "İ",
+    "$",
+    "x",
+]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(
+    st.binary(max_size=60)
+    | TEXTS
+    | st.lists(TEXTS, max_size=3).map(lambda c: saved([["id", "x"], *enumerate(c)]))
+)
+def test_any_bytes_are_read_whole_or_refused(data):
+    try:
+        summary, records = read(data)
+    except Invalid as refusal:
+        assert refusal.code == "file_invalid"
+    else:
+        assert len(records) == summary.rows
