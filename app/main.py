@@ -1,14 +1,38 @@
 """Wires the API, the scheduler and the database into one process."""
 
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, nullcontext
+
+import asyncpg
+import uvicorn
+import uvloop
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
+from app.api import probes
 from app.api.openapi import build_api
-from app.runtime import Runtime
+from app.api.routers import ROUTERS
+from app.core.errors import StartupError
+from app.core.logging import configure_logging
+from app.core.redact import scrub
+from app.core.settings import Settings, with_secrets
+from app.db.database import OUTAGE
+from app.db.locate import database_dsn
+from app.jobs import running
+from app.runtime import Runtime, open_runtime
+
+# How long requests in progress may take to end once the process is told to stop.
+_GRACE_SECONDS = 5
+# Above the 60 s for which load balancers keep an idle connection, so that they close it first.
+_KEEP_ALIVE_SECONDS = 75
 
 
 def create_app(rt: Runtime) -> FastAPI:
-    app = build_api()
+    app = build_api([probes.router] if rt.settings.role == "worker" else ROUTERS)
     app.state.rt = rt
     app.state.timetable = None
     if rt.settings.cors_origins:
@@ -20,3 +44,67 @@ def create_app(rt: Runtime) -> FastAPI:
             expose_headers=["ETag", "Retry-After", "X-Request-Id"],
         )
     return app
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are ours: uvicorn would wait for its connections before any run is handed back."""
+        yield
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "the host is not known"
+        raise StartupError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port."
+        ) from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def _run(settings: Settings, dsn: str, listener: socket.socket, greeting: str) -> None:
+    async with AsyncExitStack() as resources:
+        try:
+            rt = await resources.enter_async_context(open_runtime(settings, dsn))
+        except (*OUTAGE, asyncpg.PostgresError) as error:
+            cause = scrub(str(error)) or "it did not answer"
+            raise StartupError(f"Cannot use the database: {cause}. Check SYNCWARD_DATABASE_URL.") from None
+        app = create_app(rt)
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+        )
+        server = _Server(config)
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with nullcontext() if settings.role == "api" else running(rt) as app.state.timetable:
+            serving = asyncio.create_task(server.serve([listener]))
+            serving.add_done_callback(lambda _: stop.set())
+            print(greeting, flush=True)
+            await stop.wait()
+            server.should_exit = True
+        await serving
+
+
+def serve(settings: Settings, host: str, port: int) -> None:
+    """Until SIGTERM or SIGINT. What prevents the start is raised as a `StartupError`."""
+    configure_logging(settings.log_level)
+    token = "SYNCWARD_ADMIN_TOKEN" if settings.admin_token else settings.data_dir / "admin_token"
+    settings = with_secrets(settings)
+    with _listen(host, port) as listener, database_dsn(settings) as dsn:
+        greeting = f"Syncward is listening on {_url(listener)}\nThe operator's token is in {token}"
+        uvloop.run(_run(settings, dsn, listener, greeting))

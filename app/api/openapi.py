@@ -1,8 +1,9 @@
 """The API as an application with no runtime behind it, and its OpenAPI document."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
@@ -16,8 +17,10 @@ _ERRORS = {
     "403": "The key's role is too low, the workspace is suspended or a quota is used up",
     "404": "No such object in this workspace",
     "409": "The object's state does not allow this",
+    "412": "The sync was edited since the `ETag` in `If-Match`",
     "413": "The body is too large",
     "422": "A field is wrong, and nothing was changed",
+    "424": "The source or destination could not be read",
     "503": "The database cannot be reached",
     "default": "Any other error",
 }
@@ -31,6 +34,8 @@ def _errors_of(path: str, method: str, operation: dict[str, Any]) -> list[str]:
         "409": "{" in path and method != "get",
         "413": "requestBody" in operation,
         "422": "requestBody" in operation or "parameters" in operation,
+        "412": "412" in operation["responses"],
+        "424": "424" in operation["responses"],
     }
     return [status for status in _ERRORS if applies.get(status, True)]
 
@@ -58,7 +63,7 @@ class Api(FastAPI):
         return document
 
 
-def build_api() -> FastAPI:
+def build_api(routers: Sequence[APIRouter] = ROUTERS) -> FastAPI:
     api = Api(
         title="Syncward",
         version=__version__,
@@ -71,6 +76,6 @@ def build_api() -> FastAPI:
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), problems.answer),
     )
     api.add_middleware(Envelope)
-    for router in ROUTERS:
+    for router in routers:
         api.include_router(router)
     return api

@@ -45,6 +45,12 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
+def _is_outage(error: BaseException) -> bool:
+    # PostgreSQL turns a connection away with a FATAL error, whatever its class.
+    turned_away = isinstance(error, asyncpg.PostgresError) and error.severity_en == "FATAL"
+    return turned_away or isinstance(error, (*OUTAGE, sqlalchemy.exc.TimeoutError))
+
+
 def _translate(error: Exception) -> Problem:
     # FastAPI wraps whatever is raised while it reads a body.
     for cause in _chain(error):
@@ -54,7 +60,7 @@ def _translate(error: Exception) -> Problem:
             return Problem(400, "bad_request", "The request ended before its body did.")
         if isinstance(cause, _RACES):
             return Problem(409, "concurrent_change", "Another change came between. Try again.")
-        if isinstance(cause, (*OUTAGE, sqlalchemy.exc.TimeoutError)):
+        if _is_outage(cause):
             log.warning("database unavailable", cause=type(cause).__name__)
             detail = "The database cannot be reached. Try again shortly, and check whether a change was made."
             return Problem(503, "database_unavailable", detail, headers={"Retry-After": "5"})

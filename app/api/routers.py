@@ -8,6 +8,11 @@ _RESOURCES = (
     "workspaces",
     "keys",
     "audit",
+    "connectors",
+    "connections",
+    "syncs",
+    "publishing",
+    "runs",
     "probes",
 )
 

@@ -1,15 +1,14 @@
 """Tenants."""
 
 from typing import Any
-from uuid import UUID
 
 import structlog
 
 from app.core.crypto import new_key
-from app.db.database import Sql, plain
+from app.db.database import plain
 from app.db.tables import Workspace
 from app.runtime import Runtime
-from app.services import audit, keys
+from app.services import audit, keys, syncs
 from app.services.audit import Actor
 from app.services.tenancy import lock_workspace
 
@@ -46,18 +45,12 @@ async def update(
     return workspace
 
 
-async def delete_syncs(sql: Sql, sync_ids: list[UUID]) -> None:
-    """The ledger has no foreign key. It goes second: with its runs gone, nothing can add to it."""
-    gone = await sql.fetch("DELETE FROM syncs WHERE id = ANY($1) RETURNING ledger_id", sync_ids)
-    await sql.execute("DELETE FROM ledger WHERE ledger_id = ANY($1)", [row["ledger_id"] for row in gone])
-
-
 async def delete(rt: Runtime, actor: Actor) -> None:
     async with rt.db.session() as session, session.begin():
         await lock_workspace(session, actor.workspace_id)
         sql = await plain(session)
-        syncs = await sql.fetch("SELECT id FROM syncs WHERE workspace_id = $1", actor.workspace_id)
-        await delete_syncs(sql, [row["id"] for row in syncs])
+        rows = await sql.fetch("SELECT id FROM syncs WHERE workspace_id = $1", actor.workspace_id)
+        await syncs.purge(sql, [row["id"] for row in rows])
         await sql.execute("DELETE FROM workspaces WHERE id = $1", actor.workspace_id)
     # The audit log went with the workspace.
     log.info("workspace deleted", workspace_id=str(actor.workspace_id), key_id=actor.key_id)

@@ -9,6 +9,7 @@ import httpx
 import uvicorn
 
 from app.main import create_app
+from app.worker import Worker
 
 BREVO_KEY = "sandbox-key"
 DEFAULT_CONNECTIONS = {
@@ -136,8 +137,6 @@ class Stack:
 
     async def drain(self):
         """Start what is due, and execute runs until none is ready."""
-        from app.worker import Worker
-
         await Worker(self.rt).drain()
 
     async def start(self, sync, kind="manual", **options):

@@ -1,0 +1,144 @@
+"""What a rule would do, on real records and with a run's own planning step. It writes to neither end."""
+
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import delete, func
+from sqlalchemy.dialects.postgresql import insert
+from sqlmodel import col, select
+
+from app.contract import Field, Finding, Invalid, Json, Record, Source, Stop
+from app.db.tables import Preview, Sync
+from app.engine.ends import open_destination
+from app.engine.plan import Plan, Planner
+from app.rules.digest import digest
+from app.rules.expressions import ExpressionError
+from app.rules.program import Program
+from app.rules.rule import Rule
+from app.runtime import Runtime
+from app.services import drafts
+from app.services.drafts import Ends
+from app.services.live import live
+from app.services.problems import parse
+from app.services.tenancy import owned
+
+SAMPLE_SIZE = 50
+_PREVIEWS_KEPT = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    digest: str
+    # With the default mapping filled in.
+    rule: Rule
+    schema: Json
+    sample: list[tuple[str, Plan]]
+    total: int | None
+    findings: list[Finding]
+
+
+@dataclass(slots=True)
+class _Sample:
+    records: list[Record] = field(default_factory=list)
+    total: int | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+
+async def _read_into(sample: _Sample, source: Source) -> None:
+    async with aclosing(source.read(None, page_size=SAMPLE_SIZE)) as pages:
+        async for page in pages:
+            sample.records += page.records[: SAMPLE_SIZE - len(sample.records)]
+            sample.findings += page.warnings
+            if len(sample.records) == SAMPLE_SIZE:
+                break
+    sample.total = await source.total()
+    if sample.total and not sample.records:
+        message = f"The source counts {sample.total:,} records and returned none. Check its permissions."
+        sample.findings.append(Finding("source_unreadable", message, "rule.source"))
+
+
+async def _sample(source: Source, findings: list[Finding]) -> _Sample:
+    """A source that will stay unreadable until someone acts is a blocker, shown beside the others."""
+    sample = _Sample(findings=findings)
+    try:
+        sample.findings += await source.check()
+        await _read_into(sample, source)
+    except Invalid:
+        raise
+    except Stop as fault:
+        sample.findings.append(Finding(fault.code, fault.message, "rule.source", blocking=True))
+    return sample
+
+
+def _mapped(program: Program, records: Sequence[Record]) -> list[dict[str, Any]]:
+    mapped = []
+    for record in records:
+        if not (record.deleted or record.problem):
+            # Planning reports the failure, record by record.
+            with suppress(ExpressionError):
+                mapped.append(program.map(record.fields))
+    return mapped
+
+
+async def _rehearse(rt: Runtime, draft: Rule, ends: Ends) -> Report:
+    destination = await open_destination(rt, ends.destination, draft.destination.options)
+    async with drafts.reading(rt, ends.source, draft.source.options, Program(draft).fields) as source:
+        drafts.require_consent(draft, source, destination)
+        described: list[Field] = await source.describe()
+    inspection = await destination.inspect(draft.mapping, described, ends.source.details)
+    rule = parse(Rule, draft.model_dump() | {"mapping": inspection.mapping or None}, "rule")
+    program = Program(rule, has_consent=source.has_consent)
+
+    async with drafts.reading(rt, ends.source, rule.source.options, program.fields) as source:
+        sample = await _sample(source, drafts.unknown_fields(program, described))
+    destination.schema = inspection.schema
+    destination.schema, reviewed = await destination.review(
+        inspection.schema, _mapped(program, sample.records)
+    )
+    planner = Planner(program, destination)
+    findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed])
+    return Report(
+        digest=digest(rule, ends.source.identity, ends.destination.identity),
+        rule=rule,
+        schema=destination.schema,
+        sample=[(record.id, planner.plan(record)) for record in sample.records],
+        total=sample.total,
+        findings=sorted(findings, key=lambda finding: not finding.blocking),
+    )
+
+
+async def _remember(rt: Runtime, seen: Sync, ends: Ends, report: Report) -> None:
+    values = {
+        "draft": seen.rule,
+        "rule": report.rule.model_dump(mode="json"),
+        "destination_schema": report.schema,
+        "source_identity": ends.source.identity,
+        "destination_identity": ends.destination.identity,
+        "blockers": [asdict(finding) for finding in report.findings if finding.blocking],
+        "created_at": func.clock(),
+    }
+    store = insert(Preview).values(sync_id=seen.id, digest=report.digest, **values)
+    ours = col(Preview.sync_id) == seen.id
+    latest = select(Preview.digest).where(ours).order_by(col(Preview.created_at).desc()).limit(_PREVIEWS_KEPT)
+    async with rt.db.session() as session, session.begin():
+        sync = await owned(session, Sync, seen.workspace_id, seen.id, lock=True)
+        await session.exec(store.on_conflict_do_update(index_elements=["sync_id", "digest"], set_=values))
+        await session.exec(
+            delete(Preview).where(
+                ours, col(Preview.digest).not_in(latest), col(Preview.digest).is_distinct_from(sync.digest)
+            )
+        )
+
+
+async def preview(rt: Runtime, workspace_id: UUID, sync_id: UUID) -> Report:
+    async with rt.db.session() as session:
+        sync = await owned(session, Sync, workspace_id, sync_id)
+        draft = Rule.model_validate(sync.rule)
+        ends = await drafts.ends_of(session, workspace_id, draft)
+    async with live():
+        report = await _rehearse(rt, draft, ends)
+    await _remember(rt, sync, ends, report)
+    return report
