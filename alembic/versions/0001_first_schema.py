@@ -50,7 +50,7 @@ def upgrade() -> None:
         sa.Column("ledger_id", sa.BigInteger(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=True),
-        sa.Column("digest", sa.LargeBinary(), nullable=True),
+        sa.Column("digest", sa.BigInteger(), nullable=True),
         sa.Column("version", sa.BigInteger(), nullable=False),
         sa.Column("held", sa.Boolean(), nullable=False),
         sa.Column("consent", sa.SmallInteger(), nullable=False),

@@ -25,7 +25,7 @@ class LedgerRow(SQLModel, table=True):
     state: str = column(Text)
     reason: str | None = column(Text, null=True)
     # Of the last write reserved. The state says whether it was confirmed.
-    digest: bytes | None = column(LargeBinary, null=True)
+    digest: int | None = column(BigInteger, null=True)
     version: int = column(BigInteger)
     # The record is at the destination, or may be.
     held: bool = column(Boolean)

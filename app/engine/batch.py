@@ -1,0 +1,56 @@
+"""A batch: the steps that are reserved, delivered and settled together, and the cursor behind them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from uuid import UUID
+
+from app.contract import Json
+from app.engine.decide import Step
+
+
+class Position(NamedTuple):
+    """How far a run has read. Stored as a list: only append."""
+
+    cursor: Json = None
+    # After a short read the lane's cursor stays at `restart` while the run reads on.
+    short: bool = False
+    restart: Json = None
+    # The source's other answers have agreed with the read.
+    proven: bool = False
+    ended: bool = False
+    # Records read, for a run with a limit.
+    taken: int = 0
+
+
+class Mark(NamedTuple):
+    cause: str
+    asked: int
+
+
+@dataclass
+class Batch:
+    # Steps with a write, and steps that only change or defer a row.
+    sends: list[Step] = field(default_factory=list)
+    parks: list[Step] = field(default_factory=list)
+    # Records that need nothing. They count only if the position moves, or they would count twice.
+    idle: Counter[str | None] = field(default_factory=Counter)
+    sighted: list[bytes] = field(default_factory=list)
+    # The marks that these records were fetched for.
+    marks: dict[bytes, Mark] = field(default_factory=dict)
+    # Where the run stands once all of this is settled. None if no page ends here.
+    position: Position | None = None
+    size: int = 0
+
+    reservation: UUID | None = None
+    handle: Json = None
+    check_in: float = 0
+    # Pending writes whose rows a withdrawal has moved on. It is repeated when they end.
+    overtaken: list[Step] = field(default_factory=list)
+    # What ended its delivery early.
+    fault: BaseException | None = None
+
+    def addresses(self) -> set[str]:
+        writes = [step.write for step in self.sends if step.write]
+        current = {address for write in writes for address in write.addresses}
+        return current | {former.address for write in writes for former in write.former}

@@ -1,0 +1,170 @@
+"""What a plan asks of the destination, given the record's ledger row. Pure."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from app.contract import Channel, Destination, Former, Op, Write, to_json
+from app.core.crypto import Vault
+from app.engine.keys import Keys
+from app.engine.plan import Plan
+from app.engine.rows import Doubt, Row
+
+WITHDRAWN = "This person's consent to marketing email ended at the source."
+_UNSEEN = Row(b"", "unseen")
+_UNCONFIRMED = ("in_doubt", "rejected")
+_EMAIL = int(Channel.EMAIL)
+_CHANNELS = [Channel(bits) for bits in range(4)]
+
+
+@dataclass(slots=True)
+class Step:
+    """What one record needs: nothing, a new ledger row (`goal`), or a write that leads to that row."""
+
+    key: bytes
+    # The run's count that it adds to, if all goes well.
+    count: str | None
+    before: Row | None = None
+    goal: Row | None = None
+    write: Write | None = None
+    # A call that carried the write went unanswered.
+    doubted: bool = False
+    # Its last write is still pending, so it is fetched again when that ends.
+    deferred: bool = False
+
+
+class Decider:
+    def __init__(
+        self, keys: Keys, vault: Vault, destination: Destination, began_at: float | None, *, thorough: bool
+    ) -> None:
+        """`thorough` (a sweep) makes repairs and tries rejected records without waiting for their turn."""
+        self._keys = keys
+        self._vault = vault
+        self._audience = destination.audience
+        self._removes = destination.removes
+        self._began_at = began_at
+        self._thorough = thorough
+        # New versions follow the clock, so they never repeat: not after pruning, nor after a restore.
+        self.version = 0
+
+    def decide(self, plan: Plan, key: bytes, row: Row | None, cause: str | None = None) -> Step:
+        """`cause` is that of the mark that the record was fetched for."""
+        old = row or _UNSEEN
+        granted, explicit, lost = old.consent, 0, 0
+        if plan.consent is not None:
+            granted, explicit = plan.consent.granted.value, plan.consent.withdrawn.value
+            if old.addresses:
+                lost = (old.consent | (_EMAIL if old.held else 0)) & ~granted
+        again = cause == "resend" or (self._thorough and old.doubt == Doubt.REPAIR)
+
+        op: Op
+        body = b"null"
+        if plan.data is not None:
+            op = "upsert"
+            try:
+                body = to_json(plan.data)
+            except TypeError:
+                unfit = Plan(plan.record, "rejected", "It holds a value that cannot be written as JSON.")
+                return self._park(unfit, key, row, granted)
+            digest = self._keys.digest(b"u%d%b" % (explicit, body))
+        elif lost or (explicit and plan.addresses) or self._repeats_withdrawal(old, again):
+            op = "withdraw"
+            digest = self._keys.digest(b"w%d%b" % (explicit, to_json(plan.addresses)))
+        elif (
+            plan.outcome != "rejected" and self._removes and (old.held or (again and old.state == "removed"))
+        ):
+            op = "remove"
+            digest = self._keys.digest(b"r")
+        else:
+            return self._park(plan, key, row, granted)
+
+        same = digest == old.digest
+        if old.state == "pending" and (same or op != "withdraw"):
+            return Step(key, None, row, deferred=True)
+        if same and not (again or lost) and old.state != "in_doubt":
+            if old.state != "rejected" or not old.tries:
+                return self._unchanged(plan, old, granted)
+            if not (cause or self._thorough):
+                return Step(key, "rejected", row)
+
+        version = old.version if same and old.state in _UNCONFIRMED else max(self.version, old.version + 1)
+        record = plan.record
+        write = Write(
+            self._keys.delivery_key(record.id, version, digest), record.id, version, op, plan.data, body
+        )
+        write.held = old.held or old.doubt != 0
+        if record.consent is not None:
+            write.granted = record.consent.granted
+        if record.occurred_at is not None:
+            write.history = self._began_at is None or record.occurred_at.timestamp() < self._began_at
+        goal = Row(
+            key, "delivered", plan.reason, digest, version, True, granted, 0, 0, self._email(plan, old)
+        )
+        if old.doubt or old.state == "pending":
+            goal.doubt = self._doubt(old, same)
+        if plan.addresses or old.addresses or op != "upsert":
+            self._address(plan, old, write, goal, explicit, lost)
+        return Step(key, _COUNTS[op], row, goal, write)
+
+    def _repeats_withdrawal(self, old: Row, again: bool) -> bool:
+        return again and old.state == "withdrawn" and old.addresses is not None
+
+    def _doubt(self, old: Row, same: bool) -> int:
+        if not same:
+            return Doubt.REPAIR
+        repairing = self._thorough and old.doubt == Doubt.REPAIR and old.state not in _UNCONFIRMED
+        return Doubt.NONE if repairing else old.doubt
+
+    def _address(self, plan: Plan, old: Row, write: Write, goal: Row, explicit: int, lost: int) -> None:
+        """Say where the write goes, what it retires and blocks, and what the row is afterwards."""
+        had: list[str] = self._vault.open_json(old.addresses) if old.addresses else []
+        write.block = _CHANNELS[explicit | lost]
+        if write.op == "upsert":
+            write.addresses = plan.addresses
+            write.renewed = _CHANNELS[goal.consent & ~old.consent]
+            # A late write can bring a former address back, so the repair must still know of it.
+            kept = [*plan.addresses, *had] if goal.doubt else plan.addresses
+            goal.addresses = self._vault.seal_json(list(dict.fromkeys(kept)))
+        else:
+            goal.held, goal.addresses, goal.deleted = False, old.addresses, plan.record.deleted
+            goal.state = "removed" if old.held or old.state == "removed" else plan.outcome
+        if write.op == "withdraw":
+            write.addresses = tuple(address for address in plan.addresses if explicit or address in had)
+            if not goal.consent & _EMAIL and (had or explicit & _EMAIL):
+                write.block |= Channel.EMAIL
+                goal.state, goal.reason = "withdrawn", plan.reason if explicit & _EMAIL else WITHDRAWN
+        write.former = tuple(Former(address) for address in had if address not in write.addresses)
+
+    def _email(self, plan: Plan, old: Row) -> int | None:
+        if self._audience and plan.addresses:
+            return self._keys.email_hash(plan.addresses[0])
+        email = plan.record.fields.get("email") or (plan.data and plan.data.get("email"))
+        return self._keys.email_hash(email) if email and isinstance(email, str) else old.email_hash
+
+    def _unchanged(self, plan: Plan, row: Row, granted: int) -> Step:
+        count = row.state if row.state in ("refused", "filtered", "rejected") else "unchanged"
+        if granted == row.consent and plan.record.deleted == row.deleted:
+            return Step(row.key, count, row)
+        return Step(row.key, count, row, replace(row, consent=granted, deleted=plan.record.deleted))
+
+    def _park(self, plan: Plan, key: bytes, row: Row | None, granted: int) -> Step:
+        """Nothing is to be written. The row says why."""
+        state = "refused" if plan.outcome == "withdrawn" else plan.outcome
+        count = None if state == "removed" else state
+        if row is None and plan.record.deleted:
+            return Step(key, count)
+        old = row or _UNSEEN
+        if old.state == "pending":
+            return Step(key, None, row, deferred=True)
+        goal = replace(old, key=key, state=state, reason=plan.reason, consent=granted, tries=0)
+        goal.deleted = plan.record.deleted
+        if (old.state, state) in (("withdrawn", "refused"), ("removed", "filtered")):
+            goal.state, goal.reason = old.state, old.reason if old.state == "withdrawn" else plan.reason
+        else:
+            goal.digest = None
+        if not old.held:
+            goal.email_hash = self._email(plan, old)
+        return Step(key, count, row, None if goal == row else goal)
+
+
+_COUNTS = {"upsert": "delivered", "withdraw": "withdrawn", "remove": "removed"}

@@ -1,0 +1,116 @@
+"""Take a reserved batch to the destination, until every write has an answer or something stops it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from app.contract import Former, Retry, Wait, Write
+from app.engine import ledger
+from app.engine.batch import Batch
+from app.engine.context import Context, uncapped
+from app.engine.decide import Step
+from app.engine.pace import LONGEST_SLEEP
+
+_ROUNDS = 4
+# A queued write is awaited this long, and then the run frees its worker.
+_PATIENCE_SECONDS = 60
+# So many rejections for one reason, and nothing accepted, are not the records' fault.
+_LARGE_BATCH = 100
+STILL_PENDING = "The destination has accepted the writes and has not applied them yet."
+
+
+def _having(writes: Sequence[Write], state: str) -> list[Write]:
+    return [write for write in writes if write.outcome and write.outcome.state == state]
+
+
+async def share_addresses(ctx: Context, batch: Batch) -> None:
+    """The ledger is per record and an audience per address: say which former ones others still hold."""
+    writes = [step.write for step in batch.sends if step.write]
+    retiring = [write for write in writes if write.former]
+    if not (retiring and ctx.destination.audience):
+        return
+    hashes = {former.address: ctx.keys.email_hash(former.address) for w in retiring for former in w.former}
+    rewritten = {step.key for step in batch.sends}
+    held = [row for row in await ledger.holders(ctx, list(hashes.values())) if row[1] not in rewritten]
+    in_account = {email_hash for email_hash, _, _ in held}
+    in_place = {email_hash for email_hash, _, here in held if here}
+    claimed = {address for write in writes if write.op == "upsert" for address in write.addresses}
+
+    def shared(former: Former) -> Former:
+        here = former.address in claimed or hashes[former.address] in in_place
+        return replace(former, in_place=here, in_account=here or hashes[former.address] in in_account)
+
+    for write in retiring:
+        write.former = tuple(map(shared, write.former))
+        if write.op == "withdraw" and write.addresses:
+            # The person has moved on from these, and someone else has consented under them.
+            write.former = tuple(former for former in write.former if not former.in_account)
+
+
+async def deliver(ctx: Context, batch: Batch) -> None:
+    withdrawals = [step for step in batch.sends if step.write and step.write.op == "withdraw"]
+    others = [step for step in batch.sends if step.write and step.write.op != "withdraw"]
+    if withdrawals:
+        token = uncapped.set(True)
+        try:
+            await _send(ctx, batch, withdrawals)
+        finally:
+            uncapped.reset(token)
+    if others:
+        await _send(ctx, batch, others)
+        _absolve(others)
+
+
+async def _send(ctx: Context, batch: Batch, steps: list[Step]) -> None:
+    for _ in range(_ROUNDS):
+        writes = [step.write for step in steps if step.write]
+        for write in writes:
+            write.outcome = None
+        try:
+            await ctx.destination.write(writes)
+        finally:
+            for step in steps:
+                if step.write and step.write.outcome and step.write.outcome.state == "in_doubt":
+                    step.doubted = True
+        if ctx.destination.queues:
+            await await_pending(ctx, batch, writes)
+        steps = [s for s in steps if s.write and (not s.write.outcome or s.write.outcome.state == "in_doubt")]
+        if not steps:
+            return
+    raise Retry(
+        "destination_unavailable",
+        f"The destination left {len(steps)} of the writes unconfirmed. The cursor has not moved, "
+        "and they will be sent again with the same keys.",
+    )
+
+
+async def await_pending(ctx: Context, batch: Batch, writes: Sequence[Write]) -> None:
+    """Accepted is not confirmed: ask until the destination shows each write, or shows that it has not."""
+    deadline = ctx.rt.clock.time() + _PATIENCE_SECONDS
+    while writes := _having(writes, "pending"):
+        outcome = writes[0].outcome
+        assert outcome
+        batch.check_in = outcome.check_in
+        if outcome.handle != batch.handle:
+            batch.handle = outcome.handle
+            await ledger.note_handle(ctx, batch)
+        if batch.check_in > LONGEST_SLEEP or ctx.rt.clock.time() > deadline:
+            raise Wait(batch.check_in, STILL_PENDING)
+        await ctx.rt.clock.sleep(batch.check_in)
+        await ctx.destination.resolve(batch.handle, writes)
+
+
+def _absolve(steps: list[Step]) -> None:
+    """When a whole large batch is rejected for one reason, the run fails and no record is blamed."""
+    first = steps[0].write and steps[0].write.outcome
+    if not first or first.state != "rejected" or any(s.write and s.write.outcome != first for s in steps):
+        return
+    if sum(not (step.before and step.before.state == "rejected") for step in steps) < _LARGE_BATCH:
+        return
+    for step in steps:
+        assert step.write
+        step.write.outcome = None
+    raise Retry(
+        "destination_unavailable",
+        f"The destination rejected all {len(steps)} records of a batch for one reason, so the fault is "
+        f"unlikely to be theirs. The cursor has not moved. The reason: {first.reason}",
+    )

@@ -1,0 +1,106 @@
+"""Where a run's records come from: the source's pages, or the marks."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing, suppress
+
+from app.contract import Page, Record
+from app.engine import marks
+from app.engine.batch import Mark, Position
+from app.engine.context import Context
+from app.engine.guards import Guards
+from app.engine.proof import weigh
+
+_READ_AHEAD = 2
+_MARKS_AT_ONCE = 5000
+_MISSING = """
+SELECT key FROM rechecks m JOIN ledger USING (key)
+WHERE m.sync_id = $1 AND cause = 'missing' AND held AND key > $2 ORDER BY key LIMIT $3
+"""
+_COUNT_MISSING = "SELECT count(*) FROM rechecks WHERE sync_id = $1 AND cause = 'missing'"
+
+
+async def start_position(ctx: Context) -> Position:
+    if ctx.run.cursor:
+        return Position(*ctx.vault.open_json(ctx.run.cursor))
+    if ctx.lane is None or ctx.run.from_start:
+        return Position()
+    query = "SELECT position FROM cursors WHERE sync_id = $1 AND lane = $2"
+    sealed = await ctx.rt.db.pool.fetchval(query, ctx.run.sync_id, ctx.lane)
+    return Position(sealed and ctx.vault.open_json(sealed))
+
+
+async def pages(ctx: Context, position: Position) -> AsyncGenerator[tuple[list[Record], Position], None]:
+    """Each page, with where the run stands after it. The last position has `ended`."""
+    limit, tally = ctx.run.record_limit, ctx.run.tally
+    # Past events go only when a person starts a manual or a test run.
+    bounded = ctx.source.events and ctx.run.kind in ("scheduled", "sweep")
+    since = (ctx.publication.began_at or ctx.rt.clock.now()) if bounded else None
+    async with aclosing(_ahead(ctx.source.read(position.cursor, since=since, page_size=limit))) as read:
+        async for page in read:
+            tally.warn(page.warnings)
+            tally.total = tally.total or (page.total and min(page.total, limit or page.total))
+            if limit and position.taken + len(page.records) > limit:
+                yield page.records[: limit - position.taken], position._replace(ended=True)
+                return
+            if page.evidence:
+                position = await weigh(ctx, page.evidence, position)
+            position = position._replace(cursor=page.cursor, taken=position.taken + len(page.records))
+            yield page.records, position
+            if position.taken == limit:
+                break
+    yield [], position._replace(ended=True)
+
+
+async def _ahead(source: AsyncGenerator[Page, None]) -> AsyncGenerator[Page, None]:
+    """Keep reading while earlier pages are planned and sent. A fault arrives in its turn."""
+    queue: asyncio.Queue[Page | Exception | None] = asyncio.Queue(_READ_AHEAD)
+
+    async def pump() -> None:
+        try:
+            async with aclosing(source):
+                async for page in source:
+                    await queue.put(page)
+        except Exception as fault:
+            await queue.put(fault)
+        else:
+            await queue.put(None)
+
+    task = asyncio.create_task(pump())
+    try:
+        while (item := await queue.get()) is not None:
+            if isinstance(item, Exception):
+                raise item
+            yield item
+    finally:
+        task.cancel()
+        # Closing the source may fail in turn, and that fault needs room.
+        with suppress(asyncio.QueueEmpty):
+            queue.get_nowait()
+        await asyncio.wait([task])
+
+
+async def _fetch(ctx: Context, keys: Iterable[bytes]) -> list[Record]:
+    """One record for each key. One that an error-free fetch misses is deleted."""
+    ids = [ctx.keys.record_id(key) for key in keys]
+    found = {record.id: record for record in await ctx.source.fetch(ids)}
+    return [found.get(each) or Record(each, {}, deleted=True) for each in ids]
+
+
+async def marked(ctx: Context) -> tuple[list[Record], dict[bytes, Mark]]:
+    """The next marks that are due, and their records as they are now."""
+    due = await marks.due(ctx.rt.db.pool, ctx.run.sync_id, _MARKS_AT_ONCE)
+    return await _fetch(ctx, due) if due else [], due
+
+
+async def guard_deletions(ctx: Context, guards: Guards) -> None:
+    """Hold the run before the first deletion, if those that a fetch confirms would be too many."""
+    pool, sync_id = ctx.rt.db.pool, ctx.run.sync_id
+    if not await guards.too_many(await pool.fetchval(_COUNT_MISSING, sync_id)):
+        return
+    gone, last = 0, b""
+    while keys := [row[0] for row in await pool.fetch(_MISSING, sync_id, last, _MARKS_AT_ONCE)]:
+        gone += sum(record.deleted for record in await _fetch(ctx, keys))
+        last = keys[-1]
+    if hold := await guards.too_many(gone):
+        raise hold

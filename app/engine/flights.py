@@ -1,0 +1,99 @@
+"""Several batches in flight at once, settled in the order in which they were read."""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass
+
+from app.engine import ledger
+from app.engine.batch import Batch
+from app.engine.context import Context
+from app.engine.deliver import deliver, share_addresses
+from app.engine.settle import settle
+
+# Batches that may wait to be settled, beyond those at the destination.
+_BACKLOG = 2
+
+
+@dataclass(frozen=True)
+class _Flight:
+    keys: set[bytes]
+    addresses: set[str]
+    delivery: asyncio.Task[None] | None
+    landing: asyncio.Task[None]
+
+
+class Flights:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._flights: deque[_Flight] = deque()
+        self._slots = asyncio.Semaphore(ctx.destination.concurrency)
+        # Once a batch is left unsettled, no later one may move the cursor past it.
+        self._unbroken = True
+        self.fault: BaseException | None = None
+        self.moved = False
+
+    def carries(self, keys: set[bytes]) -> bool:
+        return any(not flight.landing.done() and not keys.isdisjoint(flight.keys) for flight in self._flights)
+
+    async def launch(self, batch: Batch) -> None:
+        """Reserve the batch and send it on its way. Waits only for room."""
+        addresses = batch.addresses()
+        if any(not addresses.isdisjoint(flight.addresses) for flight in self._flights):
+            await self.land()
+        await self._land_down_to(self._ctx.destination.concurrency + _BACKLOG - 1)
+        delivery = None
+        if batch.sends:
+            await self._slots.acquire()
+            try:
+                self.raise_fault()
+                await share_addresses(self._ctx, batch)
+                await ledger.reserve(self._ctx, batch)
+            except BaseException:
+                self._slots.release()
+                raise
+            delivery = asyncio.create_task(self._deliver(batch))
+        previous = self._flights[-1].landing if self._flights else None
+        landing = asyncio.create_task(self._settle(batch, delivery, previous))
+        keys = {step.key for step in batch.sends} | {step.key for step in batch.parks}
+        self._flights.append(_Flight(keys, addresses, delivery, landing))
+
+    async def land(self) -> None:
+        """Wait until all that was launched is settled, and raise what stopped any of it."""
+        await self._land_down_to(0)
+
+    async def close(self, *, at_once: bool) -> None:
+        """Settle what is known. `at_once` abandons the calls in flight, whose writes are then in doubt."""
+        for flight in self._flights:
+            if at_once and flight.delivery:
+                flight.delivery.cancel()
+        if self._flights:
+            await asyncio.wait([flight.landing for flight in self._flights])
+
+    def raise_fault(self) -> None:
+        if self.fault:
+            raise self.fault
+
+    async def _land_down_to(self, most: int) -> None:
+        while self._flights and (len(self._flights) > most or self._flights[0].landing.done()):
+            await asyncio.shield(self._flights[0].landing)
+            self._flights.popleft()
+        self.raise_fault()
+
+    async def _deliver(self, batch: Batch) -> None:
+        try:
+            await deliver(self._ctx, batch)
+        except Exception as fault:
+            batch.fault = fault
+            self.fault = self.fault or fault
+        finally:
+            self._slots.release()
+
+    async def _settle(self, batch: Batch, *earlier: asyncio.Task[None] | None) -> None:
+        if tasks := [task for task in earlier if task]:
+            await asyncio.wait(tasks)
+        try:
+            complete = await settle(self._ctx, batch, may_move=self._unbroken)
+        except Exception as fault:
+            complete, self.fault = False, fault
+        self._unbroken &= complete
+        self.moved |= self._unbroken and batch.position is not None

@@ -1,0 +1,75 @@
+"""See to what earlier attempts reserved and never completed, before anything newer is written."""
+
+from uuid import UUID
+
+from app.contract import IN_DOUBT, Fault, Outcome, Wait, Write
+from app.engine import ledger
+from app.engine.batch import Batch
+from app.engine.context import Context
+from app.engine.decide import Step
+from app.engine.deliver import STILL_PENDING, await_pending
+from app.engine.rows import Doubt, Row
+from app.engine.settle import settle
+
+_COUNTS = {"delivered": "delivered", "removed": "removed"}
+_AFTER_A_FAULT_SECONDS = 60
+
+
+async def recover(ctx: Context) -> None:
+    """Only the run's own pending writes can make it wait."""
+    found = await ledger.left_over(ctx)
+    for identifier, _, shown_as_pending, _ in found:
+        if not shown_as_pending:
+            await _doubt(ctx, identifier)
+    for identifier, own, _, seconds in await ledger.left_over(ctx) if found else ():
+        if seconds and seconds > 1:
+            raise Wait(seconds, STILL_PENDING)
+        await _resolve(ctx, identifier, own)
+
+
+async def _reopen(ctx: Context, identifier: UUID) -> Batch:
+    reserved, handle = await ledger.open_reservation(ctx, identifier)
+    rows, _ = await ledger.look_up(ctx, [goal.key for goal in reserved.goals])
+    batch = Batch(reservation=identifier, handle=handle)
+    writes = reserved.writes or [_unanswered(goal) for goal in reserved.goals]
+    for goal, write in zip(reserved.goals, writes, strict=True):
+        if reserved.writes:
+            write.outcome = Outcome("pending", handle=handle)
+        count = _COUNTS.get(goal.state, "withdrawn")
+        batch.sends.append(Step(goal.key, count, rows.get(goal.key), goal, write))
+    return batch
+
+
+def _unanswered(goal: Row) -> Write:
+    """A destination that queues nothing has no payloads stored, and the outcome is all that is needed."""
+    return Write("", "", goal.version, "upsert", None, b"", outcome=IN_DOUBT)
+
+
+async def _doubt(ctx: Context, identifier: UUID) -> None:
+    """Its run died. Any of these writes may have been sent, and may still land."""
+    batch = await _reopen(ctx, identifier)
+    for step in batch.sends:
+        assert step.goal
+        step.doubted = True
+        step.goal.doubt = max(step.goal.doubt, Doubt.LINGERS)
+    await settle(ctx, batch, may_move=False)
+
+
+async def _resolve(ctx: Context, identifier: UUID, own: bool) -> None:
+    batch = await _reopen(ctx, identifier)
+    try:
+        await await_pending(ctx, batch, [step.write for step in batch.sends if step.write])
+    except Exception as fault:
+        batch.fault = fault
+        batch.check_in = fault.seconds if isinstance(fault, Wait) else 0 if own else _AFTER_A_FAULT_SECONDS
+    batch.overtaken = [step for step in batch.sends if step.before and _overtaken(step)]
+    batch.sends = [step for step in batch.sends if not _overtaken(step)]
+    await settle(ctx, batch, may_move=False)
+    if batch.fault and (own or not isinstance(batch.fault, Wait | Fault)):
+        raise batch.fault
+
+
+def _overtaken(step: Step) -> bool:
+    """A withdrawal does not wait for a pending write, and an erasure takes the row away."""
+    assert step.goal
+    return step.before is None or (step.before.state, step.before.version) != ("pending", step.goal.version)

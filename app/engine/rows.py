@@ -1,0 +1,73 @@
+"""A ledger row, and what an outcome makes of it. Pure."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from app.contract import Channel, Outcome
+
+# Before consent was ever read, assume it was on: only a change that we saw may lift a block.
+UNKNOWN_CONSENT = int(Channel.EMAIL | Channel.SMS)
+IN_DOUBT_REASON = "The destination did not confirm the last write. It will be sent again with the same key."
+PENDING_REASON = "The destination has accepted it and has not applied it yet."
+_MOST_TRIES = 30
+
+
+class Doubt(IntEnum):
+    NONE = 0
+    # A write went unanswered, so it can still land late, on top of a newer one.
+    LINGERS = 1
+    # A newer one has been made since. The next sweep writes it once more.
+    REPAIR = 2
+
+
+class Row(Struct, array_like=True, gc=False):
+    """`db.tables.LedgerRow` explains the fields. Reservations store them in this order: only append."""
+
+    key: bytes
+    state: str
+    reason: str | None = None
+    digest: int | None = None
+    version: int = 0
+    held: bool = False
+    consent: int = UNKNOWN_CONSENT
+    doubt: int = 0
+    tries: int = 0
+    email_hash: int | None = None
+    addresses: bytes | None = None
+    deleted: bool = False
+
+
+def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addresses: bytes | None) -> Row:
+    """The row once its write has an outcome. `goal` is the row if all goes well.
+
+    `doubted`: some call that carried it went unanswered. `addresses`: those before and those of the goal.
+    """
+    doubt = max(goal.doubt, Doubt.LINGERS) if doubted else goal.doubt
+    if outcome.state == "delivered":
+        reason = " ".join(filter(None, (goal.reason, outcome.reason))) or None
+        return replace(goal, reason=reason, doubt=doubt)
+    before = before or Row(goal.key, "unseen")
+    if outcome.state == "refused":
+        reason = " ".join(filter(None, (goal.reason, outcome.reason)))
+        return replace(goal, state="refused", reason=reason, held=goal.held and before.held, doubt=doubt)
+    may_have_landed = goal.held and (doubted or outcome.state != "rejected")
+    # A change of consent stays to be acted on until its write is confirmed.
+    consent = before.consent if before.held or not goal.held else before.consent & goal.consent
+    if outcome.state == "rejected":
+        # By the time that it is tried again, a renewed consent is no longer fresh.
+        consent |= goal.consent
+    tries = before.tries if before.digest == goal.digest else 0
+    return replace(
+        goal,
+        state=outcome.state,
+        reason=outcome.reason or (PENDING_REASON if outcome.state == "pending" else IN_DOUBT_REASON),
+        held=before.held or may_have_landed,
+        consent=consent,
+        doubt=max(doubt, before.doubt),
+        tries=min(tries + (outcome.state == "rejected"), _MOST_TRIES),
+        email_hash=before.email_hash if before.held and not may_have_landed else goal.email_hash,
+        addresses=addresses if may_have_landed else before.addresses,
+        deleted=False,
+    )

@@ -1,0 +1,107 @@
+"""The one loop that every kind of run goes through. It ends by returning, or by raising why it stopped."""
+
+import asyncio
+import time
+from contextlib import aclosing
+
+from app.contract import Fault, Wait
+from app.engine import feeds, marks
+from app.engine.context import Claim, Context, open_context
+from app.engine.halts import GiveWay, Hold
+from app.engine.pipeline import Pipeline
+from app.engine.proof import verdict
+from app.engine.recover import recover
+from app.engine.states import lock_sync
+from app.runtime import Runtime
+
+# How often a run that writes nothing looks for a cancel, a tick or new marks.
+_LOOK_UP_SECONDS = 0.5
+
+
+async def execute(rt: Runtime, run: Claim) -> None:
+    ctx = await open_context(rt, run)
+    pipeline = Pipeline(ctx)
+    try:
+        try:
+            await _run(ctx, pipeline)
+        except Exception:
+            await pipeline.flights.close(at_once=False)
+            # A batch that failed says more than whatever stopped the reading meanwhile.
+            pipeline.flights.raise_fault()
+            raise
+    except asyncio.CancelledError:
+        await pipeline.flights.close(at_once=True)
+        raise
+    finally:
+        await ctx.source.close()
+
+
+async def _run(ctx: Context, pipeline: Pipeline) -> None:
+    run = ctx.run
+    run.lease.stop_if_cancelled()
+    await recover(ctx)
+    if run.kind != "recheck":
+        await _read(ctx, pipeline)
+    if ctx.whole:
+        await marks.mark_missing(ctx.rt.db.pool, run.sync_id, run.lease.run_id, ctx.publication.ledger_id)
+    while not run.record_limit and await _recheck(ctx, pipeline):
+        await _look_up(ctx, may_yield=True)
+
+
+async def _read(ctx: Context, pipeline: Pipeline) -> None:
+    run, position = ctx.run, await feeds.start_position(ctx)
+    looked_at = time.monotonic()
+    try:
+        if not position.ended:
+            async with aclosing(feeds.pages(ctx, position)) as pages:
+                async for records, position in pages:
+                    await pipeline.take(records, position)
+                    pipeline.flights.raise_fault()
+                    run.lease.stop_if_cancelled()
+                    if not position.ended and time.monotonic() - looked_at > _LOOK_UP_SECONDS:
+                        await _between_pages(ctx, pipeline)
+                        looked_at = time.monotonic()
+    except (Fault, Wait, Hold, GiveWay) as stop:
+        if stop is not pipeline.flights.fault:
+            if isinstance(stop, Fault):
+                run.tally.read = "unreadable"
+            if isinstance(stop, Hold) and "max_calls" in stop.details:
+                pipeline.keep_only_withdrawals(stop)
+            # The pages before this one were sound, and a withdrawal that was read must be carried.
+            await pipeline.drain()
+        raise
+    await pipeline.drain()
+    news = run.tally.fresh > 0 or (position.taken > 0 and (ctx.lane is None or run.from_start))
+    run.tally.read = verdict(position, news=news)
+    pipeline.rechecked.clear()
+
+
+async def _between_pages(ctx: Context, pipeline: Pipeline) -> None:
+    await _look_up(ctx, may_yield=pipeline.flights.moved)
+    if ctx.run.lease.news["marks_due"] and not ctx.run.record_limit:
+        await pipeline.drain()
+        pipeline.rechecked |= await _recheck(ctx, pipeline)
+        async with ctx.rt.db.transaction() as sql:
+            await lock_sync(sql, ctx.run.sync_id)
+            await marks.schedule_next(sql, ctx.run.sync_id)
+
+
+async def _recheck(ctx: Context, pipeline: Pipeline) -> set[bytes]:
+    """Settle one round of marks, and return their keys."""
+    records, due = await feeds.marked(ctx)
+    if not due:
+        return set()
+    if any(mark.cause == "missing" for mark in due.values()):
+        await feeds.guard_deletions(ctx, pipeline.guards)
+    await pipeline.take(records, None, due)
+    await pipeline.drain()
+    return set(due)
+
+
+async def _look_up(ctx: Context, *, may_yield: bool) -> None:
+    """A run gives way only once it has got somewhere, so it always ends."""
+    lease = ctx.run.lease
+    await lease.prove(ctx.rt.db.pool)
+    lease.stop_if_cancelled()
+    if may_yield and (lease.news["tick_due"] or ctx.run.crowded):
+        raise GiveWay

@@ -1,0 +1,46 @@
+"""What a run has done so far. It is stored with every batch that settles."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from app.contract import Finding
+
+COUNTS = (
+    "read",
+    "delivered",
+    "unchanged",
+    "filtered",
+    "refused",
+    "rejected",
+    "withdrawn",
+    "removed",
+    "vendor_calls",
+)
+_MOST_WARNINGS = 20
+
+
+@dataclass
+class Tally:
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COUNTS, 0))
+    # The verdict on the read.
+    read: str | None = None
+    total: int | None = None
+    warnings: list[dict[str, Any]] = field(default_factory=list)
+    # Records that were new or had changed.
+    fresh: int = 0
+    # Writes that count towards the spend cap.
+    spent: int = 0
+    # Why the latest rejected record was rejected.
+    rejection: str | None = None
+    # Times in a row that the database went away under the run.
+    outages: int = 0
+
+    def warn(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            warning = {"code": finding.code, "message": finding.message}
+            if warning not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
+                self.warnings.append(warning)
+
+    def stored(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,170 @@
+"""Claim a run, execute it, store how it ended, reconcile its alerts."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from uuid import UUID, uuid4
+
+import structlog
+
+from app.contract import Fault, Halt, Wait
+from app.db.database import OUTAGE
+from app.engine import lease, queue, reaper, ticks
+from app.engine.context import Claim
+from app.engine.halts import GiveWay, LeaseLost
+from app.engine.runner import execute
+from app.runtime import Runtime
+from app.watch.alerts import reconcile
+
+log = structlog.get_logger()
+
+# With every slot taken and other tenants waiting, a run that has had this long gives way.
+_FAIR_TURN_SECONDS = 2
+_HAND_BACK_SECONDS = 5
+_OTHERS_WAIT = """
+SELECT count(DISTINCT workspace_id) FROM runs
+WHERE status IN ('queued', 'waiting') AND available_at <= clock() AND workspace_id <> ALL($1)
+"""
+# Claimed in our name by a statement whose answer we never got.
+_ORPHANS = """
+SELECT id, lease_token FROM runs WHERE status = 'running' AND worker_id = $1 AND lease_token <> ALL($2)
+"""
+
+
+@dataclass
+class _Slot:
+    run: Claim
+    since: float = field(default_factory=time.monotonic)
+    work: asyncio.Task[None] | None = None
+    # Why the worker interrupted it.
+    interrupted: Halt | None = None
+
+    def interrupt(self, why: Halt) -> None:
+        if self.work and not self.interrupted:
+            self.interrupted = why
+            self.work.cancel()
+
+
+class Worker:
+    def __init__(self, rt: Runtime) -> None:
+        self._rt = rt
+        self.id = uuid4()
+        self._slots: dict[asyncio.Task[None], _Slot] = {}
+        self._claiming = asyncio.Lock()
+        self._closing = False
+        self._after_outage = False
+        # Set when a slot comes free.
+        self.freed = asyncio.Event()
+
+    @property
+    def running(self) -> int:
+        return len(self._slots)
+
+    def _tokens(self) -> list[UUID]:
+        return [slot.run.lease.token for slot in self._slots.values()]
+
+    async def heartbeat(self) -> None:
+        """Show that this process lives, renew its leases, and stop the runs whose lease was revoked."""
+        rt, tokens = self._rt, self._tokens()
+        try:
+            await reaper.beat(rt, self.id, after_outage=self._after_outage)
+            self._after_outage = False
+            kept = await lease.renew(rt.db.pool, tokens, rt.settings.lease_seconds) if tokens else set()
+        except OUTAGE:
+            self._after_outage = True
+            raise
+        revoked = set(tokens) - kept
+        for slot in self._slots.values():
+            if slot.run.lease.token in revoked:
+                slot.interrupt(LeaseLost())
+        await self._hand_back_orphans()
+
+    async def reap(self) -> None:
+        for sync_id in await reaper.reap(self._rt, self.id):
+            log.warning("lease revoked", sync_id=str(sync_id))
+            await reconcile(self._rt, sync_id)
+
+    async def claim(self) -> int:
+        """Take as many ready runs as there is room for, and start them."""
+        async with self._claiming:
+            rt = self._rt
+            free = rt.settings.max_runs - len(self._slots)
+            if self._closing:
+                return 0
+            if free <= 0:
+                await self._make_room()
+                return 0
+            runs = await queue.claim(rt.db.pool, self.id, free, rt.settings.lease_seconds)
+            for run in runs:
+                slot = _Slot(run)
+                task = asyncio.create_task(self._attempt(slot))
+                self._slots[task] = slot
+                task.add_done_callback(self._release)
+            return len(runs)
+
+    async def drain(self) -> None:
+        """Start what is due and execute it, until nothing is ready."""
+        await self.heartbeat()
+        while await ticks.start_due(self._rt) + await self.claim() or self._slots:
+            if self._slots:
+                await asyncio.wait(self._slots, timeout=0.1, return_when=asyncio.FIRST_COMPLETED)
+
+    async def close(self) -> None:
+        """Hand every run back at once. Calls in flight are abandoned, and their writes are in doubt."""
+        async with self._claiming:
+            self._closing = True
+        await asyncio.sleep(0)
+        for slot in self._slots.values():
+            slot.interrupt(GiveWay())
+        if self._slots:
+            _, stuck = await asyncio.wait(self._slots, timeout=_HAND_BACK_SECONDS)
+            for task in stuck:
+                task.cancel()
+
+    def _release(self, task: asyncio.Task[None]) -> None:
+        del self._slots[task]
+        self.freed.set()
+        if not task.cancelled() and task.exception():
+            log.error("ending a run failed", exc_info=task.exception())
+
+    async def _make_room(self) -> None:
+        slots = sorted(self._slots.values(), key=lambda slot: slot.since)
+        long = [slot for slot in slots if time.monotonic() - slot.since > _FAIR_TURN_SECONDS]
+        if long:
+            waiting = await self._rt.db.pool.fetchval(_OTHERS_WAIT, [slot.run.workspace_id for slot in slots])
+            for slot in long[:waiting]:
+                slot.run.crowded = True
+
+    async def _hand_back_orphans(self) -> None:
+        async with self._claiming:
+            for run_id, token in await self._rt.db.pool.fetch(_ORPHANS, self.id, self._tokens()):
+                async with self._rt.db.transaction() as sql:
+                    await queue.end_attempt(sql, self._rt.settings, lease.Lease(run_id, token), GiveWay())
+
+    async def _attempt(self, slot: _Slot) -> None:
+        run = slot.run
+        structlog.contextvars.bind_contextvars(
+            workspace_id=str(run.workspace_id), sync_id=str(run.sync_id), run_id=str(run.lease.run_id)
+        )
+        slot.work = asyncio.create_task(execute(self._rt, run))
+        await asyncio.wait([slot.work])
+        stop = slot.interrupted if slot.work.cancelled() else slot.work.exception()
+        if isinstance(stop, OUTAGE):
+            run.tally.outages += 1
+        if stop and not isinstance(stop, Fault | Wait | Halt):
+            log.error("run interrupted", exc_info=stop)
+        await self._end(run, stop)
+        with suppress(*OUTAGE):
+            await reconcile(self._rt, run.sync_id)
+
+    async def _end(self, run: Claim, stop: BaseException | None) -> None:
+        while True:
+            try:
+                async with self._rt.db.transaction() as sql:
+                    to = await queue.end_attempt(sql, self._rt.settings, run.lease, stop, run.tally)
+                break
+            except OUTAGE:
+                await asyncio.sleep(0.5)
+        code = to and to.error and to.error["code"]
+        log.info("attempt ended", kind=run.kind, status=to.status if to else "lease_lost", code=code)
