@@ -7,9 +7,12 @@ from fastapi import APIRouter
 _RESOURCES = (
     "workspaces",
     "keys",
+    "alerts",
+    "channels",
     "audit",
     "connectors",
     "connections",
+    "files",
     "syncs",
     "publishing",
     "runs",

@@ -79,4 +79,4 @@ class _Decrypted(io.RawIOBase):
 
 # A strict decoder fails a whole buffer ahead, where the line is not known yet.
 _AS_NUL = "syncward.nul"
-codecs.register_error(_AS_NUL, lambda error: ("\0", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_AS_NUL, lambda error: ("\0", error.end))

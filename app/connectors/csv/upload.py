@@ -31,7 +31,7 @@ async def upload(link: Link[Any, Any], chunks: AsyncIterable[bytes], options: Up
                 pending.clear()
         await asyncio.to_thread(spool.write, bytes(pending))
         before = await link.store.files.find()
-        reading = await asyncio.to_thread(Reading, spool, options, before and summary_of(before))
+        reading = await asyncio.to_thread(Reading, spool, options, summary_of(before) if before else None)
         await link.store.files.replace(reading.blocks(), lambda: asdict(reading.summary()))
     return reading.summary()
 

@@ -1,0 +1,44 @@
+import pytest
+
+from tests.support.stack import ok, refused
+from tests.support.stores import chunked
+
+
+async def file_path(stack, kind="csv"):
+    return f"/connections/{await stack.connection_id(kind)}/file"
+
+
+async def test_an_upload_answers_with_what_was_found_and_takes_options(stack):
+    path, content = (
+        await file_path(stack),
+        "Customer ID\tJoined\tSize\n'07\t01/02/2026\t38\n".encode("utf-16"),
+    )
+    assert "?dates=" in refused(await stack.api.put(path, content=content), 422, "file_invalid")["detail"]
+    options = {"dates": "dmy", "types": "size:text", "delimiter": "tab"}
+    found = ok(await stack.api.put(path, content=content, params=options))
+    assert (found["rows"], found["encoding"], found["delimiter"]) == (1, "utf-16", "\t")
+    types = {column["name"]: column["type"] for column in found["columns"]}
+    assert types == {"customer_id": "text", "joined": "date", "size": "text"}
+
+
+async def test_a_wrong_option_is_named(stack):
+    path = await file_path(stack)
+    wrong = [("encoding", name) for name in ("klingon", "zlib", "idna", "undefined", "utf-16")]
+    wrong += [("timezone", "../etc"), ("types", "id:money"), ("types", "x:text"), ("colour", "red")]
+    for name, value in wrong:
+        problem = refused(await stack.api.put(path, content=b"id\n1\n", params={name: value}), 422)
+        assert [cause["field"] for cause in problem["errors"]] == [name]
+
+
+@pytest.mark.settings(max_upload_bytes=2_000_000)
+async def test_a_file_is_taken_up_to_the_limit_even_without_a_length(stack):
+    path, row = await file_path(stack), b"x" * 999 + b"\n"
+    assert ok(await stack.api.put(path, content=chunked(b"id\n" + row * 1999)))["rows"] == 1999
+    refused(await stack.api.put(path, content=chunked(b"id\n" + row * 2000)), 413)
+
+
+async def test_only_an_editor_of_a_csv_connection_can_upload(stack):
+    path = await file_path(stack)
+    refused(await (await stack.as_role("viewer")).put(path, content=b"id\n1\n"), 403)
+    refused(await (await stack.new_workspace()).api.put(path, content=b"id\n1\n"), 404)
+    refused(await stack.api.put(await file_path(stack, "brevo"), content=b"id\n1\n"), 409, "no_file")
