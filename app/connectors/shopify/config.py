@@ -62,7 +62,7 @@ class Secret(Model):
 
 class SourceOptions(Options):
     stream: StreamName = Field(description="What to read.")
-    include_test: bool = Field(False, description="Send test orders too.")
+    include_test: bool = Field(default=False, description="Send test orders too.")
 
     @model_validator(mode="after")
     def _only_orders_can_be_tests(self) -> Self:

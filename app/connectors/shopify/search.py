@@ -130,11 +130,17 @@ class Search:
 
     async def counts(self, spans: Sequence[Span]) -> list[int]:
         """For planning and progress: they need not be exact."""
-        names = [f"c{index}" for index in range(len(spans))]
+        return await self._counts([self._counted(span) for span in spans])
+
+    async def counts_by_id(self, span: Span, ranges: Sequence[range]) -> list[int]:
+        return await self._counts([self._counted(span, f"id:>={r[0]}", f"id:<={r[-1]}") for r in ranges])
+
+    async def _counts(self, filters: Sequence[str | None]) -> list[int]:
+        names = [f"c{index}" for index in range(len(filters))]
         head = ", ".join(f"${name}: String" for name in names)
         body = " ".join(self._count(name, f"${name}") for name in names)
-        variables = dict(zip(names, map(self._counted, spans), strict=True))
-        answer = await self.client.query(f"({head}) {{ {body} }}", variables, cost=len(spans))
+        variables = dict(zip(names, filters, strict=True))
+        answer = await self.client.query(f"({head}) {{ {body} }}", variables, cost=len(filters))
         with errors.well_formed():
             return [int(answer.data[name]["count"]) for name in names]
 
@@ -212,12 +218,12 @@ class Search:
         ]
         return " AND ".join(filter(None, terms)) or None
 
-    def _counted(self, span: Span) -> str | None:
+    def _counted(self, span: Span, *more: str) -> str | None:
         if not self.recent_only:
-            return self._filter(span)
+            return self._filter(span, *more)
         # Whether counts include hidden orders is not documented, so only surely visible ones are counted.
         visible_from = int(self.client.link.clock.time()) - ORDER_DAYS * 86_400 + 3600
-        return self._filter(span, f"created_at:>={_quoted(visible_from)}")
+        return self._filter(span, *more, f"created_at:>={_quoted(visible_from)}")
 
     def _count(self, alias: str, query: str, limit: str = "null") -> str:
         return f"{alias}: {self._stream.name}Count(query: {query}, limit: {limit}) {{ count precision }}"

@@ -106,5 +106,5 @@ class Tokens:
         if secret.client_id and secret.client_secret:
             app = {"client_id": secret.client_id, "client_secret": secret.client_secret}
             return {"grant_type": "client_credentials", **app}
-        latest = stored["refresh_token"] if stored else secret.refresh_token
+        latest = str(stored["refresh_token"] if stored else secret.refresh_token)
         return {"grant_type": "refresh_token", "refresh_token": latest, **operator_app(self._link.settings)}

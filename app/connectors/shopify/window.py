@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from app.connectors.shopify import errors
 from app.connectors.shopify.cursor import Cursor
+from app.connectors.shopify.ghosts import trace
 from app.connectors.shopify.search import Found, Search, Sighting
 from app.connectors.shopify.table import short_id
 from app.contract import Evidence, Json, Witness
@@ -30,7 +31,7 @@ class Window:
 
     Edits take records out of a window, and a lagging index adds some to a recent one. So a repeat is
     held to the smaller of the counts before and after it, and a recent window is called short only
-    if two passes read the very same records.
+    if two passes miss the same records.
     """
 
     def __init__(self, search: Search, cursor: Cursor, page_size: int, *, last: bool) -> None:
@@ -40,9 +41,10 @@ class Window:
         self._last = last
         self._newest: Sighting | None = None
         self._seen: set[str] = set()
-        # From the pass before: the ids that it read, and a record in the window that it did not.
+        # From the pass before: the ids that it read, a witness that it missed, and ids traced as unread.
         self._seen_before: set[str] | None = None
         self._missed_before: str | None = None
+        self._unread_before: set[str] = set()
 
     async def steps(self, first: Found | None = None) -> AsyncGenerator[Step, None]:
         """`first` is the window's first page, if that has been fetched."""
@@ -98,38 +100,51 @@ class Window:
         return await self._audit()
 
     async def _audit(self) -> Step | None:
-        at = self._at
-        audit = await self._search.audit(at.span)
+        audit = await self._search.audit(self._at.span)
         self._note(audit.newest)
+        at = self._at
         expected = None if at.count is None or audit.count is None else min(at.count, audit.count)
-        # The first pass is held to its own count, or an edit could hide a record that is missing.
-        short = at.read < ((expected if at.repeats else at.count) or 0)
-        missed = None if audit.inside in self._seen else audit.inside
-        missed_twice = missed is not None and missed == self._missed_before
-        self._missed_before = missed
+        # A witness that shows a record to be missing outweighs a count that agrees with the read.
+        one_more = max(expected or 0, at.read + 1) if at.read else expected
 
-        if audit.newest is None and at.witness and await self._search.by_id([at.witness]):
-            if not at.repeats:
-                return None
-            expected = max(expected or 0, at.read + 1) if at.read else expected
-            return self._verdict(expected, Witness.ABSENT, expects_witness=True)
         if audit.newest is None:
+            if at.witness and await self._search.by_id([at.witness]):
+                return self._verdict(one_more, Witness.ABSENT, expects_witness=True) if at.repeats else None
             self._at = replace(at, witness=None)
-        if missed_twice:
-            return self._verdict(max(expected or 0, at.read + 1) if at.read else expected, Witness.INSIDE)
+        missed_before = self._missed_before
+        missed = self._missed_before = None if audit.inside in self._seen else audit.inside
+        if missed and missed == missed_before:
+            return self._verdict(one_more, Witness.INSIDE)
+
         place = self._place()
         if place is Witness.INSIDE and not at.read:
             # The index has yet to file the witness here, or has only just done so.
             place = Witness.NEWER
-        if not short and not missed:
+        # The first pass is held to its own count, or an edit could hide a record that is missing.
+        deficit = ((expected if at.repeats else at.count) or 0) - at.read
+        if deficit <= 0 and not missed:
             return self._verdict(expected, place)
-        if short and at.repeats and (at.settled or self._seen == self._seen_before):
-            return self._verdict(expected, place)
+        if deficit > 0 and at.repeats and (dropped := await self._dropped(deficit)) is not None:
+            return self._verdict(at.read + dropped, place)
         if at.repeats < MAX_REPEATS:
             return None
         # It never held still, which proves nothing. The next run reads it again.
         verdict = self._verdict(None, place)
         return replace(verdict, cursor=self._at.restart()) if self._last else verdict
+
+    async def _dropped(self, deficit: int) -> int | None:
+        """How many records a repeat has surely missed. None if this pass cannot tell."""
+        at, unread_before = self._at, self._unread_before
+        # A pass that was resumed does not know all its ids.
+        knows_ids = len(self._seen) == at.read
+        unread = await trace(self._search, at.span, self._seen, deficit) if knows_ids else None
+        if unread is None:
+            held_still = at.settled or self._seen == self._seen_before
+            return deficit if held_still and at.repeats >= MAX_REPEATS else None
+        self._unread_before = unread
+        if at.settled or not unread:
+            return len(unread)
+        return len(unread & unread_before) or None
 
     def _place(self) -> Witness:
         if self._newest is None:
