@@ -219,9 +219,12 @@ class Client:
                 self._quotas[pool] = _per_hour(limit)
                 self._spare_from = self.clock.time() + (reset or 0) if left <= RESERVED_CALLS else 0
                 await pace.report(self._quotas[pool], left)
-            elif not hourly and (quota := _per_second(pool, limit)) != self._quotas[pool]:
-                self._quotas[pool] = quota
-                await pace.report(quota, min(left, quota.burst))
+            elif not hourly:
+                quota = _per_second(pool, limit)
+                # After a 429 too: the shared pace may still remember a higher tier.
+                if quota != self._quotas[pool] or response.status_code == 429:
+                    self._quotas[pool] = quota
+                    await pace.report(quota, min(left, quota.burst))
         if response.status_code == 429:
             await pace.hold_off(self._quotas[pool], min(reset or 2**attempt, HOUR))
         elif hourly and reset and left == 0:

@@ -79,7 +79,7 @@ class Bulk:
             await self._changes.follow(watch)
 
         # Rows that all changed to our values since the import began prove that it ran, with no poll.
-        proven = watch.last_change > handle["accepted"] and len(watch.seen) == len(emails)
+        proven = watch.last_change > handle["accepted"] and not watch.unseen
         if proven and all(landed := [self._landed(write, watch.seen) for write in writes]):
             self._settle(watch, writes, landed, strikes=0)
             return

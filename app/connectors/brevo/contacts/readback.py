@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import takewhile
 
 from app.connectors.brevo import values
 from app.connectors.brevo.client import each
@@ -19,6 +20,10 @@ class Watch:
     since: float
     seen: dict[str, Stored] = field(default_factory=dict)
     last_change: float = 0
+
+    @property
+    def unseen(self) -> int:
+        return len(self.emails) - len(self.seen)
 
 
 class Changes:
@@ -46,33 +51,36 @@ class Changes:
 
     async def follow(self, watch: Watch) -> None:
         async with self._lock:
-            if len(watch.seen) < len(watch.emails):
+            if watch.unseen:
                 if watch.since < self._since:
-                    self._since, self._offset = watch.since, 0
+                    earliest = min(other.since for other in self._watches.values() if other.since)
+                    self._since, self._offset = earliest, 0
                 await self._read(watch)
 
     async def reread(self, watch: Watch, worth: int) -> None:
         """Start the listing afresh, if more than `worth` addresses are still unseen."""
         async with self._lock:
-            if len(watch.emails) - len(watch.seen) > worth:
+            if watch.unseen > worth:
                 self._since, self._offset = watch.since, 0
                 await self._read(watch)
 
     async def _read(self, watch: Watch) -> None:
+        """Stops once all of `watch` is seen, so that its batch can settle while the others read on."""
         since = values.unix_moment(self._since)
-        unseen = len(watch.emails) - len(watch.seen)
 
         async def read(offset: int) -> int:
             contacts, count = await self._directory.page(offset, since)
             self._note(contacts)
+            self._offset = min(max(self._offset, offset + PAGE), count)
             return count
 
         count = await read(self._offset)
-        offsets = range(self._offset + PAGE, count, PAGE)
-        # On a busy account, looking the addresses up can be the shorter way.
-        if len(offsets) <= unseen:
-            await each(offsets, read, width=3)
-        self._offset = count
+        offsets = range(self._offset, count, PAGE)
+        if len(offsets) <= watch.unseen:
+            await each(takewhile(lambda _: watch.unseen, offsets), read, width=3)
+        elif watch.unseen:
+            # On a busy account, looking the addresses up is the shorter way.
+            self._offset = count
 
     def _note(self, contacts: list[Contact]) -> None:
         by_email = {(contact.get("email") or "").lower(): contact for contact in contacts}
