@@ -22,10 +22,12 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
 ) -> None:
     """Migrate the database, then serve the API and run syncs."""
-    from app import main
     from app.core.settings import load_settings
 
-    main.serve(load_settings(), host, port)
+    settings = load_settings()
+    from app import main
+
+    main.serve(settings, host, port)
 
 
 @cli.command()

@@ -58,7 +58,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "the host is not known"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the host is not known"
         raise StartupError(
             f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port."
         ) from None

@@ -3,7 +3,6 @@ from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-import orjson
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
@@ -11,7 +10,7 @@ from app.api.access import WORKSPACE, Editor, Rt, Viewer
 from app.api.paging import Page, Paging, matching
 from app.api.schemas import Input, Output
 from app.api.syncs import IfMatch, Sync, reply
-from app.contract import Finding, to_json
+from app.contract import Finding
 from app.db import tables
 from app.rules.rule import Rule
 from app.services import preview, publishing, versions
@@ -56,10 +55,8 @@ class Preview(Output):
     @classmethod
     def of(cls, report: preview.Report) -> Self:
         sample = [
-            SampleRecord(
-                id=id, outcome=plan.outcome, reason=plan.reason, payload=orjson.loads(to_json(plan.data))
-            )
-            for id, plan in report.sample
+            SampleRecord(id=plan.record.id, outcome=plan.outcome, reason=plan.reason, payload=plan.data)
+            for plan in report.sample
         ]
         outcomes: Counter[str] = Counter(record.outcome for record in sample)
         return cls(

@@ -6,13 +6,15 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 from uuid import UUID
 
+import orjson
 from sqlalchemy import delete, func
 from sqlalchemy.dialects.postgresql import insert
 from sqlmodel import col, select
 
-from app.contract import Field, Finding, Invalid, Json, Record, Source, Stop
-from app.db.tables import Preview, Sync
+from app.contract import Field, Finding, Invalid, Json, Record, Source, Stop, to_json
+from app.db.tables import Erasure, Preview, Sync
 from app.engine.ends import open_destination
+from app.engine.keys import email_hasher
 from app.engine.plan import Plan, Planner
 from app.rules.digest import digest
 from app.rules.expressions import ExpressionError
@@ -27,6 +29,7 @@ from app.services.tenancy import owned
 
 SAMPLE_SIZE = 50
 _PREVIEWS_KEPT = 5
+_ERASED = Plan(Record("(erased)", {}), "refused", "This person was erased, and is kept out of every sync.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,7 @@ class Report:
     # With the default mapping filled in.
     rule: Rule
     schema: Json
-    sample: list[tuple[str, Plan]]
+    sample: list[Plan]
     total: int | None
     findings: list[Finding]
 
@@ -83,6 +86,31 @@ def _mapped(program: Program, records: Sequence[Record]) -> list[dict[str, Any]]
     return mapped
 
 
+def _as_sent(plan: Plan) -> Plan:
+    try:
+        plan.data = orjson.loads(to_json(plan.data))
+    except TypeError:
+        return Plan(plan.record, "rejected", "It holds a value that cannot be written as JSON.")
+    return plan
+
+
+async def _without_erased(rt: Runtime, workspace_id: UUID, plans: list[Plan]) -> list[Plan]:
+    """A run refuses an erased person, so the sample shows nothing of them, not even an id."""
+    email_hash = email_hasher(await rt.vault(workspace_id))
+
+    def hashes(plan: Plan) -> set[int]:
+        emails = (plan.record.fields.get("email"), *plan.addresses)
+        return {email_hash(email) for email in emails if isinstance(email, str)}
+
+    query = select(Erasure.email_hash).where(
+        Erasure.workspace_id == workspace_id,
+        col(Erasure.email_hash).in_({one for plan in plans for one in hashes(plan)}),
+    )
+    async with rt.db.session() as session:
+        erased = set(await session.exec(query))
+    return [_ERASED if hashes(plan) & erased else plan for plan in plans]
+
+
 async def _rehearse(rt: Runtime, draft: Rule, ends: Ends) -> Report:
     destination = await open_destination(rt, ends.destination, draft.destination.options)
     async with drafts.reading(rt, ends.source, draft.source.options, Program(draft).fields) as source:
@@ -99,12 +127,13 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends) -> Report:
         inspection.schema, _mapped(program, sample.records)
     )
     planner = Planner(program, destination)
+    plans = [_as_sent(planner.plan(record)) for record in sample.records]
     findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed])
     return Report(
         digest=digest(rule, ends.source.identity, ends.destination.identity),
         rule=rule,
         schema=destination.schema,
-        sample=[(record.id, planner.plan(record)) for record in sample.records],
+        sample=await _without_erased(rt, ends.source.workspace_id, plans),
         total=sample.total,
         findings=sorted(findings, key=lambda finding: not finding.blocking),
     )

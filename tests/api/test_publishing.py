@@ -1,5 +1,6 @@
 import asyncio
 
+from app.engine.keys import email_hasher
 from tests.support.stack import ok, refused
 
 SPENDING = {"email": "email", "TOTAL_SPENT": "total_spent"}
@@ -127,3 +128,32 @@ async def test_the_audit_log_says_who_published(stack):
         ("sync.published", "editor"),
         ("sync.created", "First owner key"),
     ]
+
+
+async def test_a_changed_attribute_type_needs_a_new_version_of_the_same_rule(stack):
+    stack.brevo.create_attribute("TOTAL_SPENT", "text")
+    sync = await stack.published(mapping=SPENDING)
+    await stack.rt.db.pool.execute(
+        """UPDATE versions SET destination_schema = '{"TOTAL_SPENT": {"type": "float"}}'"""
+    )
+    again = await stack.publish(sync)
+    assert (again["version"], again["digest"]) == (2, sync["digest"])
+
+
+async def test_preview_shows_nothing_of_an_erased_person(stack):
+    stack.shop.add_customer(email="gone@example.com")
+    email_hash = email_hasher(await stack.rt.vault(stack.workspace_id))("gone@example.com")
+    await stack.rt.db.pool.execute("INSERT INTO erasures VALUES ($1, $2)", stack.workspace_id, email_hash)
+    [record] = (await stack.preview(await stack.create_sync()))["sample"]
+    assert (record["id"], record["outcome"], record["payload"]) == ("(erased)", "refused", None)
+
+
+async def test_orders_and_products_publish_with_their_default_mappings(stack):
+    stack.brevo.activate_ecommerce("USD")
+    stack.shop.seed_customers(3)
+    stack.shop.seed_products(3)
+    stack.shop.seed_orders(3)
+    for stream in ("orders", "products"):
+        sync = await stack.create_sync(stream)
+        assert (await stack.preview(sync))["counts"]["delivered"]
+        assert (await stack.publish(sync))["state"] == "active"

@@ -6,7 +6,11 @@ import sys
 from pathlib import Path
 
 import httpx
+import pytest
 
+from app import main
+from app.core.errors import StartupError
+from app.core.settings import Settings
 from tests.support.links import SECRET_KEY
 
 SERVE = [sys.executable, "-c", "from app.cli import main; main()", "serve", "--port"]
@@ -16,15 +20,6 @@ ROOT = Path(__file__).parents[2]
 def environment(tmp_path, **settings):
     settings["data_dir"] = tmp_path
     return os.environ | {f"SYNCWARD_{name.upper()}": str(value) for name, value in settings.items()}
-
-
-def failure(tmp_path, port=0, **settings):
-    result = subprocess.run(
-        [*SERVE, str(port)], env=environment(tmp_path, **settings), cwd=ROOT, capture_output=True, text=True
-    )
-    assert result.returncode == 1
-    [line] = result.stderr.splitlines()
-    return line
 
 
 def test_serve_starts_from_nothing_and_stops_with_its_database(tmp_path):
@@ -45,12 +40,21 @@ def test_serve_starts_from_nothing_and_stops_with_its_database(tmp_path):
     assert not list(tmp_path.rglob("postmaster.pid"))
 
 
-def test_a_bad_setting_port_or_database_is_one_line(tmp_path):
-    assert "SYNCWARD_LEASE_SECONDS" in failure(tmp_path, lease_seconds="soon")
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert "already in use" in failure(tmp_path, taken.getsockname()[1])
-    with socket.socket() as closed:
+def test_a_bad_setting_is_one_line(tmp_path):
+    options = {"env": environment(tmp_path, lease_seconds="soon"), "cwd": ROOT, "text": True}
+    result = subprocess.run([*SERVE, "0"], capture_output=True, **options)
+    [line] = result.stderr.splitlines()
+    assert result.returncode == 1 and "SYNCWARD_LEASE_SECONDS" in line
+
+
+def test_a_taken_port_or_an_absent_database_names_its_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(main, "configure_logging", lambda level: None)
+    with socket.socket() as closed, socket.create_server(("127.0.0.1", 0)) as taken:
         closed.bind(("127.0.0.1", 0))
         url = f"postgres://user:hunter2@127.0.0.1:{closed.getsockname()[1]}/db"
-        line = failure(tmp_path, database_url=url, secret_key=SECRET_KEY)
-    assert "Cannot use the database" in line and "hunter2" not in line
+        settings = Settings(data_dir=tmp_path, database_url=url, secret_key=SECRET_KEY)
+        with pytest.raises(StartupError, match="already in use"):
+            main.serve(settings, *taken.getsockname())
+        with pytest.raises(StartupError, match="Cannot use the database") as failure:
+            main.serve(settings, "127.0.0.1", 0)
+    assert "hunter2" not in str(failure.value)

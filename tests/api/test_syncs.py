@@ -1,5 +1,7 @@
 import asyncio
 
+from app.api import connections, publishing, runs, syncs
+from app.api.access import WORKSPACE
 from tests.support.stack import ok, refused
 
 
@@ -108,3 +110,23 @@ async def test_no_database_connection_is_held_while_a_vendor_is_called(stack):
     await stack.published(rule=rule | {"mapping": {"email": "email", "TOTAL_SPENT": "total_spent"}})
     await stack.connect("brevo")
     assert set(held) == {0}
+
+
+async def test_another_tenant_reaches_no_sync_run_or_connection_by_its_id(stack):
+    sync = await stack.published()
+    ids = {"sync_id": sync["id"], "run_id": (await stack.start(sync))["id"], "number": 1, "catalog": "lists"}
+    ids["connection_id"] = sync["rule"]["destination"]["connection_id"]
+    bodies = {"publish_sync": {"digest": sync["digest"]}, "list_fields": {"end": "destination"}}
+    other = await stack.new_workspace()
+    for route in (
+        *connections.router.routes,
+        *syncs.router.routes,
+        *publishing.router.routes,
+        *runs.router.routes,
+    ):
+        path = route.path.removeprefix(WORKSPACE)
+        if "{" in path:
+            [method] = route.methods
+            response = await other.api.request(method, path.format(**ids), json=bodies.get(route.name, {}))
+            assert "route" not in refused(response, 404, "not_found")["detail"]
+    assert (await other.get("/runs"))["items"] == (await other.get("/syncs"))["items"] == []
