@@ -92,7 +92,7 @@ WHERE l.email_hash = ANY($1) AND l.held AND s.workspace_id = $2
 
 
 class Reserved(Struct, array_like=True):
-    """A reservation's contents: each row as it will be once confirmed, and its write if that can be queued."""
+    """A reservation's contents: each row once confirmed, and any write that can be queued."""
 
     goals: list[Row]
     writes: list[Write]

@@ -1,5 +1,6 @@
 """What a rule makes of one record: consent, filter, map. Pure, and shared by preview and runs."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -42,7 +43,7 @@ class Planner:
         if record.deleted:
             return Plan(record, "removed", DELETED)
         if record.problem:
-            return Plan(record, "rejected", record.problem)
+            return self._unusable(record, record.problem)
         consent = None
         try:
             consent = self._program.consent(record)
@@ -54,6 +55,16 @@ class Planner:
             plan.consent = consent
             if plan.data is None:
                 plan.addresses = self._own_address(record)
+        return plan
+
+    def _unusable(self, record: Record, problem: str) -> Plan:
+        """It is parked, but a "no" that can be read from it is still carried."""
+        plan = Plan(record, "rejected", problem)
+        uses = self._program.uses
+        names = uses.get("consent", frozenset()) | uses.get("sms_consent", frozenset())
+        if self._audience and all(record.fields.get(name) is not None for name in names):
+            with suppress(ExpressionError):
+                plan.consent, plan.addresses = self._program.consent(record), self._own_address(record)
         return plan
 
     def _gate(self, record: Record, consent: Consent | None) -> Plan | None:
