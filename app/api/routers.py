@@ -16,6 +16,9 @@ _RESOURCES = (
     "syncs",
     "publishing",
     "runs",
+    "records",
+    "health",
+    "admin",
     "probes",
 )
 

@@ -1,0 +1,108 @@
+"""All that alerts are derived from: one row a sync, in one query."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from app.db.database import Sql
+
+FEWEST_REJECTED = 5
+# Counting stops here, so a large ledger costs no more than a small one. This many is always a lot.
+MANY_REJECTED = 5000
+# Delivered records are counted up to this many for each rejected one.
+_DELIVERED_EACH = 20
+
+
+@dataclass(slots=True)
+class Facts:
+    id: UUID
+    workspace_id: UUID
+    now: datetime
+    suspended: bool
+    state: str
+    state_since: datetime
+    pause_reason: str | None
+    schedule: dict[str, Any] | None
+    policy: dict[str, Any]
+    next_run_at: datetime | None
+    last_success_at: datetime | None
+    last_error: dict[str, Any] | None
+    last_read: str | None
+    last_read_run_id: UUID | None
+    empty_runs: int
+    last_news_at: datetime | None
+    # None where it was never published.
+    events: bool | None
+    # The first tick since it last succeeded or became active.
+    unmet_tick: datetime | None
+    read_error: str | None
+    held_run_id: UUID | None
+    hold_message: str | None
+    rejected: int
+    delivered: int
+    # Since the last such alert, newest first: `id`, `fresh` and the `counts` of each.
+    rejecting_runs: list[dict[str, Any]] | None
+    # By kind: `id`, `run_id`, `operator_only` and `clears_at`.
+    open: dict[str, dict[str, Any]]
+    workspace_silent: bool
+
+
+_REJECTING_RUNS = """
+SELECT jsonb_agg(jsonb_build_object('id', id, 'fresh', tally -> 'fresh', 'counts', tally -> 'counts'))
+FROM (SELECT id, tally, finished_at FROM runs WHERE sync_id = s.id ORDER BY created_at DESC LIMIT 150) AS r
+WHERE (tally -> 'counts' ->> 'rejected')::bigint > 0 AND finished_at > greatest(
+    clock() - interval '1 day',
+    (SELECT max(resolved_at) FROM alerts WHERE sync_id = s.id AND kind = 'records_rejected')
+)
+"""
+_FACTS = f"""
+SELECT s.id, s.workspace_id, clock() AS now, w.suspended_at IS NOT NULL AS suspended,
+    s.state, s.state_since, s.pause_reason, s.schedule, s.policy, s.next_run_at, s.last_success_at,
+    s.last_error, s.last_read, s.last_read_run_id, s.empty_runs, s.last_news_at,
+    (SELECT events FROM versions WHERE sync_id = s.id ORDER BY number DESC LIMIT 1) AS events,
+    CASE WHEN s.schedule ->> 'cron' IS NOT NULL THEN (
+        SELECT min(due_at) FROM runs
+        WHERE sync_id = s.id AND kind = 'scheduled' AND due_at > greatest(s.last_success_at, s.state_since)
+    ) END AS unmet_tick,
+    CASE WHEN s.last_read = 'unreadable' THEN (
+        SELECT coalesce(error ->> 'message', attempts -> -1 -> 'error' ->> 'message')
+        FROM runs WHERE id = s.last_read_run_id
+    ) END AS read_error,
+    held.id AS held_run_id, held.hold ->> 'message' AS hold_message,
+    parked.rejected,
+    CASE WHEN parked.rejected < {FEWEST_REJECTED // 2} THEN 0 ELSE (
+        SELECT count(*) FROM (
+            SELECT FROM ledger WHERE ledger_id = s.ledger_id AND state = 'delivered'
+            LIMIT parked.rejected * {_DELIVERED_EACH}
+        ) AS counted
+    ) END AS delivered,
+    CASE WHEN parked.rejected >= {FEWEST_REJECTED} THEN ({_REJECTING_RUNS}) END AS rejecting_runs,
+    (
+        SELECT coalesce(jsonb_object_agg(kind, jsonb_build_object(
+            'id', id, 'run_id', run_id, 'operator_only', operator_only, 'clears_at', clears_at
+        )), '{{}}')
+        FROM alerts WHERE sync_id = s.id AND state = 'open'
+    ) AS open,
+    (
+        SELECT count(*) > 0 FROM alerts
+        WHERE workspace_id = s.workspace_id AND sync_id IS NULL AND state = 'open'
+    ) AS workspace_silent
+FROM syncs s
+JOIN workspaces w ON w.id = s.workspace_id
+LEFT JOIN LATERAL (
+    SELECT id, status, hold FROM runs WHERE sync_id = s.id AND finished_at IS NULL
+    ORDER BY status <> 'held', created_at LIMIT 1
+) AS held ON held.status = 'held'
+CROSS JOIN LATERAL (
+    SELECT count(*) AS rejected FROM (
+        SELECT FROM ledger WHERE ledger_id = s.ledger_id AND state = 'rejected' LIMIT {MANY_REJECTED}
+    ) AS counted
+) AS parked
+WHERE s.id = ANY($1::uuid[])
+"""
+
+
+async def load(sql: Sql, sync_ids: Sequence[UUID]) -> list[Facts]:
+    return [Facts(**row) for row in await sql.fetch(_FACTS, sync_ids)]

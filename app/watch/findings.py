@@ -1,0 +1,225 @@
+"""Which alerts a sync's stored state calls for, and what each says. Pure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal
+from uuid import UUID
+
+from app.core.redact import scrub
+from app.engine.policy import EffectivePolicy
+from app.watch.facts import FEWEST_REJECTED, MANY_REJECTED, Facts
+
+Kind = Literal[
+    "workspace_silent",
+    "sync_silent",
+    "sync_paused",
+    "sync_left_in_draft",
+    "source_unreadable",
+    "short_read",
+    "empty_runs",
+    "run_held",
+    "records_rejected",
+]
+
+# How long a tick may take before it is overdue. A daily sync is not silent while today's run is going.
+_OVERDUE_SECONDS = 3600
+_LEDGER_SHARE = 0.1
+_RUN_SHARE = 0.2
+_WRITES_NOTHING = "It writes nothing meanwhile, opt-outs included; they go when it runs again."
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    message: str
+    run_id: UUID | None = None
+    operator_only: bool = False
+    clears_at: int | None = None
+
+
+def _when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
+
+
+def _quoted(label: str, text: str | None) -> str:
+    return f" {label}{scrub(text).rstrip('.')}." if text else ""
+
+
+def _last_error(sync: Facts) -> str:
+    return _quoted("The last error: ", (sync.last_error or {}).get("message"))
+
+
+def _overdue(sync: Facts, schedule: dict[str, Any], grace: float) -> bool:
+    if not schedule.get("every_seconds"):
+        due = sync.unmet_tick or sync.next_run_at or sync.state_since
+    elif sync.last_success_at and sync.last_success_at >= sync.state_since:
+        due = sync.last_success_at + timedelta(seconds=schedule["every_seconds"])
+    else:
+        due = sync.state_since
+    return (sync.now - due).total_seconds() > grace
+
+
+def _silent(sync: Facts, policy: EffectivePolicy) -> Finding | None:
+    if sync.state != "active" or sync.schedule is None:
+        return None
+    limit = policy.silence_seconds
+    since = max(sync.state_since, sync.last_success_at or sync.state_since)
+    if (sync.now - since).total_seconds() <= limit:
+        return None
+    if not _overdue(sync, sync.schedule, min(limit, _OVERDUE_SECONDS)):
+        return None
+    if sync.last_success_at:
+        what = f"No run of this sync has succeeded since {_when(sync.last_success_at)}."
+    else:
+        what = f"This sync has been active since {_when(since)}, and no run of it has ever succeeded."
+    return Finding(
+        f"{what}{_last_error(sync)} The destination may be falling behind, opt-outs included. "
+        "Look at its latest run. If it has none, ask the operator whether a worker is running."
+    )
+
+
+def _paused(sync: Facts, policy: EffectivePolicy) -> Finding | None:
+    if sync.state != "paused":
+        return None
+    if sync.pause_reason != "failures":
+        return Finding(
+            f"A person paused this sync on {_when(sync.state_since)}. {_WRITES_NOTHING} "
+            "Publish it to resume, or delete it if it is no longer needed."
+        )
+    probed = (
+        " It is also probed every hour, and resumes by itself if a passing cause has cleared."
+        if policy.auto_resume
+        else ""
+    )
+    return Finding(
+        f"This sync was paused because its runs kept failing.{_last_error(sync)} {_WRITES_NOTHING} "
+        f"Fix the cause, then publish it again.{probed}"
+    )
+
+
+def _left_in_draft(sync: Facts, _: EffectivePolicy) -> Finding | None:
+    if sync.state != "draft" or sync.events is None:
+        return None
+    return Finding(
+        f"An edit returned this sync to draft on {_when(sync.state_since)}, and it has not been published "
+        f"since. {_WRITES_NOTHING} Preview it and publish it."
+    )
+
+
+def _unreadable(sync: Facts, _: EffectivePolicy) -> Finding | None:
+    if sync.last_read != "unreadable":
+        return None
+    return Finding(
+        f"The source could not be read, or gave an answer that cannot be true.{_quoted('', sync.read_error)} "
+        "Nothing of that answer was sent and the cursor stayed, so nothing is lost. "
+        "If this does not resolve by itself, check the source connection and its permissions.",
+        sync.last_read_run_id,
+    )
+
+
+def _short(sync: Facts, _: EffectivePolicy) -> Finding | None:
+    # A read that failed outright does not show that the missing records are back.
+    if sync.last_read != "short" and not (sync.last_read == "unreadable" and "short_read" in sync.open):
+        return None
+    return Finding(
+        "The source returned fewer records than it counted, also when asked again. What it returned was "
+        "delivered, and the next run reads the same window again, so nothing is lost. "
+        "If this does not resolve by itself, check the source's status and the connection's permissions.",
+        sync.last_read_run_id,
+    )
+
+
+def _empty(sync: Facts, policy: EffectivePolicy) -> Finding | None:
+    if sync.events or sync.last_news_at is None or sync.empty_runs < policy.empty_runs:
+        return None
+    what = f"{sync.empty_runs} runs in a row found nothing new since {_when(sync.last_news_at)}."
+    customer_knows = "empty_runs" in sync.open and not sync.open["empty_runs"]["operator_only"]
+    if sync.last_read == "unproven" or customer_knows:
+        return Finding(
+            f"{what} This source has no way to prove that, so changes may be going unread. "
+            "Check that it is still being updated. If it is often this quiet, raise the policy's empty_runs.",
+            sync.last_read_run_id,
+        )
+    return Finding(
+        f"{what} Nothing suggests that records were missed, so the customer has not been told. "
+        "Nothing needs doing unless this source should be busy.",
+        sync.last_read_run_id,
+        operator_only=True,
+    )
+
+
+def _held(sync: Facts, _: EffectivePolicy) -> Finding | None:
+    if sync.held_run_id is None:
+        return None
+    return Finding(
+        f"A run is held and waits for a person.{_quoted('', sync.hold_message)} Nothing is lost, but the "
+        "sync writes nothing until then, opt-outs included. Approve the run or cancel it.",
+        sync.held_run_id,
+    )
+
+
+def _large(rejected: int, delivered: int, share: float, scale: float = 1) -> bool:
+    enough = max(FEWEST_REJECTED, share * (rejected + delivered))
+    return rejected >= min(enough, MANY_REJECTED) * scale
+
+
+def _burst(sync: Facts) -> tuple[UUID | None, int]:
+    """A recent run in which a large share was newly rejected, and how many. Retries are not `fresh`."""
+    for run in sync.rejecting_runs or ():
+        counts = run["counts"]
+        others = sum(counts[name] for name in ("delivered", "filtered", "refused", "withdrawn", "removed"))
+        new = min(counts["rejected"], run["fresh"] - others, sync.rejected)
+        if _large(new, counts["delivered"], _RUN_SHARE):
+            return UUID(run["id"]), new
+    return None, 0
+
+
+def _rejected(sync: Facts, _: EffectivePolicy) -> Finding | None:
+    """A large share of the ledger, or of one run. It clears at half of that, so it does not flap."""
+    alert = sync.open.get("records_rejected")
+    run_id, burst = _burst(sync)
+    clears_at = None
+    if _large(sync.rejected, sync.delivered, _LEDGER_SHARE, scale=0.5 if alert else 1):
+        what = f"{sync.rejected:,}{' or more' if sync.rejected >= MANY_REJECTED else ''} records are rejected"
+    elif alert and alert["clears_at"] is not None and sync.rejected > alert["clears_at"]:
+        what = f"{sync.rejected:,} records are rejected"
+    elif burst and not alert:
+        what, clears_at = f"One run had {burst:,} records rejected", sync.rejected - (burst + 1) // 2
+    else:
+        return None
+    return Finding(
+        f"{what}, which is a large share. They are not at the destination as they should be, and they hold "
+        "up no others. List the sync's rejected records to see why, then fix the mapping or the data.",
+        run_id,
+        clears_at=clears_at,
+    )
+
+
+RULES: dict[Kind, Callable[[Facts, EffectivePolicy], Finding | None]] = {
+    "sync_silent": _silent,
+    "sync_paused": _paused,
+    "sync_left_in_draft": _left_in_draft,
+    "source_unreadable": _unreadable,
+    "short_read": _short,
+    "empty_runs": _empty,
+    "run_held": _held,
+    "records_rejected": _rejected,
+}
+
+_RECOVERED: dict[Kind, str] = {
+    "sync_silent": "The sync is no longer overdue.",
+    "sync_paused": "The sync is active again. What changed meanwhile goes with its next runs.",
+    "sync_left_in_draft": "The sync is active again. What changed meanwhile goes with its next runs.",
+    "source_unreadable": "The source is no longer unreadable.",
+    "short_read": "The latest read was not short.",
+    "empty_runs": "The sync is no longer past its limit of empty runs.",
+    "run_held": "The run is no longer held.",
+    "records_rejected": "Rejected records are no longer a large share.",
+}
+
+
+def resolution(kind: Kind, sync: Facts) -> str:
+    """An alert that another state has replaced must not sound like a recovery."""
+    if sync.state != "active" and kind in ("sync_silent", "sync_paused", "sync_left_in_draft"):
+        return f"The sync is now {'paused' if sync.state == 'paused' else 'a draft'}, and writes nothing."
+    return _RECOVERED[kind]
