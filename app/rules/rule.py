@@ -100,7 +100,7 @@ class Rule(BaseModel):
     )
     consent: ExpressionText | None = Field(
         default=None,
-        description="Grants email consent when it is the boolean `true`. A source's own can only be narrowed.",
+        description="Email consent, where it is the boolean `true`. It can only narrow a source's own.",
         examples=["accepts_email_marketing == 'yes'"],
     )
     sms_consent: ExpressionText | None = Field(

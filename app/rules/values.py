@@ -14,6 +14,7 @@ ITEM_COST = 40
 EXACT = Context(prec=76, Emax=100, Emin=-100)
 _QUOTIENT = Context(prec=28, Emax=100, Emin=-100)
 _NUMBERS = (int, Decimal, float)
+_BOOLEANS = {"yes": True, "true": True, "no": False, "false": False}
 _KINDS: dict[type, str] = {
     type(None): "null",
     bool: "a boolean",
@@ -147,6 +148,10 @@ def _alike(left: Any, right: Any) -> tuple[Any, Any]:
 def equal(left: Any, right: Any) -> bool:
     if left is None or right is None or (type(left) is type(right) and not isinstance(left, datetime)):
         return bool(left == right)
+    if isinstance(left, bool) and isinstance(right, str):
+        return _BOOLEANS.get(right.lower()) is left
+    if isinstance(right, bool) and isinstance(left, str):
+        return equal(right, left)
     try:
         return bool(operator.eq(*_alike(left, right)))
     except Failure:

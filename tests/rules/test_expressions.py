@@ -56,6 +56,7 @@ def evaluate(source, fields=FIELDS):
         ("typed + typed", Decimal(10)),
         ("typed | int", 5),
         ("name == 5", False),
+        ("[true == 'yes', 'No' == false, false != 'yes', true == 'no'] ", [True, True, True, False]),
         ("1 < count <= 3", True),
         ("at > '2026-01-01'", True),
         ("at < '2026-03-02T00:00:00+01:00'", False),
