@@ -4,12 +4,13 @@ from hashlib import sha256
 
 import rfc8785
 
+from app.contract import Json
 from app.rules.rule import Rule
 
 
 def digest(rule: Rule, source_identity: str, destination_identity: str) -> str:
     """Every run proves it again, so a change in what is hashed breaks every publication."""
-    document = {
+    document: Json = {
         "rule": rule.model_dump(mode="json"),
         "source": source_identity,
         "destination": destination_identity,

@@ -52,6 +52,12 @@ def _replace(value: Any, old: Any, new: Any) -> str:
     return text.replace(old, new)
 
 
+def _trim(value: Any, chars: str | None = None) -> str:
+    if chars is not None and len(chars) > 100:
+        raise Failure("`trim` takes at most 100 characters to remove")
+    return as_text(value).strip(chars)
+
+
 def _split(value: Any, separator: str | None = None) -> list[str]:
     text = as_text(value)
     return text.split(separator, FUEL // ITEM_COST) if text else []
@@ -71,9 +77,9 @@ def _present(value: Any, attribute: str | None = None) -> list[Any]:
 
 
 def _join(value: Any, separator: Any = "", attribute: str | None = None) -> str:
-    items, separator = _present(value, attribute), as_text(separator)
-    _fits(len(items) * len(separator))
-    return separator.join(map(as_text, items))
+    items, between = _present(value, attribute), as_text(separator)
+    _fits(len(items) * len(between))
+    return between.join(map(as_text, items))
 
 
 def _round(value: Any, precision: int = 0) -> int | Decimal:
@@ -119,7 +125,7 @@ FILTERS: dict[str, Filter] = {
     "upper": _unless_null(lambda value: as_text(value).upper()),
     "title": _unless_null(lambda value: as_text(value).title()),
     "capitalize": _unless_null(lambda value: as_text(value).capitalize()),
-    "trim": _unless_null(lambda value, chars=None: as_text(value).strip(chars and "".join(set(chars)))),
+    "trim": _unless_null(_trim),
     "replace": _unless_null(_replace),
     "split": _unless_null(_split),
     "int": _unless_blank(lambda value: as_whole(as_number(value))),

@@ -133,9 +133,16 @@ def member(value: Any, key: Any) -> Any:
     raise Failure(f"it looks for a part that {kind(value)} does not have")
 
 
+def _is_long_text(value: Any) -> bool:
+    """`in` would otherwise parse such text once for each item of a list, which fuel does not cover."""
+    return isinstance(value, str) and len(value) > 200
+
+
 def _alike(left: Any, right: Any) -> tuple[Any, Any]:
     if type(left) is type(right) and type(left) in (str, int, bool):
         return left, right
+    if _is_long_text(left) or _is_long_text(right):
+        raise Failure("it cannot compare long text with a number or a date")
     if is_number(left) or is_number(right):
         return as_number(left), as_number(right)
     if isinstance(left, date) or isinstance(right, date):

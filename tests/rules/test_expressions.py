@@ -150,6 +150,7 @@ def test_failure_names_field_and_cause_and_no_value(source, cause):
         "'1e999999999' | decimal | string",
         "at | date('%999999999Y')",
         "big | replace('', big)",
+        "big | trim(big)",
         "name" + " | replace('a', 'aaaaaaaaaa')" * 12,
         "big | replace('x', 'x,') | split(',') | join(big)",
         "[" + "big," * 900 + "]",

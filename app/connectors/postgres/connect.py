@@ -15,6 +15,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import asyncpg
 import certifi
+from asyncpg.connect_utils import SessionAttribute
 
 from app.connectors.postgres.models import PostgresLink
 from app.contract import Invalid, Retry
@@ -72,7 +73,7 @@ async def _negotiate(link: PostgresLink, address: str, password: str, timeout: f
             password=password,
             ssl=tls,
             direct_tls=False,
-            target_session_attrs="any",
+            target_session_attrs=SessionAttribute.any,
             gsslib="sspi",  # Windows only, so a server that asks for Kerberos gets no ticket of ours
             krbsrvname="postgres",
             timeout=_CONNECT_SECONDS,

@@ -107,7 +107,7 @@ class PostgresSource(Source):
         connection, start, then = session.connection, position.start, position.then
         arguments = Arguments()
         scope = statements.window(arguments, start.floor)
-        sql = statements.census(arguments, scope, position.after, (start.floor, then and then.floor))
+        sql = statements.census(arguments, scope, position.after, (start.floor, then.floor if then else None))
         (census,) = await connection.fetch(sql, *arguments)
         quiet = not census["total"]
         if then and position.after is None:
