@@ -164,3 +164,11 @@ async def test_no_request_passes_the_cap_on_bytes(destination, endpoint):
     await destination.write(writes)
     assert states(writes) == ["delivered"] * 3 + ["rejected"]
     assert endpoint.stats()["requests"] == 2
+
+
+async def test_probe_sends_no_record_and_fails_while_the_endpoint_does(destination, endpoint):
+    endpoint.fault("status", status=503)
+    with pytest.raises(Retry):
+        await destination.probe()
+    await destination.probe()
+    assert [request["json"] for request in endpoint.requests()] == [{"records": []}] * 2

@@ -47,6 +47,10 @@ class HttpDestination(Destination):
         for batch in list(self._requests(items)):
             await self._deliver(batch)
 
+    async def probe(self) -> None:
+        """An empty batch. An endpoint that refuses it for being empty is up too."""
+        await self._send([])
+
     def _requests(self, items: list[Item]) -> Iterator[list[Item]]:
         start, size = 0, _ENVELOPE
         for index, (_, encoded) in enumerate(items):
