@@ -1,22 +1,15 @@
-"""The `syncward` command. Each command imports what it needs, so that `--help` is quick."""
+"""Commands that run the service itself."""
 
 import json
-import sys
 from typing import Annotated
 
 import typer
 
-from app.core.errors import StartupError
-
-cli = typer.Typer(
-    help="Data syncs that nobody has to watch.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+commands = typer.Typer()
+PANEL = "Run the service"
 
 
-@cli.command()
+@commands.command(rich_help_panel=PANEL)
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
@@ -30,16 +23,9 @@ def serve(
     main.serve(settings, host, port)
 
 
-@cli.command()
+@commands.command(rich_help_panel=PANEL)
 def openapi() -> None:
     """Print the API's OpenAPI document."""
     from app.api.openapi import build_api
 
     print(json.dumps(build_api().openapi(), indent=2))
-
-
-def main() -> None:
-    try:
-        cli()
-    except StartupError as error:
-        sys.exit(f"syncward: {error}")
