@@ -29,7 +29,7 @@ class NewChannel(Input):
     """For a webhook or Slack."""
     to: Recipients | None = None
     """For email: one address, or up to ten."""
-    events: Events = list(ALERT_EVENTS)
+    events: Events = Field(default=list(ALERT_EVENTS))
 
 
 class ChannelChanges(Input):

@@ -127,6 +127,10 @@ class Destination(ABC):
         """On publishing: create what preview said was missing. Safe to repeat."""
         return
 
+    async def probe(self) -> None:
+        """Raise a `Fault` if writes would fail now, and write nothing. For when `inspect` cannot tell."""
+        return
+
     def shape(self, data: dict[str, Any], consent: Consent | None) -> Shaped:
         """Convert mapped values to the destination's types, or raise `Unfit`. Pure."""
         return Shaped(data)

@@ -129,7 +129,7 @@ async def operator_channel(rt: Runtime, kind: str) -> Channel:
 async def update(rt: Runtime, actor: Actor, channel_id: UUID, changes: dict[str, Any]) -> Channel:
     """`changes` holds any of `name`, `events`, `enabled`, `url` and `to`. A new URL keeps the secret."""
     vault = await rt.vault(actor.workspace_id)
-    values = {name: changes[name] for name in ("name", "events", "enabled") if name in changes}
+    values = {name: value for name, value in changes.items() if name not in ("url", "to")}
     moved: dict[str, Any] = {}
     if changes.keys() & {"url", "to"}:
         kind = (await get(rt, actor, channel_id)).kind

@@ -32,10 +32,8 @@ SELECT id, workspace_id, version, state_since FROM (
 ORDER BY row_number() OVER (PARTITION BY workspace_id ORDER BY probed_at NULLS FIRST), probed_at NULLS FIRST
 """
 _MARK = "UPDATE alerts SET probed_at = clock() WHERE sync_id = $1 AND kind = 'sync_paused' AND state = 'open'"
-_STORED = """
-SELECT (SELECT position FROM cursors WHERE sync_id = $1 AND lane = 'scheduled'),
-    EXISTS (SELECT FROM ledger WHERE ledger_id = $2 AND deleted_at IS NULL)
-"""
+_CURSOR = "SELECT position FROM cursors WHERE sync_id = $1 AND lane = 'scheduled'"
+_KNOWS_A_RECORD = "SELECT EXISTS (SELECT FROM ledger WHERE ledger_id = $1 AND deleted_at IS NULL)"
 
 
 def _doubtful(evidence: Evidence, must_hold_a_record: bool) -> bool:
@@ -46,7 +44,8 @@ def _doubtful(evidence: Evidence, must_hold_a_record: bool) -> bool:
 
 async def _reads(rt: Runtime, publication: Publication, source: Source) -> bool:
     """Whether the source yields a record, or is believably empty."""
-    sealed, knows_a_record = await rt.db.pool.fetchrow(_STORED, publication.sync_id, publication.ledger_id)
+    knows_a_record = await rt.db.pool.fetchval(_KNOWS_A_RECORD, publication.ledger_id)
+    sealed = await rt.db.pool.fetchval(_CURSOR, publication.sync_id)
     cursor: Json = sealed and (await rt.vault(publication.workspace_id)).open_json(sealed)
     async with aclosing(source.read(cursor, since=publication.began_at if source.events else None)) as pages:
         async for page in pages:
@@ -66,6 +65,7 @@ async def _has_cleared(rt: Runtime, pause: Pause) -> bool:
         fields = await source.describe()
     finally:
         await source.close()
+    await destination.probe()
     inspection = await destination.inspect(publication.rule.mapping, fields, publication.source.details)
     return not any(finding.blocking for finding in inspection.findings)
 

@@ -1,17 +1,9 @@
 """Alerts and notifications, as one workspace of a `Stack` sees them."""
 
-import asyncio
-
 from app.watch.notify import Notifier
 from tests.support.stack import ok
 
 HOUR, DAY = 3600, 86400
-
-
-async def until(condition):
-    async with asyncio.timeout(20):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
 
 
 class Watching:

@@ -22,7 +22,7 @@ async def test_urls_addresses_and_secrets_are_sealed_and_never_shown_again(stack
     secret = (await watch.channel("private-path"))["secret"]
     await stack.post("/channels", kind="email", to="private-name@example.com")
 
-    shown = (await stack.api.get("/channels")).text + (await stack.api.get("/audit")).text
+    shown = str([await stack.get("/channels"), await stack.get("/audit-log")])
     stored = repr([tuple(row) for row in await stack.rt.db.pool.fetch("SELECT * FROM channels")])
     for hidden in (secret, "private-path", "private-name"):
         assert hidden not in shown + stored

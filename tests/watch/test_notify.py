@@ -6,8 +6,9 @@ import pytest
 from app.db.outbox import emit
 from app.watch import notify
 from app.watch.notify import Notifier
+from tests.support.shops import until
 from tests.support.stack import ok
-from tests.support.watching import DAY, Watching, until
+from tests.support.watching import DAY, Watching
 
 EVENTS = ["sync.paused", "sync.resumed", "run.finished"]
 SYNC_ID = uuid4()

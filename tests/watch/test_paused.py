@@ -3,8 +3,9 @@ import asyncio
 import pytest
 
 from app.watch import hourly
+from tests.support.shops import to_receiver, until
 from tests.support.stack import ok, refused
-from tests.support.watching import HOUR, until
+from tests.support.watching import HOUR
 
 pytestmark = pytest.mark.settings(retry_waits=(), pause_after_failures=1)
 AUTO = {"auto_resume": True}
@@ -146,3 +147,15 @@ async def test_a_sync_whose_connection_now_leads_elsewhere_is_not_resumed(stack,
         "/v1/admin/syncs/resume", json={"error_code": "destination_unavailable"}
     )
     assert ok(reply) == {"matched": [sync["id"]], "resumed": []}
+
+
+async def test_an_endpoint_is_probed_with_an_empty_batch(stack, watch):
+    stack.shop.add_customer()
+    sync, endpoint = await to_receiver(stack, policy=AUTO)
+    endpoint.fault("status", times=None, status=503)
+    await break_down(stack, sync)
+    assert (await watch.check("paused"))["resumed"] == 0
+
+    endpoint.clear_faults()
+    assert (await watch.check("paused"))["resumed"] == 1
+    assert endpoint.requests()[-1]["json"] == {"records": []} and endpoint.records() == []
