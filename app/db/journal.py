@@ -132,7 +132,10 @@ class DatabaseJournal:
         return int(status.split()[-1])
 
     async def prune(self) -> None:
-        """Delete old entries that every view has passed, and that are no keyed record's value."""
+        """Delete old receipts, and old entries that all views have passed and no keyed record stands on."""
+        await self._db.pool.execute(
+            f"DELETE FROM journal_receipts WHERE connection_id = $1 AND {_OLD}", self._connection_id
+        )
         after = 0
         await self._advance_all()
         while after is not None:
@@ -226,15 +229,6 @@ class DatabaseJournal:
     @cached_property
     def _hasher(self) -> Callable[[bytes], bytes]:
         return self._vault.hasher(f"journal/{self._connection_id}")
-
-
-async def prune_receipts(db: Database) -> None:
-    step = f"""
-        DELETE FROM journal_receipts
-        WHERE ctid = ANY(ARRAY(SELECT ctid FROM journal_receipts WHERE {_OLD} LIMIT {_STEP}))
-    """
-    while await db.pool.execute(step) != "DELETE 0":
-        pass
 
 
 def _supersedes(entry: Entry, highest: Decimal | None) -> bool:

@@ -6,7 +6,7 @@ from uuid import UUID
 from app.core.crypto import Vault
 from app.db.database import Database
 from app.db.files import DatabaseFiles, prune_files
-from app.db.journal import DatabaseJournal, prune_receipts
+from app.db.journal import DatabaseJournal
 
 
 class DatabaseStore:
@@ -21,7 +21,6 @@ class DatabaseStore:
 async def prune(db: Database, vault_of: Callable[[UUID], Awaitable[Vault]]) -> None:
     """Delete what has expired, in small steps. `vault_of` takes a workspace's id."""
     await prune_files(db)
-    await prune_receipts(db)
     journals = await db.pool.fetch(
         "SELECT c.id, c.workspace_id FROM journal_heads h JOIN connections c ON c.id = h.connection_id"
     )

@@ -42,3 +42,24 @@ async def test_only_an_editor_of_a_csv_connection_can_upload(stack):
     refused(await (await stack.as_role("viewer")).put(path, content=b"id\n1\n"), 403)
     refused(await (await stack.new_workspace()).api.put(path, content=b"id\n1\n"), 404)
     refused(await stack.api.put(await file_path(stack, "brevo"), content=b"id\n1\n"), 409, "no_file")
+
+
+@pytest.mark.parametrize("consent", ["accepts_email_marketing", "accepts_email_marketing == 'yes'"])
+async def test_a_shop_export_reaches_brevo_and_a_later_no_is_carried(stack, consent):
+    export = (
+        "Customer ID,Email,Accepts Email Marketing,Total Spent\n"
+        "'91,one@example.com,yes,1000.00\n'92,two@example.com,yes,200.00\n"
+        "'93,three@example.com,yes,99.00\n'94,four@example.com,no,500.00\n"
+    )
+    path = await file_path(stack)
+    ok(await stack.api.put(path, content=export))
+    source = {"connection_id": await stack.connection_id("csv"), "key": "customer_id"}
+    sync = await stack.published(
+        source=source, consent=consent, filter="total_spent > 100", mapping={"email": "email"}
+    )
+    await stack.run(sync)
+    assert sorted(stack.brevo.members(stack.list_id)) == ["one@example.com", "two@example.com"]
+
+    ok(await stack.api.put(path, content=export.replace("yes,200", "no,200")))
+    assert (await stack.run(sync))["counts"]["withdrawn"] == 1
+    assert stack.brevo.members(stack.list_id) == ["one@example.com"]

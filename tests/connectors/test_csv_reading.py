@@ -98,6 +98,30 @@ def test_a_first_accent_on_the_last_line_decides_the_encoding(encoding):
     assert read(text.encode(encoding))[1][-1].fields["name"] == "Renée"
 
 
+@pytest.mark.parametrize("ascii_rows", [0, 10_000])
+@pytest.mark.parametrize("shift", range(3))
+def test_a_character_cut_by_a_chunk_or_the_sample_does_not_change_the_encoding(ascii_rows, shift):
+    data = ("id,name\n" + "1,plain\n" * ascii_rows + "2," + "x" * shift + "山" * 40_000).encode()
+    spool = Spool(io.BytesIO())
+    spool.write(data[:-100_000])
+    spool.write(data[-100_000:])
+    assert spool.encoding() == "utf-8"
+
+
+def test_the_delimiter_is_found_whatever_the_cells_hold():
+    url = "http://" + "a." * 8000
+    assert column("link", url) == [url]
+    assert read("id;tags\n" + "1;a,b,c,d\n" * 50)[0].delimiter == ";"
+    assert read("id\tprice, net\n" + "1\t2,5\n2\t3\n" * 50)[0].delimiter == "\t"
+
+
+def test_grouped_whole_numbers_are_integers_and_a_total_row_is_pointed_out():
+    summary, records = read("id;orders;spent\n1;1.200;0,5\nTotal;1.200;0,5\n")
+    assert repr(records[0].fields["orders"]) == "1200"
+    assert summary.encoding == "utf-8"
+    assert "looks like a total" in summary.notes[0]
+
+
 def test_one_odd_cell_costs_only_its_own_row():
     assert column("accepts_marketing", "Yes", "ask later") == [True, "problem"]
     assert column("member", "yes", "no", "", "n/a", "maybe") == [True, False, None, None, "problem"]
@@ -128,6 +152,7 @@ def test_what_only_looks_like_a_number_stays_text(name, cells):
         (["1,234", "2,5"], {}, Decimal("1.234")),
         (["1.234"], {"decimal": "comma"}, 1234),
         (["1\xa0234,50 €"], {}, Decimal("1234.5")),
+        (["5.25-"], {}, Decimal("-5.25")),
         (["($5.25)"], {}, Decimal("-5.25")),
         (["01/02/2026", "13/02/2026"], {}, date(2026, 2, 1)),
         (["01/02/2026", "02/13/2026"], {}, date(2026, 1, 2)),
@@ -159,6 +184,7 @@ def test_numbers_and_dates_are_read_as_the_file_or_an_option_proves(cells, optio
         ("id,x\n1," + "a" * 200_000, "line 2 has a cell of more than"),
         ("id,x\n1," + "," * 2_000_000, "line 2 is longer"),
         ("id,x\n12,a\n7.4E+12,b\n", "`id` has a value like 7.4E.12 at line 3"),
+        ("id,x\n101.0,a\n102.0,b\n", r"`id` ends in \.0"),
         ("id,x\n1,7\n2,1.234\n", r"`x` .* line 3 .*\?decimal="),
         ("id,x\n1,01/02/2026\n", r"`x` .* line 2 .*\?dates="),
         ("id,x\n1,21/02/55\n", "two digits at line 2"),

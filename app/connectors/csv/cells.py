@@ -19,6 +19,8 @@ _MONTH_NUMBERS = {name[:end]: number for number, name in enumerate(_MONTHS, 1) f
 
 # What a spreadsheet leaves of a long number: its last digits are gone.
 MANGLED = re.compile(r"\d(?:[.,]\d+)?[Ee]\+(?:09|[1-9]\d)")
+# What a data frame makes of an id.
+FLOATED = re.compile(r"\d+\.0")
 # Any cell that may be more than text. It is there for speed.
 CANDIDATE = re.compile(
     r"""(?=.{1,45}$) (?: ['=$€£¥+−(.,-]* \s? ["]? [$€£¥]? \d | (?:%s)$ | [a-z]{3,9}\.?\ \d\d?,?\ \d )"""  # noqa: UP031
@@ -37,6 +39,7 @@ _NUMBERS = {
     )
     for spelling, mark, group in (("point", ".", ","), ("comma", ",", "."))
 }
+_FRACTIONS = {"point": re.compile("[.Ee]"), "comma": re.compile("[,Ee]")}
 _MOMENT = re.compile(
     r"""
     (?P<a>\d{4}|\d\d?|[a-z]{3,9}) (?P<mark>[./ -])\ ? (?P<b>\d\d?|[a-z]{3,9})
@@ -79,7 +82,8 @@ def readings(cell: str) -> tuple[str, ...]:
     if not fitting:
         return ()
     ambiguous = len(fitting) == 2 and ("." in bare or "," in bare)
-    return ("number", *fitting, "fraction", *(["ambiguous"] if ambiguous else []))
+    fractions = [f"{spelling} fraction" for spelling in fitting if _FRACTIONS[spelling].search(bare)]
+    return ("number", *fitting, *fractions, *(["ambiguous"] if ambiguous else []))
 
 
 def converter(column: UploadedColumn, zone: tzinfo) -> Callable[[str], Any]:
@@ -97,7 +101,8 @@ def converter(column: UploadedColumn, zone: tzinfo) -> Callable[[str], Any]:
         if len(bare) > 45 or MANGLED.fullmatch(cell) or not _NUMBERS[spelling].fullmatch(bare):
             raise ValueError
         bare = bare.replace(".", "").replace(",", ".") if spelling == "comma" else bare.replace(",", "")
-        return Decimal(bare.replace(" ", ""))
+        value = Decimal(bare.replace(" ", ""))
+        return int(value) if column.type == "integer" and abs(value) < 2**63 else value
 
     def moment(cell: str) -> date:
         found = _MOMENT.fullmatch(cell)
@@ -117,7 +122,9 @@ def is_blank(cell: str) -> bool:
 
 def _bare(cell: str) -> str:
     bare = cell.translate(_DECORATION).strip()
-    return f"-{bare[1:-1]}" if bare[:1] == "(" and bare[-1] == ")" else bare
+    if bare[:1] == "(" and bare[-1] == ")":
+        return f"-{bare[1:-1]}"
+    return f"-{bare[:-1]}" if bare.endswith("-") else bare
 
 
 def _moment(found: re.Match[str], order: str, zone: tzinfo | None) -> datetime:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from app.connectors.csv.cells import CANDIDATE, MANGLED, readings
+from app.connectors.csv.cells import CANDIDATE, FLOATED, MANGLED, readings
 from app.connectors.csv.stored import refusal
 from app.contract import FieldType, UploadOptions
 from app.contract.upload import UploadedColumn
@@ -37,6 +37,7 @@ class Tally:
     # What the upload says that it is, or else what it was in the file before.
     kind: str | None
     filled: int = 0
+    all_floated: bool = True
     counts: Counter[tuple[str, ...]] = field(default_factory=Counter)
     first_lines: dict[tuple[str, ...], int] = field(default_factory=dict)
 
@@ -47,6 +48,7 @@ class Tally:
     def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         distinct = Counter(cells)
         self.filled += len(cells) - distinct.pop("", 0)
+        self.all_floated = self.all_floated and all(map(FLOATED.fullmatch, distinct))
         text_anyway = self.is_label and self.kind in (None, "text")
         for cell in filter(MANGLED.fullmatch if text_anyway else CANDIDATE.match, distinct):
             found = readings(cell)
@@ -91,7 +93,7 @@ def decide(tallies: list[Tally], options: UploadOptions) -> tuple[list[UploadedC
         column = UploadedColumn(
             tally.name,
             tally.header,
-            _type(tally, kind),
+            _type(tally, kind, spelling),
             spelling,
             tally.filled,
             _unfit(tally, kind, spelling),
@@ -132,6 +134,11 @@ def _refuse_losses(tally: Tally, kind: str, options: UploadOptions) -> None:
             f"Column `{tally.name}` has a value like 7.4E+12 at line {tally.line('mangled')}: a spreadsheet "
             f"has rounded a long number. Export the file again without saving it from one, {as_it_is}"
         )
+    if tally.is_label and tally.filled and tally.all_floated and kind == "text":
+        raise refusal(
+            f"Every value in column `{tally.name}` ends in .0, so a program has taken it for numbers. "
+            f"Export it as text, {as_it_is}"
+        )
     if tally.count("century") and kind == "date":
         raise refusal(
             f"Column `{tally.name}` has a year of two digits at line {tally.line('century')}, which could "
@@ -157,9 +164,9 @@ def _spelling(tally: Tally, kind: str, alike: list[Tally]) -> str:
     )
 
 
-def _type(tally: Tally, kind: str) -> FieldType:
+def _type(tally: Tally, kind: str, spelling: str | None) -> FieldType:
     if kind == "number":
-        return "decimal" if tally.count("fraction") else "integer"
+        return "decimal" if tally.count(f"{spelling} fraction") else "integer"
     if kind == "date":
         return "datetime" if tally.count("time") else "date"
     return "boolean" if kind == "boolean" else "text"

@@ -14,7 +14,7 @@ from app.connectors.csv.stored import refusal
 _SAMPLE_BYTES = 64 * 1024
 # One-byte code pages cannot be told apart on a few names, so any other than Windows-1252 must be named.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_NOT_ASCII = re.compile(rb"[\x00-\x7f]?[\x80-\xff]+[\x00-\x7f]")
+_NOT_ASCII = re.compile(rb"[\x00-\x7f]?[\x80-\xff]+[\x00-\x7f]?")
 # As Windows-1252 it would be garbled without a word.
 _UTF8_LETTER = re.compile(rb"[a-z][\xc3-\xc5][\x80-\xbf]")
 _BINARY = {
@@ -42,15 +42,14 @@ class Spool:
             self._head = chunk[:_SAMPLE_BYTES]
         if len(self._rest) < _SAMPLE_BYTES and not chunk.isascii():
             # Plain ASCII says nothing of the encoding, so past the head only other bytes are kept.
-            words = b"".join(_NOT_ASCII.findall(chunk + b"\n"))
-            self._rest += words[:_SAMPLE_BYTES]
+            self._rest += b"".join(_NOT_ASCII.findall(chunk))[:_SAMPLE_BYTES]
 
     def encoding(self) -> str:
         for start, kind in _BINARY.items():
             if self._head.startswith(start):
                 raise refusal(f"This is {kind}, not a CSV file. Save it as CSV and upload that.")
-        sample = self._rest if self._head.isascii() and self._rest else self._head
-        found = chardet.detect(sample or b"\n", include_encodings=_ENCODINGS)["encoding"]
+        sample = self._rest if self._head.isascii() and b"\0" not in self._head else self._head
+        found = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
         # None means binary, and reading it then names the line of the first byte that is no text.
         found = codecs.lookup(found or "utf-8").name
         if found == "cp1252" and _UTF8_LETTER.search(sample):

@@ -87,7 +87,7 @@ class Table:
             if "\0" in line:
                 raise refusal(
                     f"Line {self._line} holds a NUL, or bytes that are not {self._encoding} text. "
-                    "The file is binary or damaged. Save it as UTF-8 CSV, or name its encoding with ?encoding=."
+                    "The file is binary or damaged. Save it as UTF-8 CSV, or name its ?encoding=."
                 )
             if self._row_length > MAX_ROW_LENGTH:
                 raise refusal(f"The row at line {self._line} is longer than {MAX_ROW_LENGTH:,} characters.")
@@ -162,5 +162,11 @@ class Table:
 
 
 def _detect(sample: str) -> str:
-    dialect = Detector().detect(sample[:_SAMPLE_LENGTH].replace("\0", ""), delimiters=[",", ";", "\t", "|"])
-    return (dialect and dialect.delimiter) or ","
+    # The library sees only the layout: its patterns for URLs and numbers take minutes on some cells.
+    layout = re.sub(r'(?:"[^"]*"|[^,;\t|\n])++', "x", sample[:_SAMPLE_LENGTH])
+    layout = layout.rpartition("\n")[0] or layout
+    # A delimiter is in the header too, which the commas of a list or a price are not.
+    reach = {mark: sum(mark in line for line in layout.splitlines()) for mark in ",;\t|"}
+    candidates = [mark for mark in reach if reach[mark] == max(reach.values())]
+    dialect = Detector().detect(layout, delimiters=candidates)
+    return dialect.delimiter if dialect and dialect.delimiter in candidates else candidates[0]

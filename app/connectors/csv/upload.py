@@ -39,6 +39,7 @@ async def upload(link: Link[Any, Any], chunks: AsyncIterable[bytes], options: Up
 class Reading:
     def __init__(self, spool: Spool, options: UploadOptions, before: Upload | None) -> None:
         self._options = options
+        self._ends_in_total = False
         self._encoding = options.encoding or spool.encoding()
         try:
             self._table = table = Table(spool.text(self._encoding), self._encoding, options)
@@ -63,6 +64,8 @@ class Reading:
         columns, notes = decide(self._tallies, options)
         if self._encoding == "cp1252" and not options.encoding:
             notes.append("The file is not Unicode and was read as Windows-1252. ?encoding= names another.")
+        if self._ends_in_total:
+            notes.append("The last row looks like a total, and is read as a record. Remove it if it is none.")
         if not table.rows:
             notes.append("The file has no rows, so its syncs will remove every record that they sent.")
         return Upload(
@@ -75,6 +78,7 @@ class Reading:
             return None
         for tally, cells in zip(self._tallies, zip(*block.rows, strict=True), strict=True):
             tally.add(cells, block.lines)
+        self._ends_in_total = block.rows[-1][0].lower().rstrip(":s") in ("total", "grand total", "sum")
         return orjson.dumps(block)
 
 
