@@ -15,6 +15,7 @@ from app.db.database import OUTAGE
 from app.engine import ticks
 from app.engine.prune import prune as prune_engine
 from app.runtime import Runtime
+from app.services import errands, intake
 from app.watch import hourly, notify
 from app.worker import Worker
 
@@ -50,6 +51,7 @@ class Timetable:
             ("heartbeat", beat, worker.heartbeat),
             ("reap dead workers", beat / 2, worker.reap),
             ("send notifications", 1, self._notifier.send_due),
+            ("errands", 2, lambda: errands.run_due(rt)),
             ("hourly checks", 60, lambda: hourly.run_due(rt)),
             ("prune", 600, self._prune),
             ("ping", 60, self._ping),
@@ -97,6 +99,7 @@ class Timetable:
         await prune_engine(self._rt)
         await store.prune(self._rt.db, self._rt.vault)
         await notify.prune(self._rt)
+        await intake.prune(self._rt)
 
     async def _ping(self) -> None:
         url = self._rt.settings.heartbeat_url

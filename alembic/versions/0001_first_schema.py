@@ -231,6 +231,7 @@ def upgrade() -> None:
         "erasures",
         sa.Column("workspace_id", sa.Uuid(), nullable=False),
         sa.Column("email_hash", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("via", sa.BigInteger(), nullable=True),
         sa.Column(
             "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
         ),
@@ -239,6 +240,24 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("workspace_id", "email_hash", name="erasures_pkey"),
     )
+    op.create_table(
+        "pending_installs",
+        sa.Column("state_hash", sa.LargeBinary(), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=False),
+        sa.Column("key_id", sa.Uuid(), nullable=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("config", postgresql.JSONB(none_as_null=True), nullable=False),
+        sa.Column("return_url", sa.Text(), nullable=True),
+        sa.Column(
+            "expires_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="pending_installs_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("state_hash", name="pending_installs_pkey"),
+    )
+    op.create_index("pending_installs_workspace_id_idx", "pending_installs", ["workspace_id"], unique=False)
     op.create_table(
         "syncs",
         sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
@@ -266,6 +285,7 @@ def upgrade() -> None:
         sa.Column("next_sweep_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("last_sweep_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("recheck_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("wake_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("consecutive_failures", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
         sa.Column("last_error", postgresql.JSONB(none_as_null=True), nullable=True),
         sa.Column("last_success_at", sa.DateTime(timezone=True), nullable=True),
@@ -308,6 +328,9 @@ def upgrade() -> None:
         ["recheck_at"],
         unique=False,
         postgresql_where=sa.text("state = 'active'"),
+    )
+    op.create_index(
+        "syncs_wake_at_idx", "syncs", ["wake_at"], unique=False, postgresql_where=sa.text("state = 'active'")
     )
     op.create_index(
         "syncs_workspace_id_created_at_id_idx", "syncs", ["workspace_id", "created_at", "id"], unique=False
@@ -406,6 +429,63 @@ def upgrade() -> None:
         postgresql_where=sa.text("state = 'pending'"),
     )
     op.create_table(
+        "disclosure_requests",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=False),
+        sa.Column("connection_id", sa.Uuid(), nullable=False),
+        sa.Column("email_hash", sa.BigInteger(), nullable=False),
+        sa.Column("email", sa.LargeBinary(), nullable=False),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["connection_id"],
+            ["connections.id"],
+            name="disclosure_requests_connection_id_fkey",
+            ondelete="CASCADE",
+        ),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"],
+            ["workspaces.id"],
+            name="disclosure_requests_workspace_id_fkey",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("id", name="disclosure_requests_pkey"),
+    )
+    op.create_index(
+        "disclosure_requests_connection_id_idx", "disclosure_requests", ["connection_id"], unique=False
+    )
+    op.create_index(
+        "disclosure_requests_workspace_id_created_at_id_idx",
+        "disclosure_requests",
+        ["workspace_id", "created_at", "id"],
+        unique=False,
+    )
+    op.create_table(
+        "errands",
+        sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=False),
+        sa.Column("connection_id", sa.Uuid(), nullable=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("email_hash", sa.BigInteger(), nullable=True),
+        sa.Column("details", sa.LargeBinary(), nullable=True),
+        sa.Column("attempts", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["connection_id"], ["connections.id"], name="errands_connection_id_fkey", ondelete="SET NULL"
+        ),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="errands_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="errands_pkey"),
+    )
+    op.create_index("errands_connection_id_idx", "errands", ["connection_id"], unique=False)
+    op.create_index("errands_due_at_idx", "errands", ["due_at"], unique=False)
+    op.create_index("errands_workspace_id_idx", "errands", ["workspace_id"], unique=False)
+    op.create_table(
         "files",
         sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
         sa.Column("connection_id", sa.Uuid(), nullable=False),
@@ -428,6 +508,19 @@ def upgrade() -> None:
         unique=True,
         postgresql_where=sa.text("state = 'current'"),
     )
+    op.create_table(
+        "hook_receipts",
+        sa.Column("connection_id", sa.Uuid(), nullable=False),
+        sa.Column("receipt", sa.LargeBinary(), nullable=False),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["connection_id"], ["connections.id"], name="hook_receipts_connection_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("connection_id", "receipt", name="hook_receipts_pkey"),
+    )
+    op.create_index("hook_receipts_created_at_idx", "hook_receipts", ["created_at"], unique=False)
     op.create_table(
         "journal_entries",
         sa.Column("connection_id", sa.Uuid(), nullable=False),

@@ -10,15 +10,25 @@ from app.runtime import Runtime
 
 _AT_ONCE = 500
 
+# A run on the scheduled cursor may have read past the news already, so a wake waits for it to end.
+_WOKEN = """wake_at <= clock() AND NOT EXISTS (
+    SELECT FROM runs WHERE sync_id = s.id AND finished_at IS NULL AND (kind = 'scheduled' OR status = 'held')
+)"""
+# No two ticks of a sync have the same moment.
+_WAKE_TICK = """greatest(wake_at, (
+    SELECT max(due_at) + interval '1 microsecond' FROM runs WHERE sync_id = s.id AND kind = 'scheduled'
+))"""
+
 # A mark waits for the sync's next claimable run, which takes it, unless that run is only a trial.
 _DUE = f"""
-SELECT id, schedule, policy, next_run_at, next_sweep_at, recheck_at, clock() AS now
+SELECT id, schedule, policy, next_run_at, next_sweep_at, recheck_at, clock() AS now,
+    CASE WHEN {_WOKEN} THEN {_WAKE_TICK} END AS woken_at
 FROM syncs s
 WHERE state = 'active'
     AND (next_run_at <= clock() OR next_sweep_at <= clock() OR recheck_at <= clock() AND NOT EXISTS (
         SELECT FROM runs WHERE sync_id = s.id AND finished_at IS NULL
             AND (kind = 'recheck' OR status <> 'waiting')
-    ))
+    ) OR {_WOKEN})
     AND NOT EXISTS (SELECT FROM workspaces WHERE id = s.workspace_id AND suspended_at IS NOT NULL)
 LIMIT {_AT_ONCE} FOR NO KEY UPDATE OF s SKIP LOCKED
 """
@@ -43,8 +53,11 @@ ON CONFLICT DO NOTHING
 _ADVANCE = """
 UPDATE syncs s SET next_run_at = n.run_at, next_sweep_at = n.sweep_at,
     last_sweep_at = CASE WHEN s.next_sweep_at <= clock() THEN clock() ELSE s.last_sweep_at END,
-    began_at = coalesce(s.began_at, CASE WHEN s.next_run_at <= clock() THEN date_trunc('second', clock()) END)
-FROM unnest($1::uuid[], $2::timestamptz[], $3::timestamptz[]) n(id, run_at, sweep_at)
+    wake_at = CASE WHEN NOT n.woken THEN s.wake_at END,
+    began_at = coalesce(
+        s.began_at, CASE WHEN s.next_run_at <= clock() OR n.woken THEN date_trunc('second', clock()) END
+    )
+FROM unnest($1::uuid[], $2::timestamptz[], $3::timestamptz[], $4::bool[]) n(id, run_at, sweep_at, woken)
 WHERE s.id = ANY($1) AND s.id = n.id
 """
 
@@ -67,12 +80,14 @@ async def _start(rt: Runtime, sql: Sql, syncs: list[Any]) -> None:
             due.append(("scheduled", run_at))
             schedule = parse_schedule(sync["schedule"])
             run_at = schedule and next_due(schedule, run_at, now)
+        elif sync["woken_at"]:
+            due.append(("scheduled", sync["woken_at"]))
         if sweep_at and sweep_at <= now:
             due.append(("sweep", sweep_at))
             sweep_at = next_sweep(
                 sync["id"], effective_policy(rt.settings, sync["policy"]).sweep_seconds, now
             )
         runs += [(sync["id"], kind, at) for kind, at in due or [("recheck", sync["recheck_at"])]]
-        advances.append((sync["id"], run_at, sweep_at))
+        advances.append((sync["id"], run_at, sweep_at, sync["woken_at"] is not None))
     await sql.execute(_CREATE, *zip(*runs, strict=True), jsonb(ALREADY_RUNNING))
     await sql.execute(_ADVANCE, *zip(*advances, strict=True))

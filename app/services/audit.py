@@ -9,6 +9,8 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.db.tables import AuditEntry
 
+WEBHOOK = "webhook"
+
 
 @dataclass(frozen=True, slots=True)
 class Actor:

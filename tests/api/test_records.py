@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.shops import to_receiver
 from tests.support.stack import ok, refused
 
 
@@ -104,3 +105,45 @@ async def test_a_resent_record_is_written_though_it_has_not_changed(stack, by):
 
     assert len(stack.brevo.writes(api_only=True)) == written + 1
     assert (await look_up(stack, sync, id=gid))["recheck_at"] is None
+
+
+async def test_resending_does_not_get_past_the_consent_gate(stack):
+    gid = stack.shop.add_customer(email_state="NEVER_SUBSCRIBED")
+    sync = await stack.published()
+    await stack.run(sync)
+
+    assert await stack.post(f"/syncs/{sync['id']}/records/resend", state="refused") == {"marked": 1}
+    await stack.drain()
+
+    assert stack.brevo.writes(api_only=True) == []
+    record = await look_up(stack, sync, id=gid)
+    assert (record["state"], record["recheck_at"]) == ("refused", None)
+    assert "no proof that this person agreed" in record["explanation"]
+
+
+async def test_an_email_that_several_records_share_is_answered_by_the_one_that_was_sent(stack):
+    buyer = stack.shop.add_customer(email="buyer@example.com")
+    sent = stack.shop.add_order(customer=buyer)
+    left_out = stack.shop.add_order(customer=buyer, test=True)
+    stack.brevo.activate_ecommerce("USD")
+    sync = await stack.published("orders")
+    await stack.run(sync)
+
+    record = await look_up(stack, sync, email="buyer@example.com")
+
+    assert (record["id"], [other["id"] for other in record["others"]]) == (short(sent), [short(left_out)])
+    assert "2 records have this email" in record["explanation"]
+    assert "only a manual run sends" in (await look_up(stack, sync, id=7))["explanation"]
+
+
+async def test_a_rejected_record_says_when_it_is_tried_again(stack):
+    gid = stack.shop.add_customer()
+    sync, receiver = await to_receiver(stack)
+    receiver.reject([short(gid)], "No thanks")
+    await stack.run(sync)
+
+    record = await look_up(stack, sync, id=gid)
+
+    assert record["state"] == "rejected"
+    assert "No thanks" in record["explanation"]
+    assert f"at {record['recheck_at'][11:16]} UTC" in record["explanation"]

@@ -2,6 +2,10 @@
 
 from app.db.tables.access import ApiKey as ApiKey
 from app.db.tables.access import AuditEntry as AuditEntry
+from app.db.tables.intake import DisclosureRequest as DisclosureRequest
+from app.db.tables.intake import Errand as Errand
+from app.db.tables.intake import HookReceipt as HookReceipt
+from app.db.tables.intake import PendingInstall as PendingInstall
 from app.db.tables.ledger import LedgerRow as LedgerRow
 from app.db.tables.ledger import Recheck as Recheck
 from app.db.tables.ledger import Reservation as Reservation

@@ -23,6 +23,7 @@ class Sync(SQLModel, table=True):
         Index(None, "next_run_at", postgresql_where=_ACTIVE),
         Index(None, "next_sweep_at", postgresql_where=_ACTIVE),
         Index(None, "recheck_at", postgresql_where=_ACTIVE),
+        Index(None, "wake_at", postgresql_where=_ACTIVE),
     )
 
     id: UUID = identifier()
@@ -51,6 +52,8 @@ class Sync(SQLModel, table=True):
     last_sweep_at: datetime | None = moment()
     # When a mark or a pending write next needs a run.
     recheck_at: datetime | None = moment()
+    # Since when the source has had news that no run was started for.
+    wake_at: datetime | None = moment()
 
     consecutive_failures: int = counter()
     last_error: dict[str, Any] | None = document(null=True)

@@ -52,6 +52,8 @@ class Erasure(SQLModel, table=True):
 
     workspace_id: UUID = belongs_to("workspaces", primary_key=True)
     email_hash: int = column(BigInteger, primary_key=True, autoincrement=False)
+    # For another address of the same person: the one that was asked for. Lifting that lifts both.
+    via: int | None = column(BigInteger, null=True)
     created_at: datetime = stamp()
 
 

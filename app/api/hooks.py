@@ -1,0 +1,31 @@
+from typing import Literal
+from uuid import UUID
+
+from fastapi import APIRouter, Request
+
+from app.api.access import Rt
+from app.api.bodies import allow_raw_body
+from app.api.schemas import Output
+from app.contract import Hook
+from app.services import intake
+
+router = APIRouter(tags=["Incoming webhooks"])
+
+_BODY = {
+    "description": "The source's own webhook, or a push connection's `{\"records\": [...]}`",
+    "required": True,
+    "content": {"application/json": {"schema": {"type": "object"}}},
+}
+
+
+class Acknowledgement(Output):
+    status: Literal["accepted"] = "accepted"
+
+
+@router.post("/v1/hooks/{connection_id}", responses={401: {}}, openapi_extra={"requestBody": _BODY})
+async def receive_hook(connection_id: UUID, request: Request, rt: Rt) -> Acknowledgement:
+    """Takes a signature and no key. A 2xx means that it is stored, was a repeat, or is of no concern."""
+    connection = await intake.listener(rt, connection_id)
+    allow_raw_body(request, intake.MAX_BODY_BYTES)
+    await intake.receive(rt, connection, Hook(dict(request.headers), await request.body()))
+    return Acknowledgement()
