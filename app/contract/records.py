@@ -25,6 +25,8 @@ class Consent:
 
     granted: Channel = Channel.NONE
     withdrawn: Channel = Channel.NONE
+    # Not asked for (see `Source.first_load`), so nothing follows from it either way.
+    unread: Channel = Channel.NONE
 
 
 @dataclass(slots=True)

@@ -56,6 +56,9 @@ class Source(ABC):
     events: bool = False
     # Its records carry their own `consent`.
     has_consent: bool = False
+    # Set by the engine while it fills an empty ledger. `read` may then leave unread the consent of a channel
+    # that the rule writes nothing for, where asking is costly. The first sweep reads it.
+    first_load: bool = False
 
     @abstractmethod
     async def describe(self) -> list[Field]:

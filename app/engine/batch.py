@@ -21,6 +21,8 @@ class Position(NamedTuple):
     ended: bool = False
     # Records read, for a run with a limit.
     taken: int = 0
+    # The ledger was empty when the run began.
+    first_load: bool = False
 
 
 class Mark(NamedTuple):
@@ -34,7 +36,7 @@ class Batch:
     sends: list[Step] = field(default_factory=list)
     parks: list[Step] = field(default_factory=list)
     # Records that need nothing. They count only if the position moves, or they would count twice.
-    idle: Counter[str | None] = field(default_factory=Counter)
+    idle: Counter[str] = field(default_factory=Counter)
     sighted: list[bytes] = field(default_factory=list)
     # The marks that these records were fetched for.
     marks: dict[bytes, Mark] = field(default_factory=dict)

@@ -14,7 +14,10 @@ WITHDRAWN = "This person's consent to marketing email ended at the source."
 _UNSEEN = Row(b"", "unseen")
 _UNCONFIRMED = ("in_doubt", "rejected")
 _EMAIL = int(Channel.EMAIL)
-_CHANNELS = [Channel(bits) for bits in range(4)]
+_ANY = int(Channel.EMAIL | Channel.SMS)
+_CHANNELS = [Channel(bits) for bits in range(_ANY + 1)]
+# A row's consent has, this many bits further up, the channels that have never been read.
+_UNREAD = _ANY.bit_length()
 
 
 @dataclass(slots=True)
@@ -53,20 +56,16 @@ class Decider:
         granted, explicit, lost = old.consent, 0, 0
         if plan.consent is not None:
             granted, explicit = plan.consent.granted.value, plan.consent.withdrawn.value
+            if unread := plan.consent.unread.value:
+                granted |= old.consent & (unread | unread << _UNREAD) if row else unread << _UNREAD
             if old.addresses:
-                lost = (old.consent | (_EMAIL if old.held else 0)) & ~granted
+                lost = (old.consent | (_EMAIL if old.held else 0)) & ~granted & _ANY
         again = cause == "resend" or (self._thorough and old.doubt == Doubt.REPAIR)
 
         op: Op
-        body = b"null"
         if plan.data is not None:
             op = "upsert"
-            try:
-                body = to_json(plan.data)
-            except TypeError:
-                unfit = Plan(plan.record, "rejected", "It holds a value that cannot be written as JSON.")
-                return self._park(unfit, key, row, granted)
-            digest = self._keys.digest(b"u%d%b" % (explicit, body))
+            digest = self._keys.digest(b"u%d%b" % (explicit, plan.body))
         elif lost or (explicit and plan.addresses) or self._repeats_withdrawal(old, again):
             op = "withdraw"
             digest = self._keys.digest(b"w%d%b" % (explicit, to_json(plan.addresses)))
@@ -90,7 +89,7 @@ class Decider:
         version = old.version if same and old.state in _UNCONFIRMED else max(self.version, old.version + 1)
         record = plan.record
         write = Write(
-            self._keys.delivery_key(record.id, version, digest), record.id, version, op, plan.data, body
+            self._keys.delivery_key(record.id, version, digest), record.id, version, op, plan.data, plan.body
         )
         write.held = old.held or old.doubt != 0
         if record.consent is not None:
@@ -121,7 +120,7 @@ class Decider:
         write.block = _CHANNELS[explicit | lost]
         if write.op == "upsert":
             write.addresses = plan.addresses
-            write.renewed = _CHANNELS[goal.consent & ~old.consent]
+            write.renewed = _CHANNELS[goal.consent & ~(old.consent | old.consent >> _UNREAD) & _ANY]
             # A late write can bring a former address back, so the repair must still know of it.
             kept = [*plan.addresses, *had] if goal.doubt else plan.addresses
             goal.addresses = self._vault.seal_json(list(dict.fromkeys(kept)))

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
 
 from app.contract import Page, Record
-from app.engine import marks
+from app.engine import ledger, marks
 from app.engine.batch import Mark, Position
 from app.engine.context import Context
 from app.engine.guards import Guards
@@ -23,11 +23,12 @@ _COUNT_MISSING = "SELECT count(*) FROM rechecks WHERE sync_id = $1 AND cause = '
 async def start_position(ctx: Context) -> Position:
     if ctx.run.cursor:
         return Position(*ctx.vault.open_json(ctx.run.cursor))
-    if ctx.lane is None or ctx.run.from_start:
+    if ctx.lane is None:
         return Position()
     query = "SELECT position FROM cursors WHERE sync_id = $1 AND lane = $2"
-    sealed = await ctx.rt.db.pool.fetchval(query, ctx.run.sync_id, ctx.lane)
-    return Position(sealed and ctx.vault.open_json(sealed))
+    if not ctx.run.from_start and (sealed := await ctx.rt.db.pool.fetchval(query, ctx.run.sync_id, ctx.lane)):
+        return Position(ctx.vault.open_json(sealed))
+    return Position(first_load=not await ledger.knows_a_record(ctx.rt, ctx.publication))
 
 
 async def pages(ctx: Context, position: Position) -> AsyncGenerator[tuple[list[Record], Position], None]:
@@ -36,6 +37,7 @@ async def pages(ctx: Context, position: Position) -> AsyncGenerator[tuple[list[R
     # Past events go only when a person starts a manual or a test run.
     bounded = ctx.source.events and ctx.run.kind in ("scheduled", "sweep")
     since = (ctx.publication.began_at or ctx.rt.clock.now()) if bounded else None
+    ctx.source.first_load = position.first_load
     async with aclosing(_ahead(ctx.source.read(position.cursor, since=since, page_size=limit))) as read:
         async for page in read:
             tally.warn(page.warnings)

@@ -1,5 +1,6 @@
 """The ledger's statements: one a batch, each conditional on the lease."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from uuid import UUID, uuid4
@@ -11,10 +12,12 @@ from app.contract import Json, Write
 from app.db.database import jsonb
 from app.engine.batch import Batch, Position
 from app.engine.context import Context
+from app.engine.ends import Publication
 from app.engine.halts import LeaseLost
 from app.engine.keys import key_range
 from app.engine.lease import HOLDS_LEASE, MAY_WRITE, PROOF
 from app.engine.rows import Row
+from app.runtime import Runtime
 
 _COLUMNS = "key, state, reason, digest, version, held, consent, doubt, tries, email_hash, addresses"
 
@@ -113,6 +116,8 @@ class Settlement:
     mark: list[tuple[bytes, str, float | None, int]] = field(default_factory=list)
     pending: Reserved = field(default_factory=lambda: Reserved([], []))
     position: Position | None = None
+    # What it adds to the run's tally, once it is committed.
+    gains: Counter[str] = field(default_factory=Counter)
 
 
 def _columns(rows: Sequence[tuple[object, ...]], width: int) -> list[Sequence[object]]:
@@ -148,7 +153,7 @@ async def settle(ctx: Context, batch: Batch, settlement: Settlement) -> None:
         _SETTLE,
         lease.run_id,
         lease.token,
-        jsonb(ctx.run.tally.stored()),
+        jsonb(ctx.run.tally.stored(settlement.gains)),
         position and ctx.vault.seal_json(tuple(position)),
         float(ctx.rt.settings.lease_seconds),
         ctx.lane,
@@ -166,6 +171,7 @@ async def settle(ctx: Context, batch: Batch, settlement: Settlement) -> None:
     )
     if not settled:
         raise LeaseLost
+    ctx.run.tally.add(settlement.gains)
 
 
 async def note_handle(ctx: Context, batch: Batch) -> None:
@@ -220,6 +226,6 @@ async def count_held(ctx: Context) -> int:
     return int(await ctx.rt.db.pool.fetchval(query, *key_range(ctx.publication.ledger_id)))
 
 
-async def knows_a_record(ctx: Context) -> bool:
+async def knows_a_record(rt: Runtime, publication: Publication) -> bool:
     query = "SELECT EXISTS (SELECT FROM ledger WHERE key >= $1 AND key < $2 AND deleted_at IS NULL)"
-    return bool(await ctx.rt.db.pool.fetchval(query, *key_range(ctx.publication.ledger_id)))
+    return bool(await rt.db.pool.fetchval(query, *key_range(publication.ledger_id)))

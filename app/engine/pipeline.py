@@ -43,7 +43,7 @@ class Pipeline:
         self, records: Sequence[Record], position: Position | None, marks: dict[bytes, Mark] | None = None
     ) -> None:
         """Take one page. A `Hold` is raised once what it allows is on its way."""
-        idle: Counter[str | None] = Counter()
+        idle: Counter[str] = Counter()
         for start in range(0, len(records), _CHUNK):
             steps, own = await self._decide(records[start : start + _CHUNK], marks)
             for step in steps:
@@ -138,7 +138,7 @@ class Pipeline:
             self._batch.marks[step.key] = marks[step.key]
 
     def _add_other(
-        self, step: Step, marks: dict[bytes, Mark] | None, idle: Counter[str | None], *, counted: bool
+        self, step: Step, marks: dict[bytes, Mark] | None, idle: Counter[str], *, counted: bool
     ) -> None:
         batch = self._batch
         if marks:

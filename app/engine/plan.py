@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from app.contract import Channel, Consent, Destination, Record, Unfit
+from app.contract import Channel, Consent, Destination, Record, Unfit, to_json
 from app.rules.expressions import ExpressionError
 from app.rules.program import Program
 
@@ -25,6 +25,8 @@ class Plan:
     reason: str | None = None
     data: dict[str, Any] | None = None
     addresses: tuple[str, ...] = ()
+    # `data` as it is hashed and sent.
+    body: bytes = b"null"
     # Only for an audience, and only where it could be read.
     consent: Consent | None = None
 
@@ -80,7 +82,10 @@ class Planner:
         shaped = self._shape(self._program.map(record.fields), consent)
         if self._audience and record.consent and shaped.addresses != self._own_address(record):
             return Plan(record, "refused", OTHER_ADDRESS)
-        return Plan(record, "delivered", shaped.note, shaped.data, shaped.addresses)
+        try:
+            return Plan(record, "delivered", shaped.note, shaped.data, shaped.addresses, to_json(shaped.data))
+        except TypeError:
+            return Plan(record, "rejected", "It holds a value that cannot be written as JSON.")
 
     def _own_address(self, record: Record) -> tuple[str, ...]:
         """Whatever the filter and the mapping make of the record, so that neither can hide a withdrawal."""

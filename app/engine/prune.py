@@ -29,6 +29,11 @@ async def delete_in_steps(sql: Sql, table: str, condition: str, *arguments: obje
         pass
 
 
+async def prune_abandoned_ledgers(sql: Sql) -> None:
+    for (ledger_id,) in await sql.fetch(_ABANDONED_LEDGERS):
+        await delete_in_steps(sql, "ledger", "key >= $1 AND key < $2", *key_range(ledger_id))
+
+
 async def prune(rt: Runtime) -> None:
     pool = rt.db.pool
     await delete_in_steps(
@@ -38,7 +43,6 @@ async def prune(rt: Runtime) -> None:
         rt.settings.run_retention_days,
     )
     await delete_in_steps(pool, "ledger", f"deleted_at < clock() - {_DELETED_ROWS_KEPT}")
-    for (ledger_id,) in await pool.fetch(_ABANDONED_LEDGERS):
-        await delete_in_steps(pool, "ledger", "key >= $1 AND key < $2", *key_range(ledger_id))
+    await prune_abandoned_ledgers(pool)
     await delete_in_steps(pool, "heartbeats", "seen_at < clock() - interval '1 day'")
     await delete_in_steps(pool, "buckets", "level_at < clock() - interval '1 day'")

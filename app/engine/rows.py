@@ -54,7 +54,11 @@ def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addres
         return replace(goal, state="refused", reason=reason, held=goal.held and before.held, doubt=doubt)
     may_have_landed = goal.held and (doubted or outcome.state != "rejected")
     # A change of consent stays to be acted on until its write is confirmed.
-    consent = before.consent if before.held or not goal.held else before.consent & goal.consent
+    consent = before.consent
+    if goal.held and not before.held:
+        # What was never written cannot be lost.
+        consent &= goal.consent
+        consent |= goal.consent & ~UNKNOWN_CONSENT
     if outcome.state == "rejected":
         # By the time that it is tried again, a renewed consent is no longer fresh.
         consent |= goal.consent

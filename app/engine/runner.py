@@ -40,6 +40,9 @@ async def _run(ctx: Context, pipeline: Pipeline) -> None:
     run = ctx.run
     run.lease.stop_if_cancelled()
     await recover(ctx)
+    if run.kind == "manual" and not run.record_limit:
+        # A person's run tries what is parked first, so that the read does not count it as still rejected.
+        await _recheck(ctx, pipeline)
     if run.kind != "recheck":
         await _read(ctx, pipeline)
     if ctx.whole:

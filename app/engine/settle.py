@@ -39,13 +39,9 @@ async def settle(ctx: Context, batch: Batch, *, may_move: bool) -> bool:
             settlement.mark.append((step.key, "resend", 0, 0))
     settlement.clear += [(key, mark.asked) for key, mark in unanswered.items()]
 
-    counts = ctx.run.tally.counts
     if complete and may_move:
         settlement.position = batch.position
-        counts["read"] += batch.idle.total()
-        for name, number in batch.idle.items():
-            if name:
-                counts[name] += number
+        settlement.gains.update(batch.idle, read=batch.idle.total())
     ctx.run.tally.outages = 0
     await ledger.settle(ctx, batch, settlement)
     return complete
@@ -89,6 +85,7 @@ def _record(ctx: Context, settlement: Settlement, step: Step, row: Row, mark: Ma
     if count == "rejected":
         tally.rejection = row.reason
     if count:
-        tally.counts[count] += 1
-    tally.counts["read"] += not row.deleted
-    tally.fresh += not (step.before and step.before.state == row.state == "rejected")
+        settlement.gains[count] += 1
+    settlement.gains["read"] += not row.deleted
+    before = step.before
+    settlement.gains["fresh"] += before is None or before.state != row.state or before.version != row.version

@@ -1,7 +1,7 @@
 """What a run has done so far. It is stored with every batch that settles."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from app.contract import Finding
@@ -42,5 +42,12 @@ class Tally:
             if warning not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
                 self.warnings.append(warning)
 
-    def stored(self) -> dict[str, Any]:
-        return asdict(self)
+    def add(self, gains: Mapping[str, int]) -> None:
+        """By the names of `counts`, and `fresh`."""
+        self.fresh += gains.get("fresh", 0)
+        self.counts = {name: number + gains.get(name, 0) for name, number in self.counts.items()}
+
+    def stored(self, gains: Mapping[str, int] | None = None) -> dict[str, Any]:
+        tally = replace(self)
+        tally.add(gains or {})
+        return vars(tally)

@@ -31,4 +31,4 @@ def gate(record: Record, conditions: Sequence[Condition], *, has_consent: bool) 
                 raise
             agreed = False
         granted = granted | channel if agreed else granted & ~channel
-    return Consent(granted, withdrawn)
+    return Consent(granted, withdrawn, Channel.NONE if own is None else own.unread)

@@ -11,7 +11,7 @@ from sqlalchemy import delete, func
 from sqlalchemy.dialects.postgresql import insert
 from sqlmodel import col, select
 
-from app.contract import Field, Finding, Invalid, Json, Record, Source, Stop, to_json
+from app.contract import Field, Finding, Invalid, Json, Record, Source, Stop
 from app.db.tables import Erasure, Preview, Sync
 from app.engine.ends import open_destination
 from app.engine.keys import email_hasher
@@ -87,10 +87,7 @@ def _mapped(program: Program, records: Sequence[Record]) -> list[dict[str, Any]]
 
 
 def _as_sent(plan: Plan) -> Plan:
-    try:
-        plan.data = orjson.loads(to_json(plan.data))
-    except TypeError:
-        return Plan(plan.record, "rejected", "It holds a value that cannot be written as JSON.")
+    plan.data = orjson.loads(plan.body)
     return plan
 
 

@@ -6,9 +6,11 @@ from uuid import UUID
 
 import structlog
 
-from app.contract import Evidence, Fault, Halt, Json, Source, Wait, Witness
+from app.contract import Fault, Halt, Json, Source, Wait
 from app.db.database import OUTAGE
 from app.engine.ends import Publication, load_publication, open_ends
+from app.engine.ledger import knows_a_record
+from app.engine.proof import falsehood
 from app.runtime import Runtime
 from app.watch.resume import PAUSED_BY_FAILURES, Pause, lift
 
@@ -33,25 +35,18 @@ ORDER BY row_number() OVER (PARTITION BY workspace_id ORDER BY probed_at NULLS F
 """
 _MARK = "UPDATE alerts SET probed_at = clock() WHERE sync_id = $1 AND kind = 'sync_paused' AND state = 'open'"
 _CURSOR = "SELECT position FROM cursors WHERE sync_id = $1 AND lane = 'scheduled'"
-_KNOWS_A_RECORD = "SELECT EXISTS (SELECT FROM ledger WHERE ledger_id = $1 AND deleted_at IS NULL)"
-
-
-def _doubtful(evidence: Evidence, must_hold_a_record: bool) -> bool:
-    """Of a window in which nothing was read."""
-    absent = evidence.witness is Witness.ABSENT and (must_hold_a_record or evidence.expects_witness)
-    return absent or evidence.witness is Witness.INSIDE or bool(evidence.expected)
 
 
 async def _reads(rt: Runtime, publication: Publication, source: Source) -> bool:
     """Whether the source yields a record, or is believably empty."""
-    knows_a_record = await rt.db.pool.fetchval(_KNOWS_A_RECORD, publication.ledger_id)
+    must_hold_a_record = not source.events and await knows_a_record(rt, publication)
     sealed = await rt.db.pool.fetchval(_CURSOR, publication.sync_id)
     cursor: Json = sealed and (await rt.vault(publication.workspace_id)).open_json(sealed)
     async with aclosing(source.read(cursor, since=publication.began_at if source.events else None)) as pages:
         async for page in pages:
             if page.records:
                 return True
-            if page.evidence and _doubtful(page.evidence, knows_a_record and not source.events):
+            if page.evidence and falsehood(page.evidence, must_hold_a_record):
                 return False
     return True
 

@@ -38,6 +38,7 @@ class ShopifySource(Source):
         self._selection = Selection(stream, used)
         recent_only = self.events and not granted("read_all_orders", link.details.get("scopes", ()))
         self._search = Search(self._client, self._selection, recent_only=recent_only)
+        self._lean = Selection(stream, used, lean=True) if stream.costly else self._selection
         # Records with lines or variants are large, so fewer of them are held ahead.
         self._slice_pages = 4 if self._selection.nested_text else 12
 
@@ -85,18 +86,20 @@ class ShopifySource(Source):
         self, cursor: Json, *, since: datetime | None = None, page_size: int | None = None
     ) -> AsyncGenerator[Page, None]:
         at = Cursor(**cursor or {})
+        selection = self._lean if self.first_load else self._selection
+        search = Search(self._client, selection, recent_only=self._search.recent_only)
         size = min(page_size or MAX_PAGE, MAX_PAGE)
         # Shopify shows whole seconds. Rounding up could lose a change, so the second of `since` is read.
         floor = int(since.timestamp()) if since else 0
         cut_at = self._client.link.clock.time() - ORDER_DAYS * 86_400
-        warnings = (HISTORY_CUT,) if self._search.recent_only and max(at.start or 0, floor) < cut_at else ()
+        warnings = (HISTORY_CUT,) if search.recent_only and max(at.start or 0, floor) < cut_at else ()
 
         async def page(step: Step, total: int | None) -> Page:
             nodes = [node for node in step.nodes if changed_at(node) >= floor] if floor else step.nodes
             return Page(await self._records(nodes), step.cursor.dump(), step.evidence, total, warnings)
 
         if at.end is not None:
-            async with aclosing(Window(self._search, at, size, last=False).steps()) as steps:
+            async with aclosing(Window(search, at, size, last=False).steps()) as steps:
                 async for step in steps:
                     yield await page(step, None)
                     at = step.cursor
@@ -104,14 +107,14 @@ class ShopifySource(Source):
             at = replace(at, start=floor)
 
         # With no upper bound yet, this one request also tells Shopify's time, and is all of a small read.
-        opening = await self._search.page(at.span, None, size)
+        opening = await search.page(at.span, None, size)
         whole = _bounded(at, opening)
         if opening.after is None:
-            steps = Window(self._search, whole, size, last=True).steps(opening)
+            steps = Window(search, whole, size, last=True).steps(opening)
         else:
-            slice_cost = self._slice_pages * page_cost(self._selection.cost, size)
+            slice_cost = self._slice_pages * page_cost(selection.cost, size)
             steps = in_order(
-                self._windows(whole, opening, size),
+                self._windows(search, whole, opening, size),
                 depth=self._slice_pages + 1,
                 has_room=lambda running: self._client.available > (running + 1) * slice_cost,
             )
@@ -120,7 +123,7 @@ class ShopifySource(Source):
                 yield await page(step, opening.count)
 
     async def _windows(
-        self, whole: Cursor, opening: Found, size: int
+        self, search: Search, whole: Cursor, opening: Found, size: int
     ) -> AsyncGenerator[AsyncGenerator[Step, None], None]:
         """The read's slices. None holds both settled time and time that the next run reads again."""
         assert whole.end is not None and whole.rewind is not None
@@ -130,13 +133,13 @@ class ShopifySource(Source):
         def up_to(end: int) -> AsyncGenerator[Step, None]:
             nonlocal start
             window, start = replace(whole, start=start, end=end), end
-            return Window(self._search, window, size, last=end == whole.end).steps()
+            return Window(search, window, size, last=end == whole.end).steps()
 
         def unsettled_before(end: int) -> bool:
             return whole.rewind is not None and max(oldest, start or 0) < whole.rewind < end
 
         count = opening.count or QUICK_COUNT
-        async for cut in cuts(self._search, oldest, whole.end, count, self._slice_pages * size):
+        async for cut in cuts(search, oldest, whole.end, count, self._slice_pages * size):
             if unsettled_before(cut):
                 yield up_to(whole.rewind)
             yield up_to(cut)

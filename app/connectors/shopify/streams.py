@@ -39,6 +39,8 @@ def _consent(email: str | None, sms: str | None) -> Consent:
 
 
 def _customer_consent(customer: Json) -> Consent:
+    if "defaultPhoneNumber" not in customer:
+        return replace(_consent(_email_state(customer), None), unread=Channel.SMS)
     return _consent(_email_state(customer), _sms_state(customer))
 
 
@@ -74,6 +76,7 @@ CUSTOMERS = Stream(
     ),
     always=frozenset({"id", "updated_at", "email"}),
     paths=(_EMAIL_STATE, _SMS_STATE),
+    costly=_SMS_STATE,
     scopes=("read_customers",),
     consent=_customer_consent,
     # Shopify describes this filter as matching whole days, and a day can have 25 hours.

@@ -47,6 +47,8 @@ class Stream:
     scopes: tuple[str, ...]
     consent: Callable[[Json], Consent] | None = None
     excluded: Callable[[Json], str | None] | None = None
+    # One of `paths` that a first load leaves out, unless the rule uses a field of the same object.
+    costly: str | None = None
     # Its inner connection.
     nested: str | None = None
     # Search terms that every query needs.
@@ -102,11 +104,14 @@ def page_cost(node_cost: int, size: int) -> int:
 class Selection:
     """The part of a stream that one rule uses."""
 
-    def __init__(self, stream: Stream, used: frozenset[str] | None) -> None:
+    def __init__(self, stream: Stream, used: frozenset[str] | None, *, lean: bool = False) -> None:
         self.stream = stream
         self.columns = [c for c in stream.columns if used is None or c.name in used | stream.always]
         tree: Tree = {}
-        for path in (*stream.paths, *(path for c in self.columns for path in c.paths)):
+        wanted = [path for c in self.columns for path in c.paths]
+        objects = {path.partition(".")[0] for path in wanted}
+        spared = stream.costly if lean and (stream.costly or "").partition(".")[0] not in objects else None
+        for path in (*(path for path in stream.paths if path != spared), *wanted):
             branch = tree
             for step in path.split("."):
                 branch = branch.setdefault(step, {})
