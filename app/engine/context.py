@@ -34,6 +34,8 @@ class Claim:
     approved: list[str]
     cursor: bytes | None
     tally: Tally
+    # Seconds since it was due, if this is its first start.
+    start_lag: float | None = None
     # Set by the worker when other tenants are waiting for its slot.
     crowded: bool = False
 

@@ -36,6 +36,12 @@ class Step:
     deferred: bool = False
 
 
+def _noted(stored: int, read: int) -> int:
+    """The consent to keep where nothing is written. A channel's first reading is not worth a new row."""
+    unread = stored >> _UNREAD
+    return read if (stored ^ read) & ~(unread | unread << _UNREAD) else stored
+
+
 class Decider:
     def __init__(
         self, keys: Keys, vault: Vault, destination: Destination, began_at: float | None, *, thorough: bool
@@ -75,14 +81,14 @@ class Decider:
             op = "remove"
             digest = self._keys.digest(b"r")
         else:
-            return self._park(plan, key, row, granted)
+            return self._park(plan, key, row, _noted(old.consent, granted))
 
         same = digest == old.digest
         if old.state == "pending" and (same or op != "withdraw"):
             return Step(key, None, row, deferred=True)
         if same and not (again or lost) and old.state != "in_doubt":
             if old.state != "rejected" or not old.tries:
-                return self._unchanged(plan, old, granted)
+                return self._unchanged(plan, old, _noted(old.consent, granted))
             if not (cause or self._thorough):
                 return Step(key, "rejected", row)
 

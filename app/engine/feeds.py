@@ -83,9 +83,11 @@ async def _ahead(source: AsyncGenerator[Page, None]) -> AsyncGenerator[Page, Non
 
 
 async def _fetch(ctx: Context, keys: Iterable[bytes]) -> list[Record]:
-    """One record for each key. One that an error-free fetch misses is deleted."""
+    """A record that an error-free fetch misses is deleted. An event's absence says nothing."""
     ids = [ctx.keys.record_id(key) for key in keys]
     found = {record.id: record for record in await ctx.source.fetch(ids)}
+    if ctx.source.events:
+        return [found[each] for each in ids if each in found]
     return [found.get(each) or Record(each, {}, deleted=True) for each in ids]
 
 

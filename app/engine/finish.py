@@ -53,6 +53,10 @@ async def move(sql: Sql, settings: Settings, sync: Any, run: Any, to: Transition
     if not to.final:
         return 0
     await sql.execute("DELETE FROM sightings WHERE run_id = $1", run["id"])
+    if to.status in ("failed", "cancelled") and run["kind"] == "scheduled" and sync["schedule"] is None:
+        # New data woke it, and no tick will come for that data.
+        query = "UPDATE syncs SET wake_at = least(wake_at, clock() + make_interval(secs => $2)) WHERE id = $1"
+        await sql.execute(query, sync["id"], float(_AFTER_A_FAILURE_SECONDS))
     await emit(sql, sync["workspace_id"], "run.finished", _event(run, to, tally))
     if to.status == "cancelled" or not _counts(sync, run):
         return 0

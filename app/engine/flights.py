@@ -30,7 +30,6 @@ class Flights:
         # Once a batch is left unsettled, no later one may move the cursor past it.
         self._unbroken = True
         self.fault: BaseException | None = None
-        self.moved = False
 
     def carries(self, keys: set[bytes]) -> bool:
         return any(not flight.landing.done() and not keys.isdisjoint(flight.keys) for flight in self._flights)
@@ -61,13 +60,23 @@ class Flights:
         """Wait until all that was launched is settled, and raise what stopped any of it."""
         await self._land_down_to(0)
 
-    async def close(self, *, at_once: bool) -> None:
-        """Settle what is known. `at_once` abandons the calls in flight, whose writes are then in doubt."""
-        for flight in self._flights:
-            if at_once and flight.delivery:
-                flight.delivery.cancel()
-        if self._flights:
-            await asyncio.wait([flight.landing for flight in self._flights])
+    async def __aenter__(self) -> None:
+        return None
+
+    async def __aexit__(self, _kind: object, stop: BaseException | None, _traceback: object) -> None:
+        """Settle what is known. An interruption abandons the calls in flight, and leaves them in doubt."""
+        landings = [flight.landing for flight in self._flights]
+        try:
+            if landings and not isinstance(stop, asyncio.CancelledError):
+                await asyncio.wait(landings)
+                # A batch that failed says more than whatever stopped the reading meanwhile.
+                self.raise_fault()
+        finally:
+            for flight in self._flights:
+                if flight.delivery:
+                    flight.delivery.cancel()
+            if landings:
+                await asyncio.wait(landings)
 
     def raise_fault(self) -> None:
         if self.fault:
@@ -96,4 +105,3 @@ class Flights:
         except Exception as fault:
             complete, self.fault = False, fault
         self._unbroken &= complete
-        self.moved |= self._unbroken and batch.position is not None

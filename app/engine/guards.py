@@ -16,12 +16,12 @@ class Guards:
         self._max_writes = None if "spend_cap" in approved else limits.max_writes
         self._guards_mass = limits.guard_mass_change and "mass_change" not in approved
         self._removals = ctx.run.tally.counts["removed"]
+        self._spent = self._removals + ctx.run.tally.counts["delivered"]
         self._population: int | None = None
 
     def spend(self) -> Hold | None:
         """Count one more write, or say why not."""
-        tally = self._ctx.run.tally
-        if self._max_writes is not None and tally.spent >= self._max_writes:
+        if self._max_writes is not None and self._spent >= self._max_writes:
             return Hold(
                 "spend_cap",
                 f"The run has made the {self._max_writes} writes that its rule allows, and has more to make. "
@@ -30,7 +30,7 @@ class Guards:
             )
         if self._ctx.meter.max_calls is not None and (hold := self._ctx.meter.refusal()):
             return hold
-        tally.spent += 1
+        self._spent += 1
         return None
 
     async def too_many(self, removals: int) -> Hold | None:

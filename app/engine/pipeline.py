@@ -73,6 +73,10 @@ class Pipeline:
         await self.flush()
         await self.flights.land()
 
+    def dismiss(self, marks: dict[bytes, Mark]) -> None:
+        """Clear these marks with the next batch."""
+        self._batch.marks |= marks
+
     def keep_only_withdrawals(self, hold: Hold) -> None:
         self._withhold(hold, ("upsert", "remove"))
 
@@ -163,7 +167,6 @@ class Pipeline:
             batch.marks = {key: mark for key, mark in batch.marks.items() if key not in withheld}
             batch.position = None
             batch.idle.clear()
-            self._ctx.run.tally.spent -= len(withheld)
 
     async def _launch(self) -> None:
         removals = sum(step.count == "removed" for step in self._batch.sends)

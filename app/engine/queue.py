@@ -70,7 +70,8 @@ UPDATE runs SET status = 'running', worker_id = $1, lease_token = gen_random_uui
     attempt_started_at = coalesce(attempt_started_at, clock())
 WHERE id = ANY(ARRAY(SELECT id FROM locked))
 RETURNING id, lease_token, workspace_id, sync_id, version, kind, by_person, record_limit, from_start,
-    approved, cursor, tally
+    approved, cursor, tally,
+    CASE WHEN started_at = clock() THEN extract(epoch FROM clock() - due_at)::float8 END AS start_lag
 """
 
 
@@ -91,7 +92,11 @@ async def claim(sql: Sql, worker_id: UUID, free_slots: int, lease_seconds: float
     except asyncpg.UniqueViolationError:
         # Another process has just taken another run of one of these syncs. The next round sees that.
         return []
-    return [Claim(Lease(row[0], row[1]), *row[2:-1], Tally(**row["tally"])) for row in rows]  # type: ignore[call-arg]
+    return [_claim_of(**row) for row in rows]
+
+
+def _claim_of(id: UUID, lease_token: UUID, tally: dict[str, Any], **columns: Any) -> Claim:
+    return Claim(lease=Lease(id, lease_token), tally=Tally(**tally), **columns)
 
 
 async def _lock(sql: Sql, run_id: UUID) -> tuple[Any, Any]:

@@ -1,6 +1,5 @@
 """The one loop that every kind of run goes through. It ends by returning, or by raising why it stopped."""
 
-import asyncio
 import time
 from contextlib import aclosing
 
@@ -20,26 +19,18 @@ _LOOK_UP_SECONDS = 0.5
 
 async def execute(rt: Runtime, run: Claim) -> None:
     ctx = await open_context(rt, run)
+    run.lease.stop_if_cancelled()
+    await recover(ctx)
     pipeline = Pipeline(ctx)
     try:
-        try:
+        async with pipeline.flights:
             await _run(ctx, pipeline)
-        except Exception:
-            await pipeline.flights.close(at_once=False)
-            # A batch that failed says more than whatever stopped the reading meanwhile.
-            pipeline.flights.raise_fault()
-            raise
-    except asyncio.CancelledError:
-        await pipeline.flights.close(at_once=True)
-        raise
     finally:
         await ctx.source.close()
 
 
 async def _run(ctx: Context, pipeline: Pipeline) -> None:
     run = ctx.run
-    run.lease.stop_if_cancelled()
-    await recover(ctx)
     if run.kind == "manual" and not run.record_limit:
         # A person's run tries what is parked first, so that the read does not count it as still rejected.
         await _recheck(ctx, pipeline)
@@ -48,7 +39,7 @@ async def _run(ctx: Context, pipeline: Pipeline) -> None:
     if ctx.whole:
         await marks.mark_missing(ctx.rt.db.pool, run.sync_id, run.lease.run_id, ctx.publication.ledger_id)
     while not run.record_limit and await _recheck(ctx, pipeline):
-        await _look_up(ctx, may_yield=True)
+        await _look_up(ctx)
 
 
 async def _read(ctx: Context, pipeline: Pipeline) -> None:
@@ -56,6 +47,7 @@ async def _read(ctx: Context, pipeline: Pipeline) -> None:
     looked_at = time.monotonic()
     try:
         if not position.ended:
+            run.tally.read = None
             async with aclosing(feeds.pages(ctx, position)) as pages:
                 async for records, position in pages:
                     await pipeline.take(records, position)
@@ -80,7 +72,7 @@ async def _read(ctx: Context, pipeline: Pipeline) -> None:
 
 
 async def _between_pages(ctx: Context, pipeline: Pipeline) -> None:
-    await _look_up(ctx, may_yield=pipeline.flights.moved)
+    await _look_up(ctx)
     if ctx.run.lease.news["marks_due"] and not ctx.run.record_limit:
         await pipeline.drain()
         pipeline.rechecked |= await _recheck(ctx, pipeline)
@@ -96,15 +88,18 @@ async def _recheck(ctx: Context, pipeline: Pipeline) -> set[bytes]:
         return set()
     if any(mark.cause == "missing" for mark in due.values()):
         await feeds.guard_deletions(ctx, pipeline.guards)
+    if len(records) < len(due):
+        fetched = {ctx.keys.key(record.id) for record in records}
+        pipeline.dismiss({key: mark for key, mark in due.items() if key not in fetched})
     await pipeline.take(records, None, due)
     await pipeline.drain()
     return set(due)
 
 
-async def _look_up(ctx: Context, *, may_yield: bool) -> None:
-    """A run gives way only once it has got somewhere, so it always ends."""
+async def _look_up(ctx: Context) -> None:
+    """Only ever after a page or a round of marks, so a run that gives way has always got somewhere."""
     lease = ctx.run.lease
     await lease.prove(ctx.rt.db.pool)
     lease.stop_if_cancelled()
-    if may_yield and (lease.news["tick_due"] or ctx.run.crowded):
+    if lease.news["tick_due"] or ctx.run.crowded:
         raise GiveWay

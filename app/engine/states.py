@@ -14,10 +14,14 @@ from app.engine.tally import Tally
 from app.engine.transitions import Transition
 
 _PLACES = ("source_identity", "source_place", "destination_identity", "destination_place")
-_ACTIVATE = """
+# With no schedule there is no first scheduled run to begin at.
+_BEGIN_UNSCHEDULED = (
+    "began_at = coalesce(began_at, CASE WHEN schedule IS NULL THEN date_trunc('second', clock()) END)"
+)
+_ACTIVATE = f"""
 UPDATE syncs SET state = 'active', state_since = clock(), pause_reason = NULL, version = $2, digest = $3,
     consecutive_failures = 0, last_error = NULL, empty_runs = 0, next_run_at = $4, updated_at = clock(),
-    began_at = coalesce(began_at, CASE WHEN schedule IS NULL THEN date_trunc('second', clock()) END)
+    {_BEGIN_UNSCHEDULED}
 WHERE id = $1
 """
 _START_AFRESH = """
@@ -96,7 +100,7 @@ async def reschedule(sql: Sql, settings: Settings, sync_id: UUID) -> None:
         return
     sweep_at = next_sweep(sync_id, effective_policy(settings, sync["policy"]).sweep_seconds, sync["now"])
     await sql.execute(
-        """UPDATE syncs SET next_run_at = $2, consecutive_failures = 0,
+        f"""UPDATE syncs SET next_run_at = $2, consecutive_failures = 0, {_BEGIN_UNSCHEDULED},
             next_sweep_at = CASE WHEN next_sweep_at > $3 THEN $3 ELSE next_sweep_at END WHERE id = $1""",
         sync_id,
         _first_due(sync),

@@ -29,8 +29,6 @@ class Tally:
     warnings: list[dict[str, Any]] = field(default_factory=list)
     # Records that were new or had changed.
     fresh: int = 0
-    # Writes that count towards the spend cap.
-    spent: int = 0
     # Why the latest rejected record was rejected.
     rejection: str | None = None
     # Times in a row that the database went away under the run.

@@ -100,3 +100,15 @@ async def test_a_record_that_only_the_listing_misses_is_not_deleted(stack):
     stack.shop.fault("missing_record", times=None)
     run = await stack.run(sync, "sweep")
     assert (run["read"], run["counts"]["removed"], len(endpoint.state())) == ("short", 0, 20)
+
+
+async def test_an_order_that_ages_out_of_sight_is_not_deleted(stack):
+    order = stack.shop.add_order(email="a@example.com").rpartition("/")[2]
+    stack.shop.configure(scopes=["read_orders", "read_customers"])
+    sync, endpoint = await to_receiver(stack, stream="orders", mapping={"total": "total"})
+    await stack.run(sync)
+    await stack.advance(61 * 86400)
+    await stack.post(f"/syncs/{sync['id']}/records/resend", ids=[order])
+    await settled(stack)
+    assert list(endpoint.state()) == [order]
+    assert await stack.rt.db.pool.fetchval("SELECT count(*) FROM rechecks") == 0
