@@ -18,11 +18,11 @@ define install
 endef
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo serve test check openapi chaos bench pins
+.PHONY: help demo serve test test-shipping check openapi chaos bench pins
 .NOTPARALLEL:
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/.runtime ## Sync a simulated shop to a simulated Brevo and check the result
 	$(BIN)/syncward demo $(ARGS)
@@ -31,7 +31,10 @@ serve: .venv/.runtime ## Serve the API and run syncs
 	$(BIN)/syncward serve $(ARGS)
 
 test: .venv/.dev ## Run the tests
-	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) -m "not shipping" $(ARGS)
+
+test-shipping: .venv/.dev ## Run the tests that install packages: the wheel, and a TypeScript client
+	$(BIN)/python -m pytest -m shipping $(ARGS)
 
 check: .venv/.dev ## Check lint, format, types and import layers
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ from app.db.database import OUTAGE
 from app.engine import ticks
 from app.engine.prune import prune as prune_engine
 from app.runtime import Runtime
-from app.services import errands, intake
+from app.services import errands, idempotency, intake, keys
 from app.watch import hourly, notify
 from app.worker import Worker
 
@@ -99,6 +99,8 @@ class Timetable:
         await prune_engine(self._rt)
         await store.prune(self._rt.db, self._rt.vault)
         await notify.prune(self._rt)
+        await keys.prune(self._rt)
+        await idempotency.prune(self._rt.db.pool)
         await intake.prune(self._rt)
 
     async def _ping(self) -> None:

@@ -14,7 +14,9 @@ import uvloop
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
-from app.api import probes
+from app.api import metrics, probes
+from app.api.idempotency import REPLAYED
+from app.api.limits import Limits
 from app.api.openapi import build_api
 from app.api.routers import ROUTERS
 from app.core.errors import StartupError
@@ -33,16 +35,18 @@ _KEEP_ALIVE_SECONDS = 75
 
 
 def create_app(rt: Runtime) -> FastAPI:
-    app = build_api([probes.router] if rt.settings.role == "worker" else ROUTERS)
+    app = build_api([probes.router, metrics.router] if rt.settings.role == "worker" else ROUTERS)
     app.state.rt = rt
     app.state.timetable = None
+    app.state.limits = Limits(rt.settings, rt.clock)
+    app.state.stopping = asyncio.Event()
     if rt.settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=rt.settings.cors_origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["ETag", "Retry-After", "X-Request-Id"],
+            expose_headers=["ETag", "Retry-After", "X-Request-Id", REPLAYED],
         )
     return app
 
@@ -85,11 +89,12 @@ async def _run(settings: Settings, dsn: str, listener: socket.socket, greeting: 
             log_config=None,
             access_log=False,
             server_header=False,
+            forwarded_allow_ips=[str(network) for network in settings.trusted_proxies],
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
         server = _Server(config)
-        stop = asyncio.Event()
+        stop = app.state.stopping
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with nullcontext() if settings.role == "api" else running(rt) as app.state.timetable:

@@ -9,6 +9,7 @@ from uuid import UUID, uuid4
 import structlog
 
 from app.contract import Fault, Halt, Wait
+from app.core import metrics
 from app.db.database import OUTAGE
 from app.engine import lease, queue, reaper, ticks
 from app.engine.context import Claim
@@ -147,6 +148,9 @@ class Worker:
         structlog.contextvars.bind_contextvars(
             workspace_id=str(run.workspace_id), sync_id=str(run.sync_id), run_id=str(run.lease.run_id)
         )
+        if run.start_lag is not None:
+            metrics.START_LAG.observe(run.start_lag)
+        counts = dict(run.tally.counts)
         slot.work = asyncio.create_task(execute(self._rt, run))
         await asyncio.wait([slot.work])
         stop = slot.interrupted if slot.work.cancelled() else slot.work.exception()
@@ -154,6 +158,7 @@ class Worker:
             run.tally.outages += 1
         if stop and not isinstance(stop, Fault | Wait | Halt):
             log.error("run interrupted", exc_info=stop)
+        metrics.count_work(counts, run.tally.counts)
         await self._end(run, stop)
         with suppress(*OUTAGE):
             await reconcile(self._rt, run.sync_id)
@@ -166,5 +171,7 @@ class Worker:
                 break
             except OUTAGE:
                 await asyncio.sleep(0.5)
+        if to and to.final:
+            metrics.RUNS.labels(run.kind, to.status).inc()
         code = to and to.error and to.error["code"]
         log.info("attempt ended", kind=run.kind, status=to.status if to else "lease_lost", code=code)

@@ -108,6 +108,8 @@ def upgrade() -> None:
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("hash", sa.LargeBinary(), nullable=False),
         sa.Column("prefix", sa.Text(), nullable=False),
+        sa.Column("browser", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("parent_id", sa.Uuid(), nullable=True),
         sa.Column("expires_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("last_used_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("revoked_at", sa.DateTime(timezone=True), nullable=True),
@@ -116,11 +118,15 @@ def upgrade() -> None:
         ),
         sa.CheckConstraint("role IN ('viewer', 'editor', 'owner')", name="api_keys_role"),
         sa.ForeignKeyConstraint(
+            ["parent_id"], ["api_keys.id"], name="api_keys_parent_id_fkey", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
             ["workspace_id"], ["workspaces.id"], name="api_keys_workspace_id_fkey", ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("id", name="api_keys_pkey"),
         sa.UniqueConstraint("hash", name="api_keys_hash_key"),
     )
+    op.create_index("api_keys_parent_id_idx", "api_keys", ["parent_id"], unique=False)
     op.create_index(
         "api_keys_workspace_id_created_at_id_idx",
         "api_keys",
@@ -240,6 +246,25 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("workspace_id", "email_hash", name="erasures_pkey"),
     )
+    op.create_table(
+        "idempotency_keys",
+        sa.Column("id", sa.LargeBinary(), nullable=False),
+        sa.Column("workspace_id", sa.Uuid(), nullable=True),
+        sa.Column("request", sa.LargeBinary(), nullable=False),
+        sa.Column("reply", sa.LargeBinary(), nullable=True),
+        sa.Column(
+            "busy_until", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="idempotency_keys_workspace_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="idempotency_keys_pkey"),
+    )
+    op.create_index("idempotency_keys_created_at_idx", "idempotency_keys", ["created_at"], unique=False)
+    op.create_index("idempotency_keys_workspace_id_idx", "idempotency_keys", ["workspace_id"], unique=False)
     op.create_table(
         "pending_installs",
         sa.Column("state_hash", sa.LargeBinary(), nullable=False),

@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from pydantic import Field, StringConstraints
 
 from app.api.access import WORKSPACE, Editor, Rt, Viewer
+from app.api.idempotency import IDEMPOTENT
 from app.api.paging import Page, Paging, matching
 from app.api.schemas import Input, Name, Output, unchanged
 from app.db import tables
@@ -84,7 +85,7 @@ async def delivery_log(rt: Rt, paging: Paging, channel_id: UUID, state: str | No
         return await paging.page(session, query, delivery_view)
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, dependencies=[IDEMPOTENT])
 async def create_channel(body: NewChannel, rt: Rt, actor: Editor) -> ChannelWithSecret:
     channel, secret = await channels.create(rt, actor, body.kind, body.name, body.events, body.url, body.to)
     return ChannelWithSecret(**dict(Channel.model_validate(channel)), secret=secret)

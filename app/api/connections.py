@@ -3,10 +3,11 @@ from typing import Any, Literal
 from uuid import UUID
 
 from fastapi import APIRouter
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from app import contract
 from app.api.access import WORKSPACE, Editor, Rt, Viewer
+from app.api.idempotency import IDEMPOTENT
 from app.api.paging import Page, Paging, matching
 from app.api.schemas import Input, Name, Output, unchanged
 from app.db import tables
@@ -14,18 +15,9 @@ from app.services import connections, drafts
 
 router = APIRouter(prefix=WORKSPACE + "/connections", tags=["Connections"])
 
-_EXAMPLE: dict[str, Any] = {
-    "kind": "shopify",
-    "name": "Main shop",
-    "config": {"shop": "acme"},
-    "secret": {"access_token": "shpat_..."},
-}
-
 
 class NewConnection(Input):
     """`GET /v1/connectors` has the schemas of each kind's `config` and `secret`."""
-
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     kind: str
     name: Name
@@ -36,7 +28,7 @@ class NewConnection(Input):
 class ConnectionChange(Input):
     name: Name = unchanged()
     config: dict[str, Any] = unchanged()
-    """Replaced whole."""
+    """Replaced whole. If it sends the secret to another host, give `secret` again."""
     secret: dict[str, Any] = unchanged()
     """Replaced whole."""
 
@@ -60,7 +52,7 @@ class FieldsQuery(Input):
     """That end of a rule, less `connection_id`."""
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, dependencies=[IDEMPOTENT])
 async def create_connection(body: NewConnection, rt: Rt, actor: Editor) -> Connection:
     """Stored only if a live check passes."""
     connection = await connections.create(rt, actor, body.kind, body.name, body.config, body.secret)

@@ -57,12 +57,17 @@ class HeldInSync(Output):
     """Payloads that are kept until the destination confirms them."""
 
 
+class StoredRecord(Output):
+    connection_id: UUID
+    fields: dict[str, Any]
+
+
 class Disclosure(Output):
     emails: list[str]
     erased_at: datetime | None
     syncs: list[HeldInSync]
-    not_searched: list[UUID]
-    """Connections that keep your own uploaded or pushed data. Look for the person in your originals."""
+    stored_records: list[StoredRecord]
+    """Rows of uploaded files, and pushed records, that have the address in any field."""
 
 
 class DisclosureRequest(Output):

@@ -1,15 +1,16 @@
 from typing import Literal
 from uuid import UUID
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Depends, Request
 
 from app.api.access import Rt
 from app.api.bodies import allow_raw_body
+from app.api.limits import limit_hooks
 from app.api.schemas import Output
 from app.contract import Hook
 from app.services import intake
 
-router = APIRouter(tags=["Incoming webhooks"])
+router = APIRouter(tags=["Incoming webhooks"], dependencies=[Depends(limit_hooks)])
 
 _BODY = {
     "description": "The source's own webhook, or a push connection's `{\"records\": [...]}`",
@@ -22,7 +23,7 @@ class Acknowledgement(Output):
     status: Literal["accepted"] = "accepted"
 
 
-@router.post("/v1/hooks/{connection_id}", responses={401: {}}, openapi_extra={"requestBody": _BODY})
+@router.post("/v1/hooks/{connection_id}", responses={401: {}, 429: {}}, openapi_extra={"requestBody": _BODY})
 async def receive_hook(connection_id: UUID, request: Request, rt: Rt) -> Acknowledgement:
     """Takes a signature and no key. A 2xx means that it is stored, was a repeat, or is of no concern."""
     connection = await intake.listener(rt, connection_id)

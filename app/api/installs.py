@@ -8,6 +8,7 @@ from pydantic import Field
 from starlette.datastructures import URL
 
 from app.api.access import WORKSPACE, Editor, Rt
+from app.api.idempotency import IDEMPOTENT
 from app.api.schemas import Input, Name, Output
 from app.services import installs
 from app.services.problems import Problem
@@ -35,7 +36,7 @@ class FinishedInstall(Output):
     label: str
 
 
-@router.post(f"{WORKSPACE}/installs", status_code=201)
+@router.post(f"{WORKSPACE}/installs", status_code=201, dependencies=[IDEMPOTENT])
 async def start_install(body: NewInstall, rt: Rt, actor: Editor) -> StartedInstall:
     """Connect by approval at the vendor. Installing again renews the existing connection."""
     url, expires_at = await installs.start(rt, actor, body.kind, body.name, body.config, body.return_url)

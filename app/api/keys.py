@@ -1,16 +1,18 @@
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 from uuid import UUID
 
-from fastapi import APIRouter
-from sqlmodel import select
+from fastapi import APIRouter, Depends
+from pydantic import Field
 
-from app.api.access import WORKSPACE, Caller, Owner, Rt
-from app.api.paging import Page, Paging
+from app.api.access import WORKSPACE, Caller, Owner, OwnerEvenIfSuspended, Rt, Viewer
+from app.api.idempotency import IDEMPOTENT
+from app.api.paging import Page, Paging, matching
 from app.api.schemas import Input, Moment, Name, Output
 from app.db import tables
 from app.services import keys
 from app.services.keys import Role
+from app.services.problems import Problem
 
 router = APIRouter(tags=["API keys"])
 
@@ -21,12 +23,22 @@ class NewApiKey(Input):
     expires_at: Moment | None = None
 
 
+class NewBrowserKey(Input):
+    role: Role = "viewer"
+    """At most that of the key which asks."""
+    ttl_seconds: Annotated[int, Field(ge=1, le=3600)] = 900
+    """Cut short if the key which asks expires sooner."""
+
+
 class ApiKey(Output):
     id: UUID
     name: str
     role: Role
     prefix: str
     """The key's first characters."""
+    browser: bool
+    parent_id: UUID | None
+    """The key that minted this one, and that it dies with."""
     expires_at: datetime | None
     last_used_at: datetime | None
     """Right to the minute."""
@@ -54,20 +66,38 @@ async def get_me(caller: Caller) -> Me:
     return Me(role=key.role, workspace_id=caller.key.workspace_id, key=key)
 
 
-@router.post(WORKSPACE + "/api-keys", status_code=201)
+async def _not_from_a_browser(_: Viewer, caller: Caller) -> None:
+    if caller.key and caller.key.browser:
+        raise Problem(403, "forbidden", "A browser's key cannot make keys. Use the key that minted it.")
+
+
+_MAKES_KEYS = [Depends(_not_from_a_browser), IDEMPOTENT]
+
+
+@router.post(WORKSPACE + "/browser-keys", status_code=201, dependencies=_MAKES_KEYS)
+async def create_browser_key(
+    rt: Rt, actor: Viewer, caller: Caller, body: NewBrowserKey | None = None
+) -> CreatedApiKey:
+    """A short-lived key for your backend to hand to a page. It dies with the key that asks."""
+    body = body or NewBrowserKey()
+    key, token = await keys.mint(rt, actor, caller.key, body.role, body.ttl_seconds)
+    return CreatedApiKey(**dict(ApiKey.model_validate(key)), key=token)
+
+
+@router.post(WORKSPACE + "/api-keys", status_code=201, dependencies=_MAKES_KEYS)
 async def create_api_key(body: NewApiKey, rt: Rt, actor: Owner) -> CreatedApiKey:
     key, token = await keys.create(rt, actor, body.name, body.role, body.expires_at)
     return CreatedApiKey(**dict(ApiKey.model_validate(key)), key=token)
 
 
 @router.get(WORKSPACE + "/api-keys")
-async def list_api_keys(rt: Rt, actor: Owner, paging: Paging) -> Page[ApiKey]:
-    query = select(tables.ApiKey).where(tables.ApiKey.workspace_id == actor.workspace_id)
+async def list_api_keys(rt: Rt, actor: Owner, paging: Paging, browser: bool = False) -> Page[ApiKey]:
+    query = matching(tables.ApiKey, workspace_id=actor.workspace_id, browser=browser)
     async with rt.db.session() as session:
         return await paging.page(session, query, ApiKey.model_validate)
 
 
 @router.delete(WORKSPACE + "/api-keys/{key_id}", status_code=204)
-async def revoke_api_key(key_id: UUID, rt: Rt, actor: Owner) -> None:
-    """The key stops working at once, and stays in the list."""
+async def revoke_api_key(key_id: UUID, rt: Rt, actor: OwnerEvenIfSuspended) -> None:
+    """The key and those that it minted stop working at once. It stays in the list."""
     await keys.revoke(rt, actor, key_id)

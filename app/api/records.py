@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from pydantic import Field, StrictInt, StringConstraints, model_validator
 
 from app.api.access import WORKSPACE, Editor, Rt, Viewer
+from app.api.idempotency import IDEMPOTENT
 from app.api.paging import Page, Paging, encode_cursor
 from app.api.schemas import Input, Output
 from app.engine.plan import LONGEST_ID
@@ -115,7 +116,7 @@ async def look_up_record(sync_id: UUID, body: RecordQuery, rt: Rt, actor: Viewer
     )
 
 
-@router.post("/syncs/{sync_id}/records/resend", status_code=202)
+@router.post("/syncs/{sync_id}/records/resend", status_code=202, dependencies=[IDEMPOTENT])
 async def resend_records(sync_id: UUID, body: Resend, rt: Rt, actor: Editor) -> Resent:
     """Each is fetched afresh and written even if unchanged. Consent, filter and erasures still apply."""
     ids = [str(identifier) for identifier in body.ids or ()]

@@ -16,6 +16,7 @@ _RESOURCES = (
     "syncs",
     "publishing",
     "runs",
+    "progress",
     "records",
     "hooks",
     "installs",
@@ -23,6 +24,8 @@ _RESOURCES = (
     "health",
     "admin",
     "probes",
+    "metrics",
+    "docs",
 )
 
 ROUTERS: list[APIRouter] = [import_module(f"app.api.{name}").router for name in _RESOURCES]

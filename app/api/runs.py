@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 from sqlmodel.sql.expression import SelectOfScalar
 
 from app.api.access import WORKSPACE, Editor, Rt, Viewer
+from app.api.idempotency import IDEMPOTENT
 from app.api.paging import Page, Paging, matching
 from app.api.schemas import Input, Moment, Output
 from app.contract import Finding
@@ -134,7 +135,7 @@ async def _filtered(
 FilteredRuns = Annotated[SelectOfScalar[tables.Run], Depends(_filtered)]
 
 
-@router.post("/syncs/{sync_id}/runs", status_code=202)
+@router.post("/syncs/{sync_id}/runs", status_code=202, dependencies=[IDEMPOTENT])
 async def start_run(sync_id: UUID, rt: Rt, actor: Editor, body: NewRun | None = None) -> Run:
     """If another run is in progress, this one ends as `skipped`."""
     body = body or NewRun()

@@ -10,6 +10,7 @@ from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.api.access import WORKSPACE, Editor, Rt, Viewer
+from app.api.idempotency import IDEMPOTENT
 from app.api.paging import Page, Paging, matching
 from app.api.runs import Run, RunError
 from app.api.schemas import Input, Name, Output, unchanged
@@ -114,7 +115,7 @@ async def _expected(
 IfMatch = Annotated[syncs.Expected, Depends(_expected)]
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, dependencies=[IDEMPOTENT])
 async def create_sync(body: NewSync, rt: Rt, actor: Editor, response: Response) -> Sync:
     """A draft. Its rule is checked against both ends, as far as they can be reached."""
     return await reply(rt, response, await syncs.create(rt, actor, **dict(body)))

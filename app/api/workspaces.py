@@ -5,6 +5,7 @@ from fastapi import APIRouter
 from sqlmodel import select
 
 from app.api.access import WORKSPACE, Caller, Operator, Owner, Rt, Viewer, require_operator
+from app.api.idempotency import IDEMPOTENT
 from app.api.paging import Page, Paging
 from app.api.schemas import Input, Name, Output, unchanged
 from app.db import tables
@@ -41,7 +42,7 @@ class CreatedWorkspace(Workspace):
     """An owner key, shown this once."""
 
 
-@router.post("/v1/workspaces", status_code=201)
+@router.post("/v1/workspaces", status_code=201, dependencies=[IDEMPOTENT])
 async def create_workspace(body: NewWorkspace, rt: Rt, _: Operator) -> CreatedWorkspace:
     workspace, token = await workspaces.create(rt, body.name, body.quotas.model_dump())
     return CreatedWorkspace(**dict(Workspace.model_validate(workspace)), api_key=token)

@@ -102,7 +102,12 @@ class Connector:
     upload: Callable[[Link[Any, Any], AsyncIterable[bytes], UploadOptions], Awaitable[Upload]] | None = None
     # Removes all that `Link.store` holds on this email address, and returns how many records that was.
     erase: Callable[[Link[Any, Any], str], Awaitable[int]] | None = None
+    # The records that `erase` would remove, by field.
+    disclose: Callable[[Link[Any, Any], str], Awaitable[list[dict[str, Json]]]] | None = None
     install: Install | None = None
+    # (config, secret): who would be sent the secret. An edit that changes it must give the secret again.
+    # Without it, every change of the config must.
+    recipient: Callable[[Any, Any], object] | None = None
     # Choices in the account that a frontend offers, by name (`lists`, `attributes`).
     catalogs: Mapping[str, Callable[[Link[Any, Any]], Awaitable[list[dict[str, Json]]]]] = field(
         default_factory=dict

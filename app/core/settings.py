@@ -96,6 +96,12 @@ class Settings(BaseSettings):
     cors_origins: Annotated[tuple[Origin, ...], NoDecode, Commas] = ()
     max_upload_bytes: PositiveInt = 256 * 1024 * 1024
     requests_per_minute: PositiveInt = 6000
+    failed_logins_per_minute: PositiveInt = 30
+    hooks_per_minute: PositiveInt = 120_000
+    trusted_proxies: Annotated[tuple[Network, ...], NoDecode, Commas] = (
+        ip_network("127.0.0.1"),
+        ip_network("::1"),
+    )
 
     # Outbound calls
     allow_networks: Annotated[tuple[Network, ...], NoDecode, Commas] = ()

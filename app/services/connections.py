@@ -91,6 +91,18 @@ async def _store(rt: Runtime, actor: Actor, seen: Connection, columns: Mapping[s
     return connection
 
 
+async def _stored_secret(rt: Runtime, seen: Connection, config: Mapping[str, Json]) -> dict[str, Json]:
+    """Whoever may edit a connection may not read its secret, so they may not have it sent elsewhere."""
+    connector = connector_of(rt, seen.kind)
+    stored: dict[str, Json] = (await rt.vault(seen.workspace_id)).open_json(seen.secret)
+    secret = connector.secret.model_validate(stored)
+    old, new = (connector.config.model_validate(one) for one in (seen.config, config))
+    if connector.recipient is None or connector.recipient(old, secret) != connector.recipient(new, secret):
+        message = "The new config would send the stored secret somewhere else. Give the secret again with it."
+        raise invalid("secret", message, "secret_required")
+    return stored
+
+
 async def update(
     rt: Runtime,
     actor: Actor,
@@ -106,7 +118,7 @@ async def update(
     model = connector_of(rt, seen.kind).config
     config = seen.config if config is None else parse(model, config, "config").model_dump(mode="json")
     if secret is None and config != seen.config:
-        secret = (await rt.vault(seen.workspace_id)).open_json(seen.secret)
+        secret = await _stored_secret(rt, seen, config)
     if secret is not None:
         columns |= await _checked_columns(rt, seen, config, secret)
     return await _store(rt, actor, seen, columns)

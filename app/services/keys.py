@@ -5,13 +5,15 @@ import secrets
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, get_args
 from uuid import UUID
 
+from sqlalchemy.orm import aliased
 from sqlmodel import col, func, or_, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.db.tables import ApiKey, Workspace
+from app.engine.prune import delete_in_steps
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
@@ -20,10 +22,13 @@ from app.services.tenancy import claim_quota, owned
 
 Role = Literal["viewer", "editor", "owner"]
 OPERATOR = "operator"
+UNKNOWN = "unauthorized"
 
 _PREFIX = "swk_"
 _SHOWN = len(_PREFIX) + 6
 _LAST_USE_PRECISION = timedelta(minutes=1)
+_RANKS: tuple[str, ...] = get_args(Role)
+_Parent = aliased(ApiKey)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +39,12 @@ class Identity:
     suspended: bool = False
 
 
-def unauthorized(detail: str, code: str = "unauthorized") -> Problem:
+def unauthorized(detail: str, code: str = UNKNOWN) -> Problem:
     return Problem(401, code, detail, headers={"WWW-Authenticate": "Bearer"})
+
+
+def outranks(role: str, other: str) -> bool:
+    return _RANKS.index(role) > _RANKS.index(other)
 
 
 def _hash(token: str) -> bytes:
@@ -46,14 +55,19 @@ async def authenticate(rt: Runtime, token: str) -> Identity:
     operator = rt.settings.admin_token
     if operator is not None and hmac.compare_digest(_hash(token), _hash(operator.get_secret_value())):
         return Identity()
-    query = select(ApiKey, Workspace.suspended_at).join(Workspace).where(ApiKey.hash == _hash(token))
+    query = (
+        select(ApiKey, Workspace.suspended_at, _Parent.revoked_at)
+        .join(Workspace, col(Workspace.id) == ApiKey.workspace_id)
+        .outerjoin(_Parent, col(_Parent.id) == ApiKey.parent_id)
+        .where(ApiKey.hash == _hash(token))
+    )
     async with rt.db.session() as session, session.begin():
         found = (await session.exec(query)).first()
         if found is None:
             raise unauthorized("This API key is not known. Check that it was copied whole.")
-        key, suspended_at = found
+        key, suspended_at, parent_revoked_at = found
         now = rt.clock.now()
-        if key.revoked_at is not None:
+        if key.revoked_at or parent_revoked_at:
             raise unauthorized("This API key was revoked. Ask an owner for a new one.", "key_revoked")
         if key.expires_at is not None and key.expires_at <= now:
             raise unauthorized("This API key has expired. Ask an owner for a new one.", "key_expired")
@@ -84,11 +98,31 @@ async def create(
     if expires_at is not None and expires_at <= rt.clock.now():
         raise invalid("expires_at", "It is in the past. Give a later time, or null for a key that lasts.")
     unexpired = or_(col(ApiKey.expires_at).is_(None), col(ApiKey.expires_at) > func.clock())
+    counted = (unexpired, col(ApiKey.revoked_at).is_(None), ~col(ApiKey.browser))
     async with rt.db.session() as session, session.begin():
-        await claim_quota(session, actor.workspace_id, ApiKey, col(ApiKey.revoked_at).is_(None), unexpired)
+        await claim_quota(session, actor.workspace_id, ApiKey, *counted)
         key, token = issue(session, actor.workspace_id, name, role, expires_at)
         audit.record(session, actor, "api_key.created", key.id, role=role, expires_at=expires_at)
     return key, token
+
+
+async def mint(
+    rt: Runtime, actor: Actor, parent: ApiKey | None, role: Role, seconds: int
+) -> tuple[ApiKey, str]:
+    """A browser's key: no stronger or longer-lived than its parent, and revoked with it."""
+    expires_at = rt.clock.now() + timedelta(seconds=seconds)
+    if parent and outranks(role, parent.role):
+        raise Problem(403, "forbidden", f"A key with the role {parent.role} cannot mint a stronger one.")
+    if parent and parent.expires_at:
+        expires_at = min(expires_at, parent.expires_at)
+    async with rt.db.session() as session, session.begin():
+        key, token = issue(session, actor.workspace_id, f"{actor.name} (browser)", role, expires_at)
+        key.browser, key.parent_id = True, parent.id if parent else None
+    return key, token
+
+
+async def prune(rt: Runtime) -> None:
+    await delete_in_steps(rt.db.pool, "api_keys", "browser AND expires_at < clock() - interval '1 hour'")
 
 
 async def revoke(rt: Runtime, actor: Actor, key_id: UUID) -> None:

@@ -1,5 +1,7 @@
 """Any HTTP endpoint as a destination."""
 
+from contextlib import suppress
+
 from app.connectors.http.destination import HttpDestination
 from app.connectors.http.models import Config, HttpLink, HttpOptions, Secret
 from app.contract import Account, Connector, Invalid
@@ -16,12 +18,21 @@ async def identify(link: HttpLink) -> Account:
     return Account(identity=link.config.url, label=f"{url.scheme}://{url.netloc.decode()}")
 
 
+def recipient(config: Config, secret: Secret) -> object:
+    """The signing secret is never sent."""
+    with suppress(Refused):
+        url = parse_url(config.url)
+        return (url.scheme, url.netloc) if secret.headers else None
+    return None
+
+
 CONNECTOR = Connector(
     kind="http",
     title="HTTP endpoint",
     config=Config,
     secret=Secret,
     identify=identify,
+    recipient=recipient,
     destination_options=HttpOptions,
     destination=HttpDestination,
 )

@@ -15,12 +15,18 @@ async def identify(link: PostgresLink) -> Account:
     return Account(identity=name, label=name)
 
 
+def recipient(config: Config, secret: Secret) -> object:
+    """The TLS settings count too, since they decide who can pose as the host."""
+    return (config.host, config.port, config.sslmode, config.ca_certificate) if secret.password else None
+
+
 CONNECTOR = Connector(
     kind="postgres",
     title="PostgreSQL",
     config=Config,
     secret=Secret,
     identify=identify,
+    recipient=recipient,
     source_options=QueryOptions,
     source=PostgresSource,
 )

@@ -2,6 +2,7 @@
 
 from app.db.tables.access import ApiKey as ApiKey
 from app.db.tables.access import AuditEntry as AuditEntry
+from app.db.tables.access import IdempotencyKey as IdempotencyKey
 from app.db.tables.intake import DisclosureRequest as DisclosureRequest
 from app.db.tables.intake import Errand as Errand
 from app.db.tables.intake import HookReceipt as HookReceipt

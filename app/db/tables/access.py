@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import CheckConstraint, Index, LargeBinary, Text, Uuid
+from sqlalchemy import Boolean, CheckConstraint, Index, LargeBinary, Text, Uuid
 from sqlmodel import SQLModel
 
 from app.db.tables.base import belongs_to, column, document, identifier, moment, stamp
@@ -25,6 +25,9 @@ class ApiKey(SQLModel, table=True):
     hash: bytes = column(LargeBinary, unique=True)
     # The key's first characters, to tell keys apart.
     prefix: str = column(Text)
+    # A short-lived key, and the key that it dies with. One that the operator minted has no parent.
+    browser: bool = column(Boolean, default="false")
+    parent_id: UUID | None = belongs_to("api_keys", null=True, index=True)
     expires_at: datetime | None = moment()
     last_used_at: datetime | None = moment()
     revoked_at: datetime | None = moment()
@@ -46,3 +49,18 @@ class AuditEntry(SQLModel, table=True):
     actor: str = column(Text)
     details: dict[str, Any] = document("{}")
     created_at: datetime = stamp()
+
+
+class IdempotencyKey(SQLModel, table=True):
+    """One creating call. Its hashes and its seal are keyed by the caller's token."""
+
+    __tablename__ = "idempotency_keys"
+
+    id: bytes = column(LargeBinary, primary_key=True)
+    # Null for the operator's calls.
+    workspace_id: UUID | None = belongs_to("workspaces", null=True, index=True)
+    request: bytes = column(LargeBinary)
+    # Null until the call has succeeded. Still null after `busy_until`, its outcome is unknown.
+    reply: bytes | None = column(LargeBinary, null=True)
+    busy_until: datetime = stamp()
+    created_at: datetime = stamp(index=True)
