@@ -2,6 +2,7 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from uuid import UUID
 
 from app.contract import Destination, Source
@@ -88,11 +89,12 @@ class Context:
             self.keys,
             self.vault,
             self.destination,
-            began_at.timestamp() if began_at else None,
+            # What happened between a backup and its restore may have been sent already.
+            max(began_at, self.publication.restored_at or began_at).timestamp() if began_at else None,
             thorough=self.run.kind == "sweep",
         )
 
-    @property
+    @cached_property
     def whole(self) -> bool:
         """The run reads everything in scope, so what it does not meet may have been deleted."""
         if self.run.record_limit or self.run.kind in ("test", "recheck") or self.source.events:

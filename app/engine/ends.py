@@ -15,7 +15,8 @@ from app.rules.rule import Rule
 from app.runtime import Runtime
 
 _PUBLICATION = """
-SELECT s.workspace_id, s.ledger_id, s.began_at, v.number, v.rule::text, v.destination_schema,
+SELECT s.workspace_id, s.ledger_id, s.began_at, s.restored_at, v.number,
+    v.rule::text, v.destination_schema,
     v.source_identity, v.destination_identity, v.destination_place, v.source_id, v.destination_id
 FROM syncs s JOIN versions v ON v.sync_id = s.id AND v.number = coalesce($2, s.version)
 WHERE s.id = $1
@@ -31,6 +32,7 @@ class Publication:
     workspace_id: UUID
     ledger_id: int
     began_at: datetime | None
+    restored_at: datetime | None
     # The rule as it is stored, which its compiled form is cached by.
     stored_rule: str
     schema: Json
@@ -72,6 +74,7 @@ async def load_publication(rt: Runtime, sync_id: UUID, version: int | None = Non
         row["workspace_id"],
         row["ledger_id"],
         row["began_at"],
+        row["restored_at"],
         row["rule"],
         row["destination_schema"],
         row["destination_place"],

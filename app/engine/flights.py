@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from app.engine import ledger
@@ -31,8 +32,8 @@ class Flights:
         self._unbroken = True
         self.fault: BaseException | None = None
 
-    def carries(self, keys: set[bytes]) -> bool:
-        return any(not flight.landing.done() and not keys.isdisjoint(flight.keys) for flight in self._flights)
+    def carries(self, keys: Iterable[bytes]) -> bool:
+        return any(not flight.landing.done() and not flight.keys.isdisjoint(keys) for flight in self._flights)
 
     async def launch(self, batch: Batch) -> None:
         """Reserve the batch and send it on its way. Waits only for room."""

@@ -2,26 +2,29 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from struct import Struct
 from uuid import UUID
 
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from app.core.crypto import Vault
 
+# A ledger key must fit in an index entry. A record with a longer id is parked under the start of it.
+LONGEST_ID = 500
 _PLAIN, _SEALED = b"\x00", b"\x01"
 _LEDGER_BYTES = 6
 # A number this short cannot be a phone number with its country code.
 _PLAIN_DIGITS = 8
 
 
-def _short(digest: bytes) -> int:
-    return int.from_bytes(digest[:8], signed=True)
+# The first eight bytes of a hash, as PostgreSQL's bigint.
+_short: Callable[[bytes], tuple[int]] = Struct(">q").unpack_from
 
 
 def email_hasher(vault: Vault) -> Callable[[str], int]:
     """How an email is searched for, across a workspace."""
     keyed = vault.hasher("email")
-    return lambda email: _short(keyed(email.strip().lower().encode()))
+    return lambda email: _short(keyed(email.strip().lower().encode()))[0]
 
 
 def key_range(ledger_id: int) -> tuple[bytes, bytes]:
@@ -49,7 +52,7 @@ class RowKeys:
         raw = record_id.encode()
         if len(raw) <= _PLAIN_DIGITS and (raw.isdigit() or not raw):
             return self._plain + raw
-        return self._sealed + self._cipher.encrypt(raw, None)
+        return self._sealed + self._cipher.encrypt(record_id[: LONGEST_ID + 1].encode(), None)
 
     def record_id(self, key: bytes) -> str:
         rest = key[_LEDGER_BYTES + 1 :]
@@ -66,7 +69,7 @@ class Keys(RowKeys):
         self._delivery = vault.hasher(f"delivery/{sync_id}/{source_identity}")
 
     def digest(self, payload: bytes) -> int:
-        return _short(self._payload(payload))
+        return _short(self._payload(payload))[0]
 
     def delivery_key(self, record_id: str, version: int, digest: int) -> str:
         """No cursor or position goes in: a record read again elsewhere derives the same key."""

@@ -1,6 +1,5 @@
 """The ledger's statements: one a batch, each conditional on the lease."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from uuid import UUID, uuid4
@@ -20,8 +19,19 @@ from app.engine.rows import Row
 from app.runtime import Runtime
 
 _COLUMNS = "key, state, reason, digest, version, held, consent, doubt, tries, email_hash, addresses"
+# The type of each column after the key, by its parameter's number.
+_TYPES = dict(
+    enumerate(["text", "text", "int8", "int8", "bool", "int2", "int2", "int2", "int8", "bytea", "bool"], 21)
+)
+# The rows, from one array a column. An array of one value stands for all of them.
+_UNPACK = "SELECT key, {} FROM (SELECT unnest($20::bytea[]) AS key, {}) arrays".format(
+    ", ".join(
+        f"CASE cardinality(${n}::{kind}[]) WHEN 1 THEN ${n}[1] ELSE c{n} END" for n, kind in _TYPES.items()
+    ),
+    ", ".join(f"unnest(${n}::{kind}[]) AS c{n}" for n, kind in _TYPES.items()),
+)
 
-_LOOK_UP = f"SELECT run_id = $2, {_COLUMNS}, deleted_at IS NOT NULL FROM ledger WHERE key = ANY($1)"
+_LOOK_UP = f"SELECT {_COLUMNS}, deleted_at IS NOT NULL, run_id = $2 FROM ledger WHERE key = ANY($1)"
 
 # The share lock makes a revocation wait, so whoever takes the lease next sees this reservation.
 _RESERVE = f"""
@@ -59,19 +69,21 @@ WITH proof AS (
 ), written AS (
     INSERT INTO ledger ({_COLUMNS}, deleted_at, ledger_id, run_id, updated_at)
     SELECT {_COLUMNS}, CASE WHEN deleted THEN clock() END, $19, $1, (SELECT clock())
-    FROM unnest(
-        $20::bytea[], $21::text[], $22::text[], $23::bigint[], $24::bigint[], $25::bool[], $26::smallint[],
-        $27::smallint[], $28::smallint[], $29::bigint[], $30::bytea[], $31::bool[]
-    ) n({_COLUMNS}, deleted)
+    FROM ({_UNPACK}) n({_COLUMNS}, deleted)
     WHERE EXISTS (SELECT FROM proof) AND NOT EXISTS (
         SELECT FROM erasures e WHERE e.workspace_id = $32 AND e.email_hash = n.email_hash
     )
-    ON CONFLICT (key) DO UPDATE
-    SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS.split(", ")[1:])},
-        deleted_at = excluded.deleted_at, run_id = $1, updated_at = excluded.updated_at
+    -- on conflict
 )
 SELECT true FROM proof
 """
+# Only the lease holder adds rows, so those that it found missing can go in without this, which is cheaper.
+_SETTLE_KNOWN = _SETTLE.replace(
+    "-- on conflict",
+    f"""ON CONFLICT (key) DO UPDATE
+    SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS.split(", ")[1:])},
+        deleted_at = excluded.deleted_at, run_id = $1, updated_at = excluded.updated_at""",
+)
 
 # Another run's pending writes are its own to resolve, for as long as it lives.
 _LEFT_OVER = """
@@ -111,23 +123,30 @@ class Reserved(Struct, array_like=True):
 @dataclass
 class Settlement:
     rows: list[Row] = field(default_factory=list)
+    all_new: bool = True
     # (key, asked) of the marks that are answered, and (key, cause, seconds or None, asked) of new ones.
     clear: list[tuple[bytes, int]] = field(default_factory=list)
     mark: list[tuple[bytes, str, float | None, int]] = field(default_factory=list)
     pending: Reserved = field(default_factory=lambda: Reserved([], []))
     position: Position | None = None
-    # What it adds to the run's tally, once it is committed.
-    gains: Counter[str] = field(default_factory=Counter)
+    # One name for each point that it adds to the run's tally, once it is committed.
+    gains: list[str] = field(default_factory=list)
 
 
 def _columns(rows: Sequence[tuple[object, ...]], width: int) -> list[Sequence[object]]:
     return list(zip(*rows, strict=True)) if rows else [()] * width
 
 
+def _packed(rows: list[Row]) -> list[Sequence[object]]:
+    """Most columns hold one value for a whole batch, and encoding it once halves the cost of sending."""
+    columns = _columns(list(map(astuple, rows)), len(Row.__struct_fields__))
+    return [each[:1] if each and each.count(each[0]) == len(each) else each for each in columns]
+
+
 async def look_up(ctx: Context, keys: Collection[bytes]) -> tuple[dict[bytes, Row], set[bytes]]:
     """The rows of these keys, and which of them this very run wrote."""
     found = await ctx.rt.db.pool.fetch(_LOOK_UP, list(keys), ctx.run.lease.run_id) if keys else []
-    return {row[1]: Row(*row[1:]) for row in found}, {row[1] for row in found if row[0]}
+    return {row[0]: Row(*row[:-1]) for row in found}, {row[0] for row in found if row[-1]}
 
 
 async def reserve(ctx: Context, batch: Batch) -> None:
@@ -143,17 +162,17 @@ async def reserve(ctx: Context, batch: Batch) -> None:
     batch.reservation = identifier
 
 
-async def settle(ctx: Context, batch: Batch, settlement: Settlement) -> None:
+async def settle(ctx: Context, batch: Batch, settlement: Settlement, tally: Json) -> None:
     """Rows, marks, counts and cursor move together or not at all."""
     lease, position, pending = ctx.run.lease, settlement.position, settlement.pending
     lane_cursor = None
     if position and ctx.lane:
         lane_cursor = ctx.vault.seal_json(position.restart if position.short else position.cursor)
     settled = await ctx.rt.db.pool.fetchval(
-        _SETTLE,
+        _SETTLE if settlement.all_new else _SETTLE_KNOWN,
         lease.run_id,
         lease.token,
-        jsonb(ctx.run.tally.stored(settlement.gains)),
+        jsonb(tally),
         position and ctx.vault.seal_json(tuple(position)),
         float(ctx.rt.settings.lease_seconds),
         ctx.lane,
@@ -166,12 +185,11 @@ async def settle(ctx: Context, batch: Batch, settlement: Settlement) -> None:
         *_columns(settlement.clear, 2),
         *_columns(settlement.mark, 4),
         ctx.publication.ledger_id,
-        *_columns(list(map(astuple, settlement.rows)), len(Row.__struct_fields__)),
+        *_packed(settlement.rows),
         ctx.run.workspace_id,
     )
     if not settled:
         raise LeaseLost
-    ctx.run.tally.add(settlement.gains)
 
 
 async def note_handle(ctx: Context, batch: Batch) -> None:

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 
 from app.contract import Record
 from app.engine import ledger
@@ -21,7 +21,8 @@ _CHUNK = 2000
 _MOST_RECORDS = 25_000
 _LONGEST_GATHER_SECONDS = 15
 # Planning lets other runs have the processor this often, however costly the expressions.
-_SLICE_SECONDS = 0.01
+_SLICE_SECONDS = 0.005
+_id = attrgetter("id")
 
 
 class Pipeline:
@@ -43,22 +44,25 @@ class Pipeline:
         self, records: Sequence[Record], position: Position | None, marks: dict[bytes, Mark] | None = None
     ) -> None:
         """Take one page. A `Hold` is raised once what it allows is on its way."""
-        idle: Counter[str] = Counter()
+        idle: list[str] = []
+        batch_size = self._ctx.destination.batch_size
         for start in range(0, len(records), _CHUNK):
             steps, own = await self._decide(records[start : start + _CHUNK], marks)
             for step in steps:
-                if step.write:
-                    await self._add_write(step, marks)
-                else:
-                    self._add_other(step, marks, idle, counted=step.key in own)
+                if step.write is None:
+                    self._add_other(step, marks, idle, step.key in own)
+                    continue
+                if len(self._batch.sends) >= batch_size:
+                    await self._launch()
+                self._add_write(step, marks)
         batch = self._batch
         batch.size += len(records)
         if self._hold is None:
-            batch.idle += idle
+            batch.idle.update(idle)
             batch.position = position
         if (
             self._hold
-            or len(batch.sends) >= self._ctx.destination.batch_size
+            or len(batch.sends) >= batch_size
             or batch.size >= _MOST_RECORDS
             or time.monotonic() - self._gathering_since > _LONGEST_GATHER_SECONDS
         ):
@@ -84,13 +88,13 @@ class Pipeline:
         self, records: Sequence[Record], marks: dict[bytes, Mark] | None
     ) -> tuple[list[Step], set[bytes]]:
         ctx = self._ctx
-        plans = await self._plan(records)
-        keys = set(plans)
-        if not keys.isdisjoint(self._gathered) or self.flights.carries(keys):
+        # Of two readings of one record, the later counts.
+        by_key = dict(zip(map(ctx.keys.key, map(_id, records)), records, strict=True))
+        if not self._gathered.isdisjoint(by_key) or self.flights.carries(by_key):
             # A record's row must be settled before its next value is compared with it.
             await self._launch()
             await self.flights.land()
-        rows, own = await ledger.look_up(ctx, plans)
+        (rows, own), plans = await asyncio.gather(ledger.look_up(ctx, by_key), self._plan(by_key))
         ctx.decider.version = ctx.run.lease.news["milliseconds"]
         decide, row = ctx.decider.decide, rows.get
         if marks:
@@ -101,13 +105,12 @@ class Pipeline:
                 steps = [self._unless_stale(step) for step in steps]
         return await self._without_erased(steps) if ctx.run.lease.news["erasures"] else steps, own
 
-    async def _plan(self, records: Sequence[Record]) -> dict[bytes, Plan]:
-        plan, key, now = self._ctx.planner.plan, self._ctx.keys.key, time.perf_counter
+    async def _plan(self, records: dict[bytes, Record]) -> dict[bytes, Plan]:
+        plan, now = self._ctx.planner.plan, time.perf_counter
         plans = {}
         pause_at = now() + _SLICE_SECONDS
-        for record in records:
-            planned = plan(record)
-            plans[key(record.id)] = planned
+        for key, record in records.items():
+            plans[key] = plan(record)
             if now() > pause_at:
                 await asyncio.sleep(0)
                 pause_at = now() + _SLICE_SECONDS
@@ -128,10 +131,8 @@ class Pipeline:
             for step in steps
         ]
 
-    async def _add_write(self, step: Step, marks: dict[bytes, Mark] | None) -> None:
+    def _add_write(self, step: Step, marks: dict[bytes, Mark] | None) -> None:
         assert step.write
-        if len(self._batch.sends) >= self._ctx.destination.batch_size:
-            await self._launch()
         if step.write.op != "withdraw":
             self._hold = self._hold or self.guards.spend()
             if self._hold:
@@ -141,9 +142,7 @@ class Pipeline:
         if marks:
             self._batch.marks[step.key] = marks[step.key]
 
-    def _add_other(
-        self, step: Step, marks: dict[bytes, Mark] | None, idle: Counter[str], *, counted: bool
-    ) -> None:
+    def _add_other(self, step: Step, marks: dict[bytes, Mark] | None, idle: list[str], counted: bool) -> None:
         batch = self._batch
         if marks:
             batch.marks[step.key] = marks[step.key]
@@ -151,7 +150,7 @@ class Pipeline:
             batch.parks.append(step)
             self._gathered.add(step.key)
         elif not counted and step.count:
-            idle[step.count] += 1
+            idle.append(step.count)
             if step.count == "rejected" and step.before:
                 self._ctx.run.tally.rejection = step.before.reason
         if step.goal is None and not counted and self._ctx.whole:

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from app.contract import Channel, Consent, Destination, Record, Unfit, to_json
+from app.engine.keys import LONGEST_ID
 from app.rules.expressions import ExpressionError
 from app.rules.program import Program
-
-# A ledger key must fit in an index entry.
-LONGEST_ID = 500
 
 NO_CONSENT = "There is no proof that this person agreed to marketing email."
 UNSUBSCRIBED = "This person unsubscribed from marketing email at the source."
@@ -40,7 +38,6 @@ class Planner:
 
     def plan(self, record: Record) -> Plan:
         if len(record.id) > LONGEST_ID:
-            record.id = record.id[: LONGEST_ID - 1] + "…"
             record.problem = f"Its key is longer than {LONGEST_ID} characters."
         if record.deleted:
             return Plan(record, "removed", DELETED)

@@ -1,5 +1,7 @@
 """Turn a batch's outcomes into ledger rows, marks and counts, and commit them with the cursor."""
 
+from collections import Counter
+
 from app.contract import DELIVERED, IN_DOUBT
 from app.engine import ledger
 from app.engine.batch import Batch, Mark
@@ -9,6 +11,7 @@ from app.engine.ledger import Settlement
 from app.engine.rows import Row, after
 
 _UNASKED = Mark("retry", 0)
+_UNSETTLED = ("in_doubt", "pending")
 _LONGEST_RETRY_WAIT = 86400
 # A doubt's own run usually reads it again first. The mark is for when that run never does.
 _DOUBT_GRACE_SECONDS = 60
@@ -28,7 +31,8 @@ async def settle(ctx: Context, batch: Batch, *, may_move: bool) -> bool:
     for step in batch.sends:
         mark = unanswered.pop(step.key, _UNASKED) if unanswered else _UNASKED
         row = _outcome(ctx, step)
-        complete = complete and row is not None and row.state not in ("in_doubt", "pending")
+        if row is None or row.state in _UNSETTLED:
+            complete = False
         if row is not None:
             _record(ctx, settlement, step, row, mark)
     for step in batch.overtaken:
@@ -39,11 +43,13 @@ async def settle(ctx: Context, batch: Batch, *, may_move: bool) -> bool:
             settlement.mark.append((step.key, "resend", 0, 0))
     settlement.clear += [(key, mark.asked) for key, mark in unanswered.items()]
 
+    gains = Counter(settlement.gains)
     if complete and may_move:
         settlement.position = batch.position
-        settlement.gains.update(batch.idle, read=batch.idle.total())
+        gains.update(batch.idle, read=batch.idle.total())
     ctx.run.tally.outages = 0
-    await ledger.settle(ctx, batch, settlement)
+    await ledger.settle(ctx, batch, settlement, ctx.run.tally.stored(gains))
+    ctx.run.tally.add(gains)
     return complete
 
 
@@ -63,29 +69,35 @@ def _outcome(ctx: Context, step: Step) -> Row | None:
 
 
 def _record(ctx: Context, settlement: Settlement, step: Step, row: Row, mark: Mark) -> None:
+    before, state, count = step.before, row.state, step.count
     settlement.rows.append(row)
-    tally, count = ctx.run.tally, step.count
-    first_wait = max(1.0, next(iter(ctx.rt.settings.retry_waits), 60))
-    if row.state == "in_doubt":
-        wait = 0 if mark.asked or ctx.run.kind == "recheck" else first_wait + _DOUBT_GRACE_SECONDS
-        settlement.mark.append((row.key, "retry", wait, mark.asked))
-        return
-    if row.state == "rejected" and row.tries:
-        wait = min(first_wait * 2 ** (row.tries - 1), _LONGEST_RETRY_WAIT)
-        settlement.mark.append((row.key, "retry", wait, mark.asked))
-        count = "rejected"
-    elif mark is not _UNASKED or (step.before and step.before.state in ("in_doubt", "rejected")):
+    if before is not None:
+        settlement.all_new = False
+    if state == "in_doubt" or (row.tries and state == "rejected"):
+        settlement.mark.append((row.key, "retry", _retry_wait(ctx, row, mark), mark.asked))
+    elif mark is not _UNASKED or (before and before.state in ("in_doubt", "rejected")):
         settlement.clear.append((row.key, mark.asked))
-    if row.state == "pending":
-        assert step.goal and step.write
-        settlement.pending.add(step.goal, step.write)
-        return
-    if row.state == "refused":
-        count = "refused"
-    if count == "rejected":
-        tally.rejection = row.reason
+    if state != "delivered":
+        if state == "pending":
+            assert step.goal and step.write
+            settlement.pending.add(step.goal, step.write)
+        if state in _UNSETTLED:
+            return
+        if row.tries or state == "refused":
+            count = state
+        if count == "rejected":
+            ctx.run.tally.rejection = row.reason
+    gains = settlement.gains
     if count:
-        settlement.gains[count] += 1
-    settlement.gains["read"] += not row.deleted
-    before = step.before
-    settlement.gains["fresh"] += before is None or before.state != row.state or before.version != row.version
+        gains.append(count)
+    if not row.deleted:
+        gains.append("read")
+    if before is None or before.state != state or before.version != row.version:
+        gains.append("fresh")
+
+
+def _retry_wait(ctx: Context, row: Row, mark: Mark) -> float:
+    first = max(1.0, next(iter(ctx.rt.settings.retry_waits), 60))
+    if row.state == "in_doubt":
+        return 0 if mark.asked or ctx.run.kind == "recheck" else first + _DOUBT_GRACE_SECONDS
+    return min(first * 2.0 ** (row.tries - 1), _LONGEST_RETRY_WAIT)
