@@ -9,11 +9,11 @@ from uuid import UUID
 from app.connectors import registered
 from app.contract import Connector
 from app.core.clock import Clock
-from app.core.crypto import Keyring, Vault, WrongKey
+from app.core.crypto import Keyring, Vault, WrongKey, fingerprint, new_key
 from app.core.errors import StartupError
 from app.core.outbound import Outbound
-from app.core.settings import Settings
-from app.db.database import Database, open_database
+from app.core.settings import Settings, generated_keys
+from app.db.database import APPLICATION, Database, Sql, open_database
 from app.db.migrate import migrate
 
 _VAULTS_KEPT = 2000
@@ -41,6 +41,22 @@ class Runtime:
                 self._vaults.popitem(last=False)
         return vault
 
+    async def new_wrapped_key(self, sql: Sql) -> bytes:
+        """In the transaction that stores it. The database says which secret key wraps, not this process."""
+        return self.keyring.wrap(new_key(), like=await sql.fetchval("SELECT proof FROM key_proof FOR SHARE"))
+
+
+def _secret_keys(settings: Settings) -> list[str]:
+    assert settings.secret_key is not None
+    return [settings.secret_key.get_secret_value(), *settings.previous_secret_keys]
+
+
+def open_keyring(settings: Settings) -> Keyring:
+    current, *previous = _secret_keys(settings)
+    if not settings.database_url and current in generated_keys(settings.data_dir):
+        return Keyring(current, previous, lambda: generated_keys(settings.data_dir))
+    return Keyring(current, previous)
+
 
 async def _prove_key(db: Database, keyring: Keyring) -> None:
     await db.pool.execute(
@@ -63,9 +79,10 @@ async def open_runtime(
     connectors: Mapping[str, Connector] | None = None,
 ) -> AsyncIterator[Runtime]:
     """Migrate and connect. `settings` has been through `with_secrets`."""
-    assert settings.secret_key is not None
-    keyring = Keyring(settings.secret_key.get_secret_value(), settings.previous_secret_keys)
+    keyring = open_keyring(settings)
+    # A rotation reads from this name which keys each running process holds.
+    name = " ".join([APPLICATION, *map(fingerprint, _secret_keys(settings))])
     await migrate(dsn)
-    async with open_database(dsn, settings.database_pool_size) as db, Outbound(settings) as outbound:
+    async with open_database(dsn, settings.database_pool_size, name) as db, Outbound(settings) as outbound:
         await _prove_key(db, keyring)
         yield Runtime(settings, db, clock or Clock(), outbound, keyring, connectors or registered())

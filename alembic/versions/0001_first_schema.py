@@ -306,6 +306,7 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text(), nullable=True),
         sa.Column("ledger_id", sa.BigInteger(), nullable=True),
         sa.Column("began_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("restored_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("next_run_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("next_sweep_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("last_sweep_at", sa.DateTime(timezone=True), nullable=True),

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from app.cli import service
+from app.cli import operations, service
 from app.core.errors import StartupError
 
 cli = typer.Typer(
@@ -14,6 +14,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 cli.add_typer(service.commands)
+cli.add_typer(operations.commands)
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ A blob is a format byte, a 12-byte nonce, and AES-256-GCM's ciphertext and tag.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
@@ -30,20 +30,39 @@ def new_key() -> bytes:
     return os.urandom(32)
 
 
+def fingerprint(secret_key: str) -> str:
+    """Tells secret keys apart, and may be shown."""
+    return _derive(os.fsencode(secret_key), "fingerprint")[:4].hex()
+
+
 class Keyring:
-    """Wraps under the current secret key, and unwraps under it or any previous one."""
+    """Wraps under the current secret key, and unwraps under it or any previous one.
 
-    def __init__(self, secret_key: str, previous: Sequence[str] = ()) -> None:
-        self._ciphers = [AESGCM(_derive(os.fsencode(secret), "wrap")) for secret in (secret_key, *previous)]
+    `reread` is asked for more keys when none fits, since a generated key is rotated under running processes.
+    """
 
-    def wrap(self, key: bytes) -> bytes:
-        return _encrypt(self._ciphers[0], key)
+    def __init__(
+        self, secret_key: str, previous: Sequence[str] = (), reread: Callable[[], Sequence[str]] = tuple
+    ) -> None:
+        self._ciphers = [_wrapper(secret) for secret in (secret_key, *previous)]
+        self._reread = reread
+
+    def wrap(self, key: bytes, like: bytes | None = None) -> bytes:
+        """Given `like`, under the secret key that wrapped it."""
+        return _encrypt(self._ciphers[0] if like is None else self._open(like)[0], key)
 
     def unwrap(self, blob: bytes) -> bytes:
-        for cipher in self._ciphers:
+        return self._open(blob)[1]
+
+    def _open(self, blob: bytes) -> tuple[AESGCM, bytes]:
+        for cipher in self._candidates():
             with suppress(WrongKey):
-                return _decrypt(cipher, blob)
+                return cipher, _decrypt(cipher, blob)
         raise WrongKey
+
+    def _candidates(self) -> Iterator[AESGCM]:
+        yield from self._ciphers
+        yield from map(_wrapper, self._reread())
 
     def is_current(self, blob: bytes) -> bool:
         try:
@@ -82,6 +101,10 @@ class Vault:
             return state.digest()
 
         return digest
+
+
+def _wrapper(secret_key: str) -> AESGCM:
+    return AESGCM(_derive(os.fsencode(secret_key), "wrap"))
 
 
 def _derive(key: bytes, label: str) -> bytes:

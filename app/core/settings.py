@@ -1,6 +1,7 @@
 """The operator's settings, read from SYNCWARD_* environment variables."""
 
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -13,11 +14,13 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from app.core.crypto import fingerprint
 from app.core.errors import StartupError
 from app.core.signing import check_secret
 
 PREFIX = "SYNCWARD_"
 MIN_KEY_LENGTH = 32
+_KEY_FILE = re.compile(r"secret_key(\.[0-9a-f]{8})?$")
 
 
 def _split(value: object) -> object:
@@ -164,6 +167,25 @@ def with_secrets(settings: Settings) -> Settings:
     )
 
 
+def generated_keys(data_dir: Path) -> list[str]:
+    """The generated secret key, and those that it has replaced."""
+    return [
+        stored_secret(path) for path in sorted(data_dir.glob("secret_key*")) if _KEY_FILE.match(path.name)
+    ]
+
+
+def replace_generated_key(data_dir: Path) -> Path:
+    """Returns where the old key is now. At every moment both are in `generated_keys`."""
+    path = data_dir / "secret_key"
+    old = stored_secret(path)
+    retired, draft = data_dir / f"secret_key.{fingerprint(old)}", data_dir / ".next_secret_key"
+    _publish(retired, old)
+    stored_secret(draft)
+    draft.replace(path)
+    sync_folder(data_dir)
+    return retired
+
+
 def stored_secret(path: Path) -> str:
     """The secret in a private file, created on first use. Racing processes all get the same one."""
     try:
@@ -188,7 +210,12 @@ def _publish(path: Path, text: str) -> None:
         os.fsync(draft.fileno())
         with suppress(FileExistsError):
             os.link(draft.name, path)
-    folder = os.open(path.parent, os.O_RDONLY)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Make a new name in the folder survive a power cut."""
+    folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:

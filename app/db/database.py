@@ -28,8 +28,8 @@ OUTAGE = (
     asyncpg.InternalClientError,
 )
 
+APPLICATION = "syncward"
 _SESSION = {
-    "application_name": "syncward",
     "timezone": "UTC",
     # A frozen process must not keep its row locks.
     "idle_in_transaction_session_timeout": "15s",
@@ -44,10 +44,11 @@ def jsonb(value: Any) -> str | None:
     return None if value is None else orjson.dumps(value).decode()
 
 
-def sqlalchemy_engine(dsn: str, **options: Any) -> AsyncEngine:
+def sqlalchemy_engine(dsn: str, name: str = APPLICATION, **options: Any) -> AsyncEngine:
+    session = _SESSION | {"application_name": name}
     return create_async_engine(
         "postgresql+asyncpg://",
-        async_creator=lambda: asyncpg.connect(dsn, server_settings=_SESSION, timeout=_CONNECT_SECONDS),
+        async_creator=lambda: asyncpg.connect(dsn, server_settings=session, timeout=_CONNECT_SECONDS),
         json_serializer=lambda value: orjson.dumps(value).decode(),
         json_deserializer=orjson.loads,
         hide_parameters=True,
@@ -89,8 +90,8 @@ async def _keep_session(_: object) -> None:
 
 
 @asynccontextmanager
-async def open_database(dsn: str, pool_size: int) -> AsyncIterator[Database]:
-    engine = sqlalchemy_engine(dsn, pool_size=pool_size, max_overflow=0, pool_pre_ping=True)
+async def open_database(dsn: str, pool_size: int, name: str = APPLICATION) -> AsyncIterator[Database]:
+    engine = sqlalchemy_engine(dsn, name, pool_size=pool_size, max_overflow=0, pool_pre_ping=True)
     try:
         async with asyncpg.create_pool(
             dsn,
@@ -98,7 +99,7 @@ async def open_database(dsn: str, pool_size: int) -> AsyncIterator[Database]:
             max_size=pool_size,
             init=_decode_json,
             reset=_keep_session,
-            server_settings=_SESSION,
+            server_settings=_SESSION | {"application_name": name},
             timeout=_CONNECT_SECONDS,
         ) as pool:
             yield Database(engine, pool)

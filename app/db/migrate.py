@@ -11,7 +11,7 @@ from sqlalchemy import Connection, NullPool, text
 from app.core.errors import StartupError
 from app.db.database import sqlalchemy_engine
 
-_LOCK = 0x53594E43
+LOCK = 0x53594E43
 _PACKAGE = Path(__file__).parents[1]
 # Alembic keeps its context in module globals.
 _one_at_a_time = asyncio.Lock()
@@ -25,8 +25,8 @@ def alembic_config(connection: Connection) -> Config:
     return config
 
 
-def _upgrade(connection: Connection) -> None:
-    connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _LOCK})
+def upgrade(connection: Connection) -> None:
+    connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": LOCK})
     try:
         command.upgrade(alembic_config(connection), "head")
     except CommandError as error:
@@ -38,4 +38,4 @@ def _upgrade(connection: Connection) -> None:
 async def migrate(dsn: str) -> None:
     engine = sqlalchemy_engine(dsn, poolclass=NullPool)
     async with _one_at_a_time, engine.begin() as connection:
-        await connection.run_sync(_upgrade)
+        await connection.run_sync(upgrade)

@@ -4,9 +4,9 @@ from typing import Any
 
 import structlog
 
-from app.core.crypto import new_key
 from app.db.database import plain
 from app.db.tables import Workspace
+from app.engine.prune import prune_abandoned_ledgers
 from app.runtime import Runtime
 from app.services import audit, keys, syncs
 from app.services.audit import Actor
@@ -17,8 +17,8 @@ log = structlog.get_logger()
 
 async def create(rt: Runtime, name: str, quotas: dict[str, Any]) -> tuple[Workspace, str]:
     """The workspace and its first owner key."""
-    workspace = Workspace(name=name, key=rt.keyring.wrap(new_key()), quotas=quotas)
     async with rt.db.session() as session, session.begin():
+        workspace = Workspace(name=name, key=await rt.new_wrapped_key(await plain(session)), quotas=quotas)
         session.add(workspace)
         await session.flush()
         _, token = keys.issue(session, workspace.id, "First owner key", "owner")
@@ -52,5 +52,6 @@ async def delete(rt: Runtime, actor: Actor) -> None:
         rows = await sql.fetch("SELECT id FROM syncs WHERE workspace_id = $1", actor.workspace_id)
         await syncs.purge(sql, [row["id"] for row in rows])
         await sql.execute("DELETE FROM workspaces WHERE id = $1", actor.workspace_id)
+    await prune_abandoned_ledgers(rt.db.pool)
     # The audit log went with the workspace.
     log.info("workspace deleted", workspace_id=str(actor.workspace_id), key_id=actor.key_id)

@@ -132,7 +132,7 @@ _RESOLVE_WORKSPACES = _announced(
 def at_once(kind: Kind, sync: Facts) -> bool:
     """What a person has just done, and what only time can show, wait for the hourly jobs."""
     if kind == "sync_paused":
-        return sync.pause_reason == "failures"
+        return sync.pause_reason != "person"
     return kind not in ("sync_silent", "sync_left_in_draft")
 
 

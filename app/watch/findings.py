@@ -81,6 +81,12 @@ def _silent(sync: Facts, policy: EffectivePolicy) -> Finding | None:
 def _paused(sync: Facts, policy: EffectivePolicy) -> Finding | None:
     if sync.state != "paused":
         return None
+    if sync.pause_reason == "restore":
+        return Finding(
+            f"This sync was paused on {_when(sync.state_since)}, when the service was restored from a backup. "
+            f"{_WRITES_NOTHING} Check its rule, repeat any upload, push or erasure made since the backup, "
+            "then publish it again."
+        )
     if sync.pause_reason != "failures":
         return Finding(
             f"A person paused this sync on {_when(sync.state_since)}. {_WRITES_NOTHING} "

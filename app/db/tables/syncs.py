@@ -38,7 +38,7 @@ class Sync(SQLModel, table=True):
 
     state: str = column(Text, default="'draft'")
     state_since: datetime = stamp()
-    # `person` or `failures`. Only the second can be resumed by a probe.
+    # `person`, `failures` or `restore`. Only the second can be resumed by a probe.
     pause_reason: str | None = column(Text, null=True)
     version: int | None = column(Integer, null=True)
     digest: str | None = column(Text, null=True)
@@ -47,6 +47,8 @@ class Sync(SQLModel, table=True):
 
     # Events before this moment are history.
     began_at: datetime | None = moment()
+    # So are those before a restore from a backup, which may have been sent without the ledger knowing.
+    restored_at: datetime | None = moment()
     next_run_at: datetime | None = moment()
     next_sweep_at: datetime | None = moment()
     last_sweep_at: datetime | None = moment()
