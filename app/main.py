@@ -19,6 +19,7 @@ from app.api.idempotency import REPLAYED
 from app.api.limits import Limits
 from app.api.openapi import build_api
 from app.api.routers import ROUTERS
+from app.console import mount_console
 from app.core.errors import StartupError
 from app.core.logging import configure_logging
 from app.core.redact import scrub
@@ -38,6 +39,8 @@ def create_app(rt: Runtime) -> FastAPI:
     app = build_api([probes.router, metrics.router] if rt.settings.role == "worker" else ROUTERS)
     app.state.rt = rt
     app.state.timetable = None
+    if rt.settings.role != "worker":
+        mount_console(app)
     app.state.limits = Limits(rt.settings, rt.clock)
     app.state.stopping = asyncio.Event()
     if rt.settings.cors_origins:

@@ -3,6 +3,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import structlog
 
 from app.core.settings import Settings
 from app.db.locate import database_dsn
@@ -16,6 +17,10 @@ from tests.support.links import sandbox_settings
 SERVER_URL = os.environ.get("SYNCWARD_DATABASE_URL")
 for _name in Settings.model_fields:
     os.environ.pop(f"SYNCWARD_{_name.upper()}", None)
+
+# structlog's default draws every local variable of a traceback, which takes many seconds.
+_PLAIN = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+structlog.configure(processors=[*structlog.get_config()["processors"][:-1], _PLAIN])
 
 
 def _run(coroutine):

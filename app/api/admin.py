@@ -1,6 +1,6 @@
 """The operator's view across workspaces."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 from uuid import UUID
 
 from fastapi import APIRouter, Depends
@@ -78,7 +78,7 @@ async def list_all_syncs(
     rt: Rt,
     paging: Paging,
     state: syncs.SyncState | None = None,
-    pause_reason: Literal["person", "failures"] | None = None,
+    pause_reason: syncs.PauseReason | None = None,
     error_code: ErrorCode | None = None,
     workspace_id: UUID | None = None,
 ) -> Page[syncs.Sync]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import get_args
 
+import asyncpg
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, generate_latest
@@ -71,7 +72,8 @@ _GAUGES = (
         "Notifications still to be sent: for the first time, or again after a failure.",
         {"stage": ("first", "retry")},
         """SELECT CASE WHEN attempts = 0 THEN 'first' ELSE 'retry' END, count(*)
-        FROM deliveries d JOIN channels c ON c.id = d.channel_id WHERE state = 'pending' AND enabled GROUP BY 1""",
+        FROM deliveries d JOIN channels c ON c.id = d.channel_id
+        WHERE state = 'pending' AND enabled GROUP BY 1""",
     ),
     _Stored(
         "worker_heartbeat_age_seconds",
@@ -88,7 +90,7 @@ async def _read_gauges(rt: Runtime) -> CollectorRegistry:
     try:
         async with asyncio.timeout(_DATABASE_SECONDS):
             results = [await rt.db.pool.fetch(stored.query) for stored in _GAUGES]
-    except OUTAGE:
+    except (*OUTAGE, asyncpg.PostgresError):
         return registry
     up.set(1)
     for stored, rows in zip(_GAUGES, results, strict=True):

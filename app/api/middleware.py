@@ -1,4 +1,4 @@
-"""What every request passes through: an id, a log line, metrics, the limits on its content and the error handler."""
+"""What every request passes through: an id, a log line, metrics, limits on content and the error handler."""
 
 import re
 import time

@@ -24,7 +24,7 @@ RFC 9457 problem document whose `code` is stable. Another tenant's object is a 4
 _ERRORS = {
     "401": (
         "The key or signature is missing, unknown, expired or revoked",
-        "unauthorized key_expired key_revoked invalid_signature",
+        "unauthorized key_expired key_revoked invalid_signature invalid_state",
     ),
     "403": (
         "The key's role is too low, the workspace is suspended or a quota is used up",
@@ -34,7 +34,8 @@ _ERRORS = {
     "409": (
         "The object's state does not allow this",
         "concurrent_change digest_not_previewed digest_stale preview_blocked sync_not_active run_finished "
-        "run_not_held connection_in_use not_a_webhook idempotency_in_progress idempotency_outcome_unknown",
+        "run_not_held connection_in_use not_a_webhook no_file install_unavailable "
+        "idempotency_in_progress idempotency_outcome_unknown",
     ),
     "412": ("The sync was edited since the `ETag` in `If-Match`", "precondition_failed"),
     "413": ("The body is too large", "body_too_large"),

@@ -9,6 +9,7 @@ from pydantic import BaseModel, create_model
 
 from app.api.alerts import AlertState
 from app.api.runs import RunError, RunKind, RunStatus, Verdict
+from app.api.syncs import PauseReason
 from app.watch.findings import Kind
 
 router = APIRouter(tags=["Outgoing webhooks"], generate_unique_id_function=lambda route: route.name)
@@ -51,7 +52,7 @@ class PublicationData(EventData):
 
 class PauseData(EventData):
     sync_id: UUID
-    reason: Literal["person", "failures"]
+    reason: PauseReason
     error: RunError | None
 
 
@@ -82,7 +83,7 @@ EVENTS: dict[str, tuple[Any, str]] = {
     "alert.resolved": (AlertData, "An alert resolved."),
     "run.finished": (RunData, "A run ended."),
     "sync.published": (PublicationData, "A sync was published."),
-    "sync.paused": (PauseData, "A person or its failures paused a sync."),
+    "sync.paused": (PauseData, "A sync was paused."),
     "sync.resumed": (PublicationData, "A paused sync runs again."),
     "channel.test": (dict[str, Any], "Someone tested the channel."),
 }
@@ -118,8 +119,8 @@ for _name, (_data, _when) in EVENTS.items():
 @router.post(
     "records",
     response_model=BatchReply,
-    response_description="Any 2xx confirms the batch, less the records under `rejected`. The body is optional",
+    response_description="Any 2xx confirms the batch, less any records under `rejected`",
     dependencies=[Depends(_signed)],
 )
 def on_records(body: Batch) -> None:
-    """A batch for an `http` destination. Drop a `key` that you have applied, and keep the highest `version`."""
+    """A batch for an `http` destination. Drop a `key` that you have applied. Keep the highest `version`."""

@@ -11,6 +11,7 @@ from fastapi.responses import StreamingResponse
 from app.api.access import WORKSPACE, Bearer, Rt, Viewer
 from app.api.limits import Limiter
 from app.api.runs import Run, get_run
+from app.api.unions import ref
 from app.db.database import OUTAGE
 from app.runtime import Runtime
 from app.services import keys
@@ -25,9 +26,16 @@ _PING_SECONDS = 15
 _EXAMPLE = (
     'event: run\ndata: {"status": "running", ...}\n\nevent: end\ndata: {"status": "succeeded", ...}\n\n'
 )
+_EVENT = {
+    "type": "object",
+    "properties": {
+        "event": {"type": "string", "enum": ["run", "end"]},
+        "data": {"type": "string", "contentMediaType": "application/json", "contentSchema": ref("Run")},
+    },
+}
 _STREAM = {
     "description": "Events named `run` and a last one named `end`. The data of each is a `Run`",
-    "content": {"text/event-stream": {"schema": {"type": "string"}, "example": _EXAMPLE}},
+    "content": {"text/event-stream": {"schema": _EVENT, "example": _EXAMPLE}},
 }
 
 

@@ -25,6 +25,7 @@ from app.services.tenancy import owned
 router = APIRouter(prefix=WORKSPACE + "/syncs", tags=["Syncs"])
 
 SyncState = Literal["draft", "active", "paused"]
+PauseReason = Literal["person", "failures", "restore"]
 
 # Of a sync's unfinished runs, the one that a person most wants to see comes last.
 _PROMINENCE = ("queued", "waiting", "running", "held")
@@ -63,7 +64,7 @@ class Sync(Output):
     name: str
     state: SyncState
     state_since: datetime
-    pause_reason: Literal["person", "failures"] | None
+    pause_reason: PauseReason | None
     version: int | None
     """The last one published."""
     digest: str | None

@@ -1,8 +1,10 @@
 """Turn a batch's outcomes into ledger rows, marks and counts, and commit them with the cursor."""
 
 from collections import Counter
+from dataclasses import replace
 
 from app.contract import DELIVERED, IN_DOUBT
+from app.core.redact import without_values
 from app.engine import ledger
 from app.engine.batch import Batch, Mark
 from app.engine.context import Context
@@ -61,6 +63,8 @@ def _outcome(ctx: Context, step: Step) -> Row | None:
         return step.goal
     if outcome is None and not step.doubted:
         return None
+    if step.write and outcome and outcome.state == "rejected" and outcome.reason:
+        outcome = replace(outcome, reason=without_values(outcome.reason, step.write.data or {}))
     addresses = step.goal.addresses
     if addresses and step.before and step.before.addresses:
         both = ctx.vault.open_json(addresses) + ctx.vault.open_json(step.before.addresses)

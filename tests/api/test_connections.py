@@ -1,6 +1,7 @@
 import jsonschema
 
 from tests.support.stack import BREVO_KEY, ok, refused
+from tests.support.warehouse import warehouse  # noqa: F401
 
 SHOP = {"kind": "shopify", "name": "Shop", "config": {"shop": "acme"}}
 
@@ -66,3 +67,25 @@ async def test_connectors_describe_their_forms_as_json_schema(stack):
     jsonschema.validate({"stream": "customers"}, connectors["shopify"]["source"])
     assert connectors["shopify"]["destination"] is None
     assert connectors["brevo"]["secret"]["required"] == ["api_key"]
+
+
+async def test_a_stored_header_is_not_sent_to_another_host(stack):
+    url, secret = stack.sandbox.receiver_url("first"), {"headers": {"Authorization": "Bearer test"}}
+    moved = {"config": {"url": f"{stack.url}/elsewhere"}}
+    path = f"/connections/{(await stack.connect('http', config={'url': url}, secret=secret))['id']}"
+    ok(await stack.api.patch(path, json={"config": {"url": stack.sandbox.receiver_url("second")}}))
+    refused(await stack.api.patch(path, json=moved), 422, "secret_required")
+    ok(await stack.api.patch(path, json=moved | {"secret": {}}))
+    ok(await stack.api.patch(path, json={"config": {"url": url}}))
+
+
+async def test_a_stored_password_or_token_is_not_sent_to_another_host(stack, warehouse):  # noqa: F811
+    database = await stack.connect("postgres", config=warehouse.config, secret=warehouse.secret)
+    path = f"/connections/{database['id']}"
+    ok(await stack.api.patch(path, json={"config": warehouse.config | {"database": "postgres"}}))
+    for change in ({"host": "localhost"}, {"port": stack.api.base_url.port}, {"sslmode": "disable"}):
+        refused(
+            await stack.api.patch(path, json={"config": warehouse.config | change}), 422, "secret_required"
+        )
+    path = f"/connections/{await stack.connection_id('shopify')}"
+    refused(await stack.api.patch(path, json={"config": {"shop": "other"}}), 422, "secret_required")

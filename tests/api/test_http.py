@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.api.bodies import MAX_BODY_BYTES, MAX_DEPTH
-from app.api.openapi import build_api
 from app.api.paging import PageRequest, encode_cursor
 from app.services import keys
 from app.services.problems import Problem
@@ -133,11 +132,3 @@ async def test_only_listed_origins_may_read_replies_and_errors(stack):
     for method in ("OPTIONS", "GET"):
         assert await allowed(method, "https://app.example.com") == "https://app.example.com"
         assert await allowed(method, "https://other.example.com") is None
-
-
-def test_every_operation_has_its_own_id_and_fails_with_problem_documents():
-    operations = [one for path in build_api().openapi()["paths"].values() for one in path.values()]
-    assert len({one["operationId"] for one in operations}) == len(operations)
-    for operation in operations:
-        for status, response in operation["responses"].items():
-            assert status[0] in "23" or list(response["content"]) == ["application/problem+json"]

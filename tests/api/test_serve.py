@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 import socket
@@ -11,6 +12,7 @@ import pytest
 from app import main
 from app.core.errors import StartupError
 from app.core.settings import Settings
+from app.sandbox.service import ServiceProcess
 from tests.support.links import SECRET_KEY
 
 SERVE = [sys.executable, "-c", "from app.cli import main; main()", "serve", "--port"]
@@ -58,3 +60,17 @@ def test_a_taken_port_or_an_absent_database_names_its_cause(tmp_path, monkeypatc
         with pytest.raises(StartupError, match="Cannot use the database") as failure:
             main.serve(settings, "127.0.0.1", 0)
     assert "hunter2" not in str(failure.value)
+
+
+async def test_sigterm_ends_event_streams_cleanly(stack, database, tmp_path):
+    run = await stack.start(await stack.published())
+    settings = {"database_url": database, "secret_key": SECRET_KEY, "data_dir": tmp_path, "role": "api"}
+    service = await asyncio.to_thread(ServiceProcess(stack.sandbox, tmp_path / "log", **settings).start)
+    try:
+        async with stack.api.stream("GET", f"{service.url}{stack.path}/runs/{run['id']}/events") as response:
+            service.process.send_signal(signal.SIGTERM)
+            # A stream that was cut off, and not ended, would raise here.
+            assert (await response.aread()).startswith(b"event: run\n")
+        assert await asyncio.to_thread(service.process.wait, 30) == 0
+    finally:
+        service.stop()
