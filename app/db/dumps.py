@@ -71,7 +71,8 @@ def write(dsn: str, server_version: int, schema: str, path: Path) -> None:
         tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft,
         tempfile.TemporaryFile() as errors,
     ):
-        if subprocess.call(command, env=environment, stdin=subprocess.DEVNULL, stdout=draft, stderr=errors):
+        command.append(f"--file={draft.name}")
+        if subprocess.call(command, env=environment, stdin=subprocess.DEVNULL, stderr=errors):
             cause = _last_words(errors)
             if "SSL support is not compiled in" in cause or "no encryption" in cause:
                 cause = f"TLS needs a pg_dump of version {server_version} or newer on PATH."

@@ -51,7 +51,7 @@ async def to_generated_key(rt: Runtime) -> Rotation:
 
 
 async def _lock_proof(sql: Sql) -> bytes:
-    """Creating a workspace waits for this lock and wraps like the proof, so none is left under the old key."""
+    """Creating a workspace waits for this lock and wraps like the proof, so none keeps the old key."""
     return bytes(await sql.fetchval("SELECT proof FROM key_proof FOR UPDATE"))
 
 

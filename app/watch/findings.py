@@ -83,7 +83,7 @@ def _paused(sync: Facts, policy: EffectivePolicy) -> Finding | None:
         return None
     if sync.pause_reason == "restore":
         return Finding(
-            f"This sync was paused on {_when(sync.state_since)}, when the service was restored from a backup. "
+            f"This sync was paused on {_when(sync.state_since)}, when it was restored from a backup. "
             f"{_WRITES_NOTHING} Check its rule, repeat any upload, push or erasure made since the backup, "
             "then publish it again."
         )

@@ -1,0 +1,166 @@
+"""A restored ledger is older than the destination, and must not be believed."""
+
+import pytest
+
+from app.services.backup import after_outside_restore, back_up
+from tests.support.shops import exact, settled, to_receiver
+
+EVERY = {"every_seconds": 900}
+
+
+async def resume(stack, sync):
+    await stack.publish(sync)
+    await settled(stack)
+
+
+async def test_a_value_that_went_a_b_a_across_a_restore_ends_as_a(stack, database, archive, restored):
+    customer = stack.shop.add_customer(first_name="A")
+    sync, receiver = await to_receiver(stack, schedule=EVERY)
+    await stack.drain()
+    await back_up(database, archive)
+    stack.shop.update_customer(customer, first_name="B")
+    await stack.run(sync)
+    stack.shop.update_customer(customer, touch=False, first_name="A")
+
+    after = await restored()
+    await after.advance(2 * 86400)
+    await after.drain()
+    paused = await after.sync(sync)
+    assert (paused["state"], paused["pause_reason"], len(receiver.records())) == ("paused", "restore", 2)
+
+    await resume(after, sync)
+    await after.run(sync, "sweep")
+    records = receiver.records()
+    assert [record["data"]["name"] for record in records] == ["A", "B", "A"]
+    assert records[0]["version"] < records[1]["version"] < records[2]["version"]
+    assert len({record["key"] for record in records}) == 3
+
+
+async def test_a_write_in_doubt_at_the_backup_does_not_reuse_its_old_version(
+    stack, database, archive, restored
+):
+    customer = stack.shop.add_customer(first_name="A")
+    sync, receiver = await to_receiver(stack)
+    await stack.run(sync)
+    await stack.rt.db.pool.execute("UPDATE ledger SET state = 'in_doubt'")
+    await back_up(database, archive)
+    stack.shop.update_customer(customer, first_name="B")
+    await stack.run(sync)
+    stack.shop.update_customer(customer, first_name="A")
+    await resume(await restored(), sync)
+    assert list(receiver.state(by_version=True).values()) == [{"name": "A"}]
+
+
+async def test_a_removal_is_repeated_if_the_record_came_back_unseen(stack, database, archive, restored):
+    customer = stack.shop.add_customer(email="a@example.com", first_name="in")
+    sync = await stack.published(filter="first_name == 'in'")
+    await stack.run(sync)
+    stack.shop.update_customer(customer, first_name="out")
+    await stack.run(sync)
+    await back_up(database, archive)
+    stack.shop.update_customer(customer, first_name="in")
+    await stack.run(sync)
+    stack.shop.update_customer(customer, first_name="out")
+    assert stack.brevo.members(stack.list_id) == ["a@example.com"]
+    await resume(await restored(), sync)
+    assert stack.brevo.members(stack.list_id) == []
+
+
+@pytest.mark.parametrize("carried_before_the_restore", [True, False])
+async def test_withdrawals_since_the_backup_hold(
+    stack, database, archive, restored, carried_before_the_restore
+):
+    stack.shop.seed_customers(5, subscribed=1)
+    known = stack.shop.add_customer(email="known@example.com")
+    sync = await stack.published(schedule=EVERY)
+    await stack.drain()
+    await back_up(database, archive)
+    stranger = stack.shop.add_customer(email="stranger@example.com")
+    await stack.run(sync)
+    for customer in (known, stranger):
+        stack.shop.update_customer(customer, email_state="UNSUBSCRIBED")
+    if carried_before_the_restore:
+        await stack.run(sync)
+    await resume(await restored(), sync)
+    assert exact(stack)
+    assert stack.brevo.contact("known@example.com")["emailBlacklisted"]
+    assert stack.brevo.contact("stranger@example.com")["emailBlacklisted"]
+
+
+async def test_a_consent_that_was_spent_since_the_backup_lifts_no_block_again(
+    stack, database, archive, restored
+):
+    customer = stack.shop.add_customer(email="a@example.com", email_state="NOT_SUBSCRIBED")
+    sync = await stack.published(destination={"resubscribe": "on_new_consent"})
+    await stack.run(sync)
+    await back_up(database, archive)
+    stack.shop.update_customer(customer, email_state="SUBSCRIBED")
+    await stack.run(sync)
+    stack.brevo.unsubscribe("a@example.com")
+    await resume(await restored(), sync)
+    assert stack.brevo.contact("a@example.com")["emailBlacklisted"]
+
+
+async def test_orders_from_before_the_restore_all_arrive_and_set_off_nothing(
+    stack, database, archive, restored
+):
+    stack.brevo.activate_ecommerce("USD")
+    stack.brevo.configure(resent_order_fires_again=True)
+    stack.shop.add_customer(email="a@example.com")
+    sync = await stack.published("orders", schedule=EVERY)
+    await stack.drain()
+
+    async def order_and_tick(stack):
+        stack.shop.add_order(email="a@example.com")
+        await stack.advance(900)
+        await settled(stack)
+
+    await order_and_tick(stack)
+    await order_and_tick(stack)
+    stack.shop.add_order(email="a@example.com")
+    await back_up(database, archive)
+    await stack.run(sync, "sweep")
+    stack.shop.add_order(email="a@example.com")
+    assert (len(stack.brevo.orders()), len(stack.brevo.automations())) == (3, 3)
+
+    after = await restored()
+    await resume(after, sync)
+    assert (len(stack.brevo.orders()), len(stack.brevo.automations())) == (4, 3)
+    await after.advance(2)
+    await order_and_tick(after)
+    assert (len(stack.brevo.orders()), len(stack.brevo.automations())) == (5, 4)
+
+
+async def test_an_import_that_was_pending_at_the_backup_is_written_afresh(stack, database, archive, restored):
+    stack.shop.seed_customers(300, subscribed=1)
+    stack.brevo.configure(import_seconds=3600)
+    sync = await stack.published()
+    run = await stack.start(sync)
+    await stack.drain()
+    assert await stack.rt.db.pool.fetchval("SELECT count(*) FROM ledger WHERE state = 'pending'") == 300
+    await back_up(database, archive)
+    stack.brevo.configure(import_seconds=0)
+
+    after = await restored()
+    assert (await after.get(f"/runs/{run['id']}"))["status"] == "cancelled"
+    await resume(after, sync)
+    assert exact(stack)
+    assert await after.rt.db.pool.fetchval("SELECT count(*) FROM ledger WHERE state = 'delivered'") == 300
+
+
+async def test_only_a_person_resumes_after_a_restore_with_other_tools(stack, database):
+    stack.shop.seed_customers(10, subscribed=1)
+    sync = await stack.published(policy={"auto_resume": True})
+    await stack.run(sync, "test", limit=3)
+    draft = await stack.create_sync()
+    assert (await after_outside_restore(database)).paused_syncs == 1
+
+    await stack.advance(7200)
+    await stack.operator.post("/v1/admin/checks/paused")
+    await stack.operator.post("/v1/admin/syncs/resume", json={})
+    assert [(await stack.sync(each))["state"] for each in (sync, draft)] == ["paused", "draft"]
+    [alert] = (await stack.get("/alerts", state="open"))["items"]
+    assert alert["kind"] == "sync_paused" and "restored from a backup" in alert["message"]
+
+    await resume(stack, sync)
+    assert len(stack.brevo.members(stack.list_id)) == 3, "a sync that was only tried out sends no more"
