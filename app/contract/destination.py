@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from app.contract.fields import Field, Finding
 from app.contract.records import Channel, Consent, Json
 
@@ -15,8 +17,7 @@ class Unfit(Exception):
     """This record cannot be shaped. The message names the field and the cause, never the value."""
 
 
-@dataclass(slots=True)
-class Shaped:
+class Shaped(Struct, gc=False):
     data: dict[str, Any]
     # What the record is known by at the destination, where that is not its id: a contact's email, a
     # product's variants. The ledger keeps them, encrypted, and hands them back as `Write.former`.
@@ -52,8 +53,7 @@ DELIVERED = Outcome("delivered")
 IN_DOUBT = Outcome("in_doubt")
 
 
-@dataclass(slots=True)
-class Write:
+class Write(Struct, gc=False):
     """`upsert` writes `data`. `remove` retires `former`, or the id where there are no addresses.
 
     `withdraw` blocks the channels in `block` at `addresses` and at `former`. It also takes them off the

@@ -7,6 +7,7 @@ from enum import IntFlag
 from typing import Any, TypeAlias
 
 import orjson
+from msgspec import Struct
 
 Json: TypeAlias = Any
 
@@ -29,8 +30,7 @@ class Consent:
     unread: Channel = Channel.NONE
 
 
-@dataclass(slots=True)
-class Record:
+class Record(Struct, gc=False):
     id: str
     # JSON values, Decimal, date, time, datetime and UUID. The field `email` says whom the record is about.
     fields: dict[str, Any]
@@ -46,6 +46,9 @@ class Record:
     problem: str | None = None
 
 
+_SPELLING = orjson.OPT_SORT_KEYS | orjson.OPT_UTC_Z
+
+
 def _exact(value: object) -> str:
     if isinstance(value, Decimal):
         return format(value, "f")
@@ -54,4 +57,4 @@ def _exact(value: object) -> str:
 
 def to_json(data: Json) -> bytes:
     """The one spelling of a payload, which digests are taken of. Decimals become strings, to stay exact."""
-    return orjson.dumps(data, default=_exact, option=orjson.OPT_SORT_KEYS | orjson.OPT_UTC_Z)
+    return orjson.dumps(data, _exact, _SPELLING)

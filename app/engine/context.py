@@ -16,8 +16,18 @@ from app.engine.plan import Planner
 from app.engine.tally import Tally
 from app.runtime import Runtime
 
-# Set while withdrawals are carried, which no cap holds back.
-uncapped: ContextVar[bool] = ContextVar("uncapped", default=False)
+
+@dataclass
+class Passage:
+    """How far the batch that this task delivers has got."""
+
+    # A cancel stops only the batches that have made no call yet.
+    begun: bool = False
+    # No cap holds back a withdrawal.
+    withdrawing: bool = False
+
+
+passage: ContextVar[Passage | None] = ContextVar("passage", default=None)
 
 
 @dataclass
@@ -60,12 +70,16 @@ class Meter:
         )
 
     async def may_read(self) -> None:
-        if not uncapped.get() and (hold := self.refusal()):
+        batch = passage.get()
+        if not (batch and batch.withdrawing) and (hold := self.refusal()):
             raise hold
         self.run.tally.counts["vendor_calls"] += 1
 
     async def may_write(self) -> None:
         await self.run.lease.prove(self.rt.db.pool)
+        if (batch := passage.get()) and not batch.begun:
+            self.run.lease.stop_if_cancelled()
+            batch.begun = True
         await self.may_read()
 
 

@@ -1,7 +1,6 @@
 """What a plan asks of the destination, given the record's ledger row. Pure."""
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from app.contract import Channel, Destination, Former, Op, Write, to_json
@@ -13,6 +12,7 @@ from app.engine.rows import Doubt, Row
 WITHDRAWN = "This person's consent to marketing email ended at the source."
 _UNSEEN = Row(b"", "unseen")
 _UNCONFIRMED = ("in_doubt", "rejected")
+_PARKED = frozenset({"refused", "filtered", "rejected"})
 _EMAIL = int(Channel.EMAIL)
 _ANY = int(Channel.EMAIL | Channel.SMS)
 _CHANNELS = [Channel(bits) for bits in range(_ANY + 1)]
@@ -20,8 +20,7 @@ _CHANNELS = [Channel(bits) for bits in range(_ANY + 1)]
 _UNREAD = _ANY.bit_length()
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct, gc=False):
     """What one record needs: nothing, a new ledger row (`goal`), or a write that leads to that row."""
 
     key: bytes
@@ -61,8 +60,8 @@ class Decider:
         old = row or _UNSEEN
         granted, explicit, lost = old.consent, 0, 0
         if plan.consent is not None:
-            granted, explicit = plan.consent.granted.value, plan.consent.withdrawn.value
-            if unread := plan.consent.unread.value:
+            granted, explicit = int(plan.consent.granted), int(plan.consent.withdrawn)
+            if unread := int(plan.consent.unread):
                 granted |= old.consent & (unread | unread << _UNREAD) if row else unread << _UNREAD
             if old.addresses:
                 lost = (old.consent | (_EMAIL if old.held else 0)) & ~granted & _ANY
@@ -88,11 +87,13 @@ class Decider:
             return Step(key, None, row, deferred=True)
         if same and not (again or lost) and old.state != "in_doubt":
             if old.state != "rejected" or not old.tries:
-                return self._unchanged(plan, old, _noted(old.consent, granted))
+                return self._unchanged(plan, old, granted)
             if not (cause or self._thorough):
                 return Step(key, "rejected", row)
 
-        version = old.version if same and old.state in _UNCONFIRMED else max(self.version, old.version + 1)
+        version = self.version if self.version > old.version else old.version + 1
+        if same and old.state in _UNCONFIRMED:
+            version = old.version
         record = plan.record
         write = Write(
             self._keys.delivery_key(record.id, version, digest), record.id, version, op, plan.data, plan.body
@@ -147,7 +148,9 @@ class Decider:
         return self._keys.email_hash(email) if email and isinstance(email, str) else old.email_hash
 
     def _unchanged(self, plan: Plan, row: Row, granted: int) -> Step:
-        count = row.state if row.state in ("refused", "filtered", "rejected") else "unchanged"
+        count = row.state if row.state in _PARKED else "unchanged"
+        if granted != row.consent:
+            granted = _noted(row.consent, granted)
         if granted == row.consent and plan.record.deleted == row.deleted:
             return Step(row.key, count, row)
         return Step(row.key, count, row, replace(row, consent=granted, deleted=plan.record.deleted))

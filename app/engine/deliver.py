@@ -6,7 +6,7 @@ from dataclasses import replace
 from app.contract import Former, Retry, Wait, Write
 from app.engine import ledger
 from app.engine.batch import Batch
-from app.engine.context import Context, uncapped
+from app.engine.context import Context, Passage, passage
 from app.engine.decide import Step
 from app.engine.pace import LONGEST_SLEEP
 
@@ -47,14 +47,14 @@ async def share_addresses(ctx: Context, batch: Batch) -> None:
 
 
 async def deliver(ctx: Context, batch: Batch) -> None:
+    """In a task of its own."""
     withdrawals = [step for step in batch.sends if step.write and step.write.op == "withdraw"]
     others = [step for step in batch.sends if step.write and step.write.op != "withdraw"]
+    progress = Passage(withdrawing=True)
+    passage.set(progress)
     if withdrawals:
-        token = uncapped.set(True)
-        try:
-            await _send(ctx, batch, withdrawals)
-        finally:
-            uncapped.reset(token)
+        await _send(ctx, batch, withdrawals)
+    progress.withdrawing = False
     if others:
         await _send(ctx, batch, others)
         _absolve(others)

@@ -11,7 +11,7 @@ from app.engine.context import Context
 from app.engine.deliver import deliver, share_addresses
 from app.engine.settle import settle
 
-# Batches that may wait to be settled, beyond those at the destination.
+# Batches that may wait for a slot or to be settled, beyond those at the destination.
 _BACKLOG = 2
 
 
@@ -43,14 +43,8 @@ class Flights:
         await self._land_down_to(self._ctx.destination.concurrency + _BACKLOG - 1)
         delivery = None
         if batch.sends:
-            await self._slots.acquire()
-            try:
-                self.raise_fault()
-                await share_addresses(self._ctx, batch)
-                await ledger.reserve(self._ctx, batch)
-            except BaseException:
-                self._slots.release()
-                raise
+            await share_addresses(self._ctx, batch)
+            await ledger.reserve(self._ctx, batch)
             delivery = asyncio.create_task(self._deliver(batch))
         previous = self._flights[-1].landing if self._flights else None
         landing = asyncio.create_task(self._settle(batch, delivery, previous))
@@ -91,12 +85,13 @@ class Flights:
 
     async def _deliver(self, batch: Batch) -> None:
         try:
-            await deliver(self._ctx, batch)
+            async with self._slots:
+                # It was reserved while it waited, and is sent only if nothing has stopped the run meanwhile.
+                self.raise_fault()
+                await deliver(self._ctx, batch)
         except Exception as fault:
             batch.fault = fault
             self.fault = self.fault or fault
-        finally:
-            self._slots.release()
 
     async def _settle(self, batch: Batch, *earlier: asyncio.Task[None] | None) -> None:
         if tasks := [task for task in earlier if task]:

@@ -1,11 +1,11 @@
 """The ledger's statements: one a batch, each conditional on the lease."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
 from msgspec import Struct, msgpack
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from app.contract import Json, Write
 from app.db.database import jsonb

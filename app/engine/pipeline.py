@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from itertools import repeat
 from operator import attrgetter
 
 from app.contract import Record
@@ -13,15 +14,13 @@ from app.engine.decide import Step
 from app.engine.flights import Flights
 from app.engine.guards import Guards
 from app.engine.halts import Hold
-from app.engine.plan import Plan
+from app.engine.slices import in_slices
 
 # Records compared with the ledger at once.
 _CHUNK = 2000
 # A batch that few writes fill goes anyway after this many records, or this long.
 _MOST_RECORDS = 25_000
 _LONGEST_GATHER_SECONDS = 15
-# Planning lets other runs have the processor this often, however costly the expressions.
-_SLICE_SECONDS = 0.005
 _id = attrgetter("id")
 
 
@@ -94,27 +93,14 @@ class Pipeline:
             # A record's row must be settled before its next value is compared with it.
             await self._launch()
             await self.flights.land()
-        (rows, own), plans = await asyncio.gather(ledger.look_up(ctx, by_key), self._plan(by_key))
+        planning = in_slices(map(ctx.planner.plan, by_key.values()))
+        (rows, own), plans = await asyncio.gather(ledger.look_up(ctx, by_key), planning)
         ctx.decider.version = ctx.run.lease.news["milliseconds"]
-        decide, row = ctx.decider.decide, rows.get
-        if marks:
-            steps = [decide(plan, key, row(key), marks[key].cause) for key, plan in plans.items()]
-        else:
-            steps = [decide(plan, key, row(key)) for key, plan in plans.items()]
-            if self.rechecked:
-                steps = [self._unless_stale(step) for step in steps]
+        causes = [marks[key].cause for key in by_key] if marks else repeat(None)
+        steps = await in_slices(map(ctx.decider.decide, plans, by_key, map(rows.get, by_key), causes))
+        if self.rechecked and not marks:
+            steps = [self._unless_stale(step) for step in steps]
         return await self._without_erased(steps) if ctx.run.lease.news["erasures"] else steps, own
-
-    async def _plan(self, records: dict[bytes, Record]) -> dict[bytes, Plan]:
-        plan, now = self._ctx.planner.plan, time.perf_counter
-        plans = {}
-        pause_at = now() + _SLICE_SECONDS
-        for key, record in records.items():
-            plans[key] = plan(record)
-            if now() > pause_at:
-                await asyncio.sleep(0)
-                pause_at = now() + _SLICE_SECONDS
-        return plans
 
     def _unless_stale(self, step: Step) -> Step:
         stale = step.goal and step.key in self.rechecked

@@ -1,8 +1,9 @@
 """What a rule makes of one record: consent, filter, map. Pure, and shared by preview and runs."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from app.contract import Channel, Consent, Destination, Record, Unfit, to_json
 from app.engine.keys import LONGEST_ID
@@ -16,8 +17,7 @@ FILTERED = "The record does not pass the sync's filter."
 DELETED = "The record was deleted at the source."
 
 
-@dataclass(slots=True)
-class Plan:
+class Plan(Struct, gc=False):
     record: Record
     outcome: Literal["delivered", "filtered", "refused", "rejected", "withdrawn", "removed"]
     reason: str | None = None
