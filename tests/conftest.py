@@ -19,7 +19,7 @@ for _name in Settings.model_fields:
     os.environ.pop(f"SYNCWARD_{_name.upper()}", None)
 
 # structlog's default draws every local variable of a traceback, which takes many seconds.
-_PLAIN = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+_PLAIN = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
 structlog.configure(processors=[*structlog.get_config()["processors"][:-1], _PLAIN])
 
 

@@ -97,9 +97,8 @@ def _signed(
 
 
 def _describe_event(name: str, data: Any, when: str) -> None:
-    model = create_model(
-        name.title().replace(".", "") + "Event", id=UUID, type=Literal[name], timestamp=datetime, data=data
-    )
+    fields: dict[str, Any] = {"id": UUID, "type": Literal[name], "timestamp": datetime, "data": data}
+    model = create_model(name.title().replace(".", "") + "Event", **fields)
 
     def event(body: model) -> None: ...  # type: ignore[valid-type]
 

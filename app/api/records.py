@@ -10,7 +10,7 @@ from app.api.access import WORKSPACE, Editor, Rt, Viewer
 from app.api.idempotency import IDEMPOTENT
 from app.api.paging import Page, Paging, encode_cursor
 from app.api.schemas import Input, Output
-from app.engine.plan import LONGEST_ID
+from app.engine.keys import LONGEST_ID
 from app.services import records
 from app.services.explain import explain
 from app.services.problems import invalid
