@@ -91,6 +91,9 @@ class Journal(Protocol):
 
     async def get(self, key: str, ids: Sequence[str]) -> list[Current]: ...
 
+    async def mentioning(self, email: str) -> list[Entry]:
+        """Every entry that holds this address, current or not."""
+
     async def erase(self, email: str) -> int:
         """Delete the entries that hold this address. No earlier value takes their place."""
 

@@ -122,6 +122,15 @@ class DatabaseJournal:
         )
         return [self._open(key, row) for row in rows]
 
+    async def mentioning(self, email: str) -> list[Entry]:
+        rows = await self._db.pool.fetch(
+            """SELECT position, data FROM journal_entries WHERE connection_id = $1 AND $2 = ANY(mentions)
+            ORDER BY position""",
+            self._connection_id,
+            self._hash("email", email.strip().lower()),
+        )
+        return [self._open("", row).entry for row in rows]
+
     async def erase(self, email: str) -> int:
         await self._advance_all()
         status = await self._db.pool.execute(

@@ -6,15 +6,16 @@ from typing import Any
 from uuid import UUID, uuid4
 
 import orjson
-from sqlmodel import select
 
 from app.core.crypto import Vault
 from app.db.database import Sql, jsonb, plain
 from app.db.tables import Connection
 from app.engine.keys import RowKeys, email_hasher
+from app.engine.links import open_link
 from app.runtime import Runtime
 from app.services import audit, traces
 from app.services.audit import WEBHOOK, Actor
+from app.services.live import live
 from app.services.records import Entry, entry_of
 
 # Twice the 30 days that a shop has to answer.
@@ -40,11 +41,17 @@ class InSync:
 
 
 @dataclass(frozen=True, slots=True)
+class Stored:
+    connection_id: UUID
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     emails: list[str]
     erased_at: datetime | None
     syncs: list[InSync]
-    not_searched: list[UUID]
+    stored_records: list[Stored]
 
 
 async def request(sql: Sql, vault: Vault, connection: Connection, email: str) -> None:
@@ -78,9 +85,6 @@ async def report(rt: Runtime, actor: Actor, email: str) -> Report:
             workspace_id,
             email_hasher(vault)(email),
         )
-        connections = await session.exec(select(Connection).filter_by(workspace_id=workspace_id))
-        storing = {kind for kind, connector in rt.connectors.items() if connector.erase}
-        not_searched = [connection.id for connection in connections if connection.kind in storing]
         audit.record(session, actor, "person.disclosed", None, records=len(found.rows))
 
     syncs = []
@@ -90,4 +94,13 @@ async def report(rt: Runtime, actor: Actor, email: str) -> Report:
         pending = [payload for sync_id, payload in payloads if sync_id == sync["id"]]
         if records or pending:
             syncs.append(InSync(sync["id"], sync["name"], sync["destination_id"], records, pending))
-    return Report(sorted(found.person.emails), erased_at, syncs, not_searched)
+    emails = sorted(found.person.emails)
+    async with live():
+        stored = [
+            Stored(connection.id, fields)
+            for connection, connector in await traces.connections(rt, workspace_id)
+            if connector.disclose
+            for address in emails
+            for fields in await connector.disclose(await open_link(rt, connection), address)
+        ]
+    return Report(emails, erased_at, syncs, stored)

@@ -6,12 +6,10 @@ from datetime import datetime
 from uuid import UUID, uuid4
 
 from msgspec import msgpack
-from sqlmodel import select
 
 from app.contract.store import emails_in
 from app.core.crypto import Vault
 from app.db.database import Sql, plain
-from app.db.tables import Connection
 from app.engine.keys import email_hasher
 from app.engine.ledger import Reserved
 from app.engine.links import open_link
@@ -191,12 +189,9 @@ async def _remove_cursors(sql: Sql, vault: Vault, workspace_id: UUID, person: Pe
 
 
 async def _remove_stored(rt: Runtime, workspace_id: UUID, person: Person) -> int:
-    async with rt.db.session() as session:
-        connections = list(await session.exec(select(Connection).filter_by(workspace_id=workspace_id)))
     removed = 0
-    for connection in connections:
-        connector = rt.connectors.get(connection.kind)
-        if connector and connector.erase:
+    for connection, connector in await traces.connections(rt, workspace_id):
+        if connector.erase:
             link = await open_link(rt, connection)
             for email in person.emails:
                 removed += await connector.erase(link, email)

@@ -9,6 +9,7 @@ _ERASED = (
     "This person was erased from the workspace, so no sync sends them. Whatever reached the destination "
     "before that is still there. An owner can lift the erasure if the person asks to come back."
 )
+_PAUSES = {"person": "by a person", "restore": "by a restore from a backup"}
 # What the state means, and what a person can do. The ledger's reason goes between the two.
 _STATES = {
     "delivered": (
@@ -98,7 +99,7 @@ def _obstacle(sync: Any) -> str | None:
     if sync["state"] == "draft":
         return "The sync was edited and is a draft, so nothing is sent until it is previewed and published."
     if sync["state"] == "paused":
-        cause = "by a person" if sync["pause_reason"] == "person" else "by a failure (see its last error)"
+        cause = _PAUSES.get(sync["pause_reason"], "by a failure (see its last error)")
         return f"The sync was paused {cause}, so nothing is sent until it is published again."
     if sync["held"]:
         return "A run of this sync is held, so nothing is sent until someone approves or cancels that run."

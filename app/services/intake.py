@@ -31,13 +31,13 @@ INSERT INTO hook_receipts (connection_id, receipt)
 SELECT $1, receipt FROM unnest($2::bytea[]) receipt ORDER BY receipt
 ON CONFLICT DO NOTHING RETURNING receipt
 """
-# With no schedule, webhooks are what a sync waits for. With one, it has begun at its first tick or full run.
 # The lock comes first, so that a publication cannot replace the ledger under these marks.
 _READERS = """
 SELECT id FROM syncs s
 WHERE workspace_id = $1 AND EXISTS (SELECT FROM versions WHERE sync_id = s.id AND source_id = $2)
 ORDER BY id FOR NO KEY UPDATE
 """
+# With no schedule, webhooks are what a sync waits for. With one, it has begun at its first tick or full run.
 _PUBLICATIONS = """
 SELECT s.id, s.ledger_id, v.source_place,
     s.began_at IS NOT NULL OR NOT v.events AND (
@@ -97,8 +97,9 @@ async def _commit_with_others(rt: Runtime, connection: Connection, notice: Notic
     place = id(rt), connection.id
     group = _groups.get(place)
     if group is None or not group.open:
-        earlier, group = group, _Group()
-        group.stored = asyncio.create_task(_commit(rt, connection, group, earlier and earlier.stored))
+        earlier = group.stored if group else None
+        group = _Group()
+        group.stored = asyncio.create_task(_commit(rt, connection, group, earlier))
         _groups[place] = group
     group.notices.append(notice)
     await asyncio.shield(group.stored)

@@ -7,6 +7,7 @@ from app.db.database import jsonb, plain
 from app.db.tables import Connection
 from app.engine import states
 from app.engine.links import open_link
+from app.engine.prune import prune_abandoned_ledgers
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
@@ -78,4 +79,5 @@ async def forget(rt: Runtime, actor: Actor, connection: Connection) -> bool:
             return False
         await sql.execute(_FORGET, ids, [sync["ledger_id"] for sync in readers], connection.id)
         audit.record(session, actor, "connection.forgotten", connection.id, syncs=ids)
+    await prune_abandoned_ledgers(rt.db.pool)
     return True

@@ -1,4 +1,4 @@
-"""Finding one person in a workspace's ledgers and reservations, for erasure and disclosure alike."""
+"""Finding one person in all that a workspace holds, for erasure and disclosure alike."""
 
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
@@ -6,13 +6,16 @@ from typing import Any, Self
 from uuid import UUID
 
 from msgspec import Struct, msgpack
+from sqlmodel import select
 
-from app.contract import Write, to_json
+from app.contract import Connector, Write, to_json
 from app.core.crypto import Vault
 from app.db.database import Sql
+from app.db.tables import Connection
 from app.engine.keys import RowKeys, email_hasher, key_range
 from app.engine.ledger import Reserved
 from app.engine.rows import Row
+from app.runtime import Runtime
 
 _SCAN_STEP = 2000
 _SYNCS = """
@@ -148,3 +151,9 @@ async def reservations(
             reserved = msgpack.decode(vault.open(row["writes"]), type=Reserved)
             writes: list[Write | None] = [*reserved.writes] or [None] * len(reserved.goals)
             yield row, list(zip(reserved.goals, writes, strict=True))
+
+
+async def connections(rt: Runtime, workspace_id: UUID) -> list[tuple[Connection, Connector]]:
+    async with rt.db.session() as session:
+        rows = await session.exec(select(Connection).filter_by(workspace_id=workspace_id))
+        return [(row, rt.connectors[row.kind]) for row in rows if row.kind in rt.connectors]

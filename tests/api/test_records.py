@@ -108,7 +108,7 @@ async def test_a_resent_record_is_written_though_it_has_not_changed(stack, by):
 
 
 async def test_resending_does_not_get_past_the_consent_gate(stack):
-    gid = stack.shop.add_customer(email_state="NEVER_SUBSCRIBED")
+    gid = stack.shop.add_customer(email_state="NOT_SUBSCRIBED")
     sync = await stack.published()
     await stack.run(sync)
 

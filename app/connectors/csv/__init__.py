@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from app.connectors.csv.erase import erase
+from app.connectors.csv.erase import disclose, erase
 from app.connectors.csv.source import CsvSource
 from app.connectors.csv.upload import upload
 from app.contract import Account, Connector, Link, Model, Options
@@ -34,4 +34,5 @@ CONNECTOR = Connector(
     source=lambda link, options, used: CsvSource(link.store.files, options.key, used),
     upload=upload,
     erase=erase,
+    disclose=disclose,
 )

@@ -1,4 +1,4 @@
-"""Erases a person by replacing the file with one that lacks their rows."""
+"""Finds a person's rows, and erases them by replacing the file with one that lacks them."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,9 +7,22 @@ from typing import Any
 
 import orjson
 
-from app.connectors.csv.stored import Block, load
+from app.connectors.csv.stored import Block, load, summary_of
 from app.contract import Link, Retry
 from app.contract.store import Files, StoredFile, emails_in
+
+
+async def disclose(link: Link[Any, Any], email: str) -> list[dict[str, Any]]:
+    files = link.store.files
+    if (file := await files.find()) is None:
+        return []
+    names = [column.name for column in summary_of(file).columns]
+    found = []
+    for number in range(file.blocks):
+        block = await load(files, file, number)
+        lines = await asyncio.to_thread(_lines_of, email.strip().lower(), block)
+        found += [row for line, row in zip(block.lines, block.rows, strict=True) if line in lines]
+    return [dict(zip(names, row, strict=False)) for row in found]
 
 
 async def erase(link: Link[Any, Any], email: str) -> int:

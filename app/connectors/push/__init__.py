@@ -47,6 +47,10 @@ async def erase(link: Link[Any, Any], email: str) -> int:
     return await link.store.journal.erase(email)
 
 
+async def disclose(link: Link[Any, Any], email: str) -> list[dict[str, Any]]:
+    return [entry.fields for entry in await link.store.journal.mentioning(email)]
+
+
 CONNECTOR = Connector(
     kind="push",
     title="Pushed records",
@@ -57,4 +61,5 @@ CONNECTOR = Connector(
     source=lambda link, options, _: PushSource(link.store.journal, options.key),
     receive=receive,
     erase=erase,
+    disclose=disclose,
 )
