@@ -67,13 +67,13 @@ def backup(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the file if it exists.")] = False,
 ) -> None:
     """Write the whole database to a file. The service can keep running."""
-    from app.services.backup import back_up
-
     if file.exists() and not (replace and file.is_file()):
         raise StartupError(
             f"{file} exists. Name another file, or give --replace to overwrite a regular file."
         )
     settings = _of_existing_database()
+    from app.services.backup import back_up
+
     _on_database(settings, lambda dsn: back_up(dsn, file.resolve()))
     key = (
         "SYNCWARD_SECRET_KEY"

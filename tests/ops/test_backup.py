@@ -25,6 +25,7 @@ async def value(dsn, query):
         await connection.close()
 
 
+@pytest.mark.shipping
 def test_an_embedded_install_is_backed_up_and_rotated_while_it_serves(syncward, sandbox, tmp_path, archive):
     home, new_home = tmp_path / "old home", tmp_path / "new home"
     urls, log = Urls(), tmp_path / "log"
