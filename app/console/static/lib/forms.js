@@ -1,0 +1,101 @@
+// Forms whose fields are named as in the API, so that each of its errors appears at its field.
+
+import { fill, h, newId } from "./dom.js";
+import { busy, notice } from "./ui.js";
+import { prose } from "./words.js";
+
+export function input(value, attributes) {
+  return h("input", { value, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
+}
+
+export const numberInput = (value, attributes) => input(value, { type: "number", min: 1, ...attributes });
+export const checkbox = (checked) => h("input", { type: "checkbox", checked });
+export const textOf = (control) => control.value.trim() || null;
+export const numberOf = (control) => (control.value === "" ? null : Number(control.value));
+
+/** Each choice is `[value, text]`. */
+export function options(choices, chosen) {
+  return choices.map(([value, text]) => h("option", { value, selected: value === chosen }, text));
+}
+
+export const select = (choices, chosen, attributes = {}) => h("select", attributes, options(choices, chosen));
+
+export function field(path, name, control, hint) {
+  control.id ||= newId();
+  const caption = h("label", { for: control.id }, name);
+  const notes = h(".notes", { id: newId() }, hint && h("p", prose(hint)));
+  control.setAttribute("aria-describedby", notes.id);
+  return control.type === "checkbox"
+    ? h(".field.tick", { "data-field": path }, control, caption, notes)
+    : h(".field", { "data-field": path }, caption, control, notes);
+}
+
+export const disclosure = (title, ...body) => h("details", h("summary", title), h(".stack", body));
+
+/** The field with that path, or else the nearest group around it. */
+function placeOf(root, path) {
+  const places = [...root.querySelectorAll("[data-field]")].filter((place) => !place.closest("[hidden]"));
+  return places
+    .filter((place) => `${path}.`.toLowerCase().startsWith(`${place.dataset.field}.`.toLowerCase()))
+    .sort((a, b) => b.dataset.field.length - a.dataset.field.length)[0];
+}
+
+function clearErrors(root) {
+  for (const message of root.querySelectorAll(".error")) message.remove();
+  for (const control of root.querySelectorAll("[aria-invalid]")) control.ariaInvalid = null;
+}
+
+/** Returns what it found no place for. */
+function showErrors(root, problem) {
+  const unplaced = problem.errors?.length ? [] : [problem.message];
+  let first;
+  for (const { field: path, message } of problem.errors ?? []) {
+    const place = placeOf(root, path);
+    if (!place) {
+      unplaced.push(`${path}: ${message}`);
+      continue;
+    }
+    const notes = place.querySelector(":scope > .notes");
+    const control = notes && place.querySelector(`[aria-describedby="${notes.id}"]`);
+    const error = h("p.error", { role: "alert", tabindex: -1 }, prose(message));
+    (notes ?? place).append(error);
+    place.closest("details")?.setAttribute("open", "");
+    if (control) control.ariaInvalid = "true";
+    first ??= control ?? error;
+  }
+  first?.focus();
+  return unplaced;
+}
+
+export function form({ body, submit, action, beside, look = "primary" }) {
+  const general = h(".stack", { role: "alert" });
+  const send = h(`button.${look}`, submit);
+
+  async function attempt() {
+    clearErrors(element);
+    fill(general);
+    try {
+      await action();
+    } catch (problem) {
+      fill(general, showErrors(element, problem).map((message) => notice("bad", null, message)));
+    }
+  }
+
+  function onsubmit(event) {
+    event.preventDefault();
+    busy(send, attempt);
+  }
+
+  const element = h("form.stack", { onsubmit }, body, general, h(".actions", send, beside));
+  return element;
+}
+
+/** A form over the page. It closes once `action` has succeeded. */
+export function dialog(title, { action, dismiss = "Cancel", ...rest }) {
+  const caption = h("h2", { id: newId() }, title);
+  const beside = dismiss && h("button", { type: "button", onclick: () => element.close() }, dismiss);
+  const content = form({ ...rest, beside, action: () => action().then(() => element.close()) });
+  const element = h("dialog", { "aria-labelledby": caption.id, onclose: () => element.remove() }, caption, content);
+  document.body.append(element);
+  element.showModal();
+}

@@ -1,0 +1,46 @@
+import { ifMatch } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { dialog } from "../lib/forms.js";
+import { go, links } from "../lib/links.js";
+import { badge, button, card, table } from "../lib/ui.js";
+import { literal, when } from "../lib/words.js";
+
+export function changeTable(changes) {
+  if (!changes.length) return h("p.muted", "The rule is the same.");
+  const side = (tag, value) => (value === null ? h("span.muted", "None") : h(tag, h("code", literal(value))));
+  const row = ({ path, before, after }) => [h("code", path), side("del", before), side("ins", after)];
+  return table(["Setting", "Before", "After"], changes.map(row));
+}
+
+async function showVersion({ api, workspace, id, canEdit }, { number, rule }) {
+  const sync = await api.get(`/syncs/${id}`);
+  const diff = number > 1 && (await api.get(`/syncs/${id}/diff`, { from: number - 1, to: number }));
+  const body = diff
+    ? [h("p.muted", `What changed since version ${number - 1}.`), changeTable(diff.changes)]
+    : h("pre", JSON.stringify(rule, null, 2));
+
+  async function restore() {
+    await api.send("POST", `/syncs/${id}/versions/${number}/restore`, { headers: ifMatch(sync) });
+    go(links.preview(workspace.id, id));
+  }
+
+  const restorable = canEdit && (number !== sync.version || sync.state === "draft");
+  const warning = h("p.note", "Restoring makes this rule the draft. The sync stops until you publish it.");
+  dialog(
+    `Version ${number}`,
+    restorable
+      ? { body: [body, warning], submit: "Restore and preview", action: restore, dismiss: "Close", look: "plain" }
+      : { body, submit: "Close", action: async () => {}, dismiss: null, look: "plain" },
+  );
+}
+
+export function versionsCard(context, sync, page, more) {
+  const item = (version) =>
+    h(
+      "li",
+      button(`Version ${version.number}`, () => showVersion(context, version), { look: "link" }),
+      version.number === sync.version && sync.state === "active" && badge("healthy", "Live"),
+      when(version.created_at),
+    );
+  return card("Versions", page.items.length ? h("ul.rows", page.items.map(item)) : h("p.muted", "None published."), more);
+}
