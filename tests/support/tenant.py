@@ -13,8 +13,13 @@ _LATE += ["delete_channel", "delete_sync", "delete_connection", "delete_workspac
 
 
 @cache
+def _document_text():
+    return json.dumps(build_api().openapi())
+
+
 def document():
-    return json.loads(json.dumps(build_api().openapi()))
+    """A fresh copy, since Schemathesis changes the one that it is given."""
+    return json.loads(_document_text())
 
 
 @dataclass(frozen=True)
