@@ -6,6 +6,7 @@ import { links } from "./lib/links.js";
 import { signOut, storedKey, takeKeyFromAddress } from "./lib/session.js";
 import { button, heading, linkButton, notice } from "./lib/ui.js";
 import { label } from "./lib/words.js";
+import { channelsPage } from "./pages/channels.js";
 import { connectionsPage } from "./pages/connections.js";
 import { editorPage } from "./pages/editor.js";
 import { overviewPage } from "./pages/overview.js";
@@ -21,6 +22,7 @@ const ROUTES = [
   ["/workspaces", workspacesPage],
   ["/w/:workspace", overviewPage],
   ["/w/:workspace/connections", connectionsPage],
+  ["/w/:workspace/channels", channelsPage],
   ["/w/:workspace/syncs/new", editorPage],
   ["/w/:workspace/syncs/:id", syncPage],
   ["/w/:workspace/syncs/:id/edit", editorPage],
@@ -36,7 +38,11 @@ function drawFrame({ me, workspace } = {}) {
   const places = [];
   if (me?.role === "operator") places.push(["All syncs", "#/"], ["Workspaces", "#/workspaces"]);
   if (workspace) {
-    places.push(["Overview", links.workspace(workspace.id)], ["Connections", links.connections(workspace.id)]);
+    places.push(
+      ["Overview", links.workspace(workspace.id)],
+      ["Connections", links.connections(workspace.id)],
+      ["Channels", links.channels(workspace.id)],
+    );
   }
   const here = location.hash || "#/";
   const place = ([text, href]) => h("a", { href, "aria-current": href === here && "page" }, text);

@@ -27,7 +27,9 @@ export async function request(method, path, { query = {}, body, headers, key = s
   try {
     response = await fetch(url, { method, headers: sent, body: isFile ? body : JSON.stringify(body) });
   } catch {
-    throw new Problem({ detail: "Syncward cannot be reached. Check your connection and that it is running." });
+    throw new Problem({
+      detail: "Syncward cannot be reached. Check your connection and that it is running.",
+    });
   }
   if (response.status === 204) return null;
   const answer = await response.json().catch(() => null);

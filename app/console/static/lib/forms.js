@@ -5,7 +5,13 @@ import { busy, notice } from "./ui.js";
 import { prose } from "./words.js";
 
 export function input(value, attributes) {
-  return h("input", { value, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
+  return h("input", {
+    value,
+    autocomplete: "off",
+    autocapitalize: "off",
+    spellcheck: "false",
+    ...attributes,
+  });
 }
 
 export const numberInput = (value, attributes) => input(value, { type: "number", min: 1, ...attributes });
@@ -77,7 +83,10 @@ export function form({ body, submit, action, beside, look = "primary" }) {
     try {
       await action();
     } catch (problem) {
-      fill(general, showErrors(element, problem).map((message) => notice("bad", null, message)));
+      fill(
+        general,
+        showErrors(element, problem).map((message) => notice("bad", null, message)),
+      );
     }
   }
 
@@ -95,7 +104,22 @@ export function dialog(title, { action, dismiss = "Cancel", ...rest }) {
   const caption = h("h2", { id: newId() }, title);
   const beside = dismiss && h("button", { type: "button", onclick: () => element.close() }, dismiss);
   const content = form({ ...rest, beside, action: () => action().then(() => element.close()) });
-  const element = h("dialog", { "aria-labelledby": caption.id, onclose: () => element.remove() }, caption, content);
+  const element = h(
+    "dialog",
+    { "aria-labelledby": caption.id, onclose: () => element.remove() },
+    caption,
+    content,
+  );
   document.body.append(element);
   element.showModal();
+}
+
+export function showOnce(title, name, secret, { submit = "Done", action = async () => {} } = {}) {
+  const control = input(secret, { readonly: true, class: "code", onfocus: () => control.select() });
+  dialog(title, {
+    body: field("", name, control, "Copy it now. It is shown this once."),
+    submit,
+    action,
+    dismiss: null,
+  });
 }

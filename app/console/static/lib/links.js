@@ -1,6 +1,7 @@
 export const links = {
   workspace: (workspace) => `#/w/${workspace}`,
   connections: (workspace) => `#/w/${workspace}/connections`,
+  channels: (workspace) => `#/w/${workspace}/channels`,
   newSync: (workspace) => `#/w/${workspace}/syncs/new`,
   sync: (workspace, sync) => `#/w/${workspace}/syncs/${sync}`,
   edit: (workspace, sync) => `#/w/${workspace}/syncs/${sync}/edit`,

@@ -22,7 +22,10 @@ export async function live(signal, load, draw) {
     clearTimeout(timer);
     if (document.hidden) return;
     const turn = ++latest;
-    const outcome = await load().then((data) => ({ data }), (error) => ({ error }));
+    const outcome = await load().then(
+      (data) => ({ data }),
+      (error) => ({ error }),
+    );
     if (turn !== latest || signal.aborted) return;
     fill(status, outcome.error && notice("warn", "This page may be out of date", outcome.error.message));
     schedule(outcome.error ? LATER : draw(outcome.data));

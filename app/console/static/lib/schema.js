@@ -8,11 +8,10 @@ import { label } from "./words.js";
 // Text that may be this long is written on several lines.
 const LONG_TEXT = 10_000;
 
-function choice(choices, value, required) {
+function choice(choices, value, nullable) {
   const known = value == null || choices.some(([one]) => one === value);
   const all = known ? choices : [[value, `${value} (not found)`], ...choices];
-  const blank = value == null && !required && all.length !== 1 ? [["", "Choose…"]] : [];
-  const control = select([...blank, ...all], value);
+  const control = select(nullable ? [["", "None"], ...all] : all, value);
   return [control, () => all.find(([one]) => String(one) === control.value)?.[0] ?? null];
 }
 
@@ -23,7 +22,13 @@ function pairs(path) {
     if (!match) throw invalid(path, "Write one `Name: value` on each line.");
     return [match[1].trim(), match[2].trim()];
   }
-  const read = () => textOf(control) && Object.fromEntries(textOf(control).split(/\s*\n\s*/).map(pair));
+  const read = () =>
+    textOf(control) &&
+    Object.fromEntries(
+      textOf(control)
+        .split(/\s*\n\s*/)
+        .map(pair),
+    );
   return [control, read];
 }
 
@@ -32,8 +37,14 @@ function controlFor(path, property, value, { required, choices, secret, suggesti
   const shapes = property.anyOf ?? [property];
   const shape = { ...shapes[0], ...property };
   const attributes = { required, placeholder: shape.examples?.[0] };
-  if (choices) return choice(choices, value, required);
-  if (shape.enum) return choice(shape.enum.map((one) => [one, label(String(one))]), value, required);
+  const nullable = !required && property.default == null;
+  if (choices) return choice(choices, value, nullable);
+  if (shape.enum)
+    return choice(
+      shape.enum.map((one) => [one, label(String(one))]),
+      value,
+      nullable,
+    );
   if (shape.type === "object") return pairs(path);
   if (shape.type === "boolean") {
     const control = checkbox(value);
@@ -54,7 +65,8 @@ function controlFor(path, property, value, { required, choices, secret, suggesti
   }
   const control = input([value].flat().join(", "), { ...attributes, list: suggestions });
   const takesList = shapes.some((one) => one.type === "array");
-  const read = () => (takesList && control.value.includes(",") ? textOf(control).split(/\s*,\s*/) : textOf(control));
+  const read = () =>
+    takesList && control.value.includes(",") ? textOf(control).split(/\s*,\s*/) : textOf(control);
   return [control, read];
 }
 
@@ -69,7 +81,12 @@ export function schemaFields(schema, prefix, { values = {}, choices = {}, option
     return { name, read, element: field(path, title, control, property.description) };
   });
   return {
-    element: h(".fields", { "data-field": prefix }, entries.map((entry) => entry.element)),
-    read: () => Object.fromEntries(entries.map(({ name, read }) => [name, read()]).filter(([, one]) => one !== null)),
+    element: h(
+      ".fields",
+      { "data-field": prefix },
+      entries.map((entry) => entry.element),
+    ),
+    read: () =>
+      Object.fromEntries(entries.map(({ name, read }) => [name, read()]).filter(([, one]) => one !== null)),
   };
 }

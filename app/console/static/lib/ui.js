@@ -35,10 +35,15 @@ export function badge(state, text = label(state)) {
   return h(`span.badge.${tone}`, icon(shape), text);
 }
 
-const paragraphs = (parts) => parts.map((part) => (part && typeof part === "string" ? h("p", prose(part)) : part));
+const paragraphs = (parts) =>
+  parts.map((part) => (part && typeof part === "string" ? h("p", prose(part)) : part));
 
 export function notice(tone, title, ...body) {
-  return h(`.notice.${tone}`, icon(TONE_ICONS[tone]), h("div", title && h("strong", title), paragraphs(body)));
+  return h(
+    `.notice.${tone}`,
+    icon(TONE_ICONS[tone]),
+    h("div", title && h("strong", title), paragraphs(body)),
+  );
 }
 
 export function findings(list) {
@@ -69,7 +74,8 @@ export const empty = (title, text, action) => h(".empty", h("strong", title), te
 
 /** Each fact is `[name, value, note]`. */
 export function facts(list) {
-  const fact = ([name, value, note]) => h("div", h("dt", name), h("dd", value ?? "–"), note && h("dd.note", note));
+  const fact = ([name, value, note]) =>
+    h("div", h("dt", name), h("dd", value ?? "–"), note && h("dd.note", note));
   return h("dl.facts", list.map(fact));
 }
 
@@ -78,10 +84,19 @@ export function table(columns, rows) {
   const names = columns.map((column) => column.replace("#", ""));
   const cell = (tag, index) => (columns[index].startsWith("#") ? `${tag}.figure` : tag);
   const row = (values) =>
-    h("tr", values.map((value, index) => h(cell("td", index), { "data-name": names[index] }, value)));
+    h(
+      "tr",
+      values.map((value, index) => h(cell("td", index), { "data-name": names[index] }, value)),
+    );
   return h(
     "table",
-    h("thead", h("tr", names.map((name, index) => h(cell("th", index), { scope: "col" }, name)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        names.map((name, index) => h(cell("th", index), { scope: "col" }, name)),
+      ),
+    ),
     h("tbody", rows.map(row)),
   );
 }
@@ -90,7 +105,9 @@ export function table(columns, rows) {
 export function toast(tone, text) {
   const close = h("button.bare", { "aria-label": "Dismiss", onclick: () => message.remove() }, icon("cross"));
   const message = h(".toast", notice(tone, null, text), close);
-  document.getElementById("toasts").append(message);
+  const toasts = document.getElementById("toasts");
+  [...toasts.children].find((earlier) => earlier.isEqualNode(message))?.remove();
+  toasts.append(message);
   if (tone === "good") setTimeout(() => message.remove(), TOAST_MILLISECONDS);
 }
 
@@ -114,3 +131,10 @@ export function button(text, action, { look, ...attributes } = {}) {
 export const linkButton = (text, href, look) => h(look ? `a.button.${look}` : "a.button", { href }, text);
 
 export const showMore = (page, more) => page.next_cursor && h(".more", button("Show more", more));
+
+/** Buttons for one row of a table. `actions` has a function for each text. */
+export function rowActions({ id, name }, actions) {
+  const one = ([text, action]) =>
+    button(text, action, { "aria-label": `${text} ${name}`, "data-key": text + id });
+  return h(".actions", Object.entries(actions).map(one));
+}

@@ -2,7 +2,12 @@
 
 import { h } from "./dom.js";
 
-const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
+const UNITS = [
+  ["day", 86400],
+  ["hour", 3600],
+  ["minute", 60],
+  ["second", 1],
+];
 const RELATIVE = new Intl.RelativeTimeFormat("en", { style: "short" });
 const ABSOLUTE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 const ACRONYMS = /\b(api|ca|id|url)\b/gi;
@@ -20,7 +25,7 @@ export function label(name) {
 export function when(moment) {
   if (!moment) return null;
   const seconds = (new Date(moment) - Date.now()) / 1000;
-  const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? UNITS.at(-1);
+  const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size * 0.97) ?? UNITS.at(-1);
   const near = seconds > 5 ? "in under a minute" : "just now";
   const text = size === 1 ? near : RELATIVE.format(Math.round(seconds / size), unit).replace(".", "");
   return h("time", { datetime: moment, title: exactly(moment) }, text);
@@ -48,6 +53,7 @@ export function scheduleInWords(schedule) {
 }
 
 /** The API's messages put names in backticks. */
-export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+export const prose = (text) =>
+  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 
 export const literal = (value) => (typeof value === "string" ? value : JSON.stringify(value));

@@ -3,7 +3,7 @@ import { h, redraw } from "../lib/dom.js";
 import { dialog } from "../lib/forms.js";
 import { links } from "../lib/links.js";
 import { LATER, live } from "../lib/live.js";
-import { button, empty, heading, table, toast } from "../lib/ui.js";
+import { button, empty, heading, rowActions, table, toast } from "../lib/ui.js";
 import { when } from "../lib/words.js";
 import { connectionDialog } from "../parts/connection-dialog.js";
 
@@ -22,15 +22,15 @@ export async function connectionsPage({ api, workspace, canEdit, signal }) {
         look: "danger",
         action: () => api.send("DELETE", path),
       });
-    const one = (text, action) => button(text, action, { "aria-label": `${text} ${name}`, "data-key": text + id });
-    return h(".actions", one("Check", check), one("Edit", edit), one("Delete", remove));
+    return rowActions({ id, name }, { Check: check, Edit: edit, Delete: remove });
   }
 
   function row(connection) {
-    const connector = connectors.find(({ kind }) => kind === connection.kind);
+    const connector = connectors.find((one) => one.kind === connection.kind);
+    const kind = connector?.title ?? connection.kind;
     const hook = connector?.webhooks && h("p.note", "Webhooks: ", h("code", `/v1/hooks/${connection.id}`));
     return [
-      h("div", h("span.name", connection.name), h("p.note", connector?.title ?? connection.kind)),
+      h("div", h("span.name", connection.name), kind !== connection.name && h("p.note", kind)),
       h("div", connection.label, hook),
       when(connection.updated_at),
       ...(canEdit ? [actionsFor(connection)] : []),
@@ -39,13 +39,17 @@ export async function connectionsPage({ api, workspace, canEdit, signal }) {
 
   function draw({ items }) {
     const columns = ["Connection", "Account", "Changed", ...(canEdit ? ["#Actions"] : [])];
-    const none = empty("No connections yet", "A connection is an account, database or file that syncs can use.");
+    const none = empty(
+      "No connections yet",
+      "A connection is an account, database or file that syncs can use.",
+    );
     redraw(list, items.length ? table(columns, items.map(row)) : none);
     return LATER;
   }
 
   const status = await live(signal, () => api.list("/connections"), draw);
-  const actions = canEdit && button("New connection", () => connectionDialog(api, connectors), { look: "primary" });
+  const actions =
+    canEdit && button("New connection", () => connectionDialog(api, connectors), { look: "primary" });
   const trail = [[workspace.name, links.workspace(workspace.id)]];
   return [heading({ title: "Connections", trail, actions }), status, list];
 }

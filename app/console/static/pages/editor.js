@@ -21,7 +21,9 @@ const CONDITIONS = [
 ];
 
 function conditionsCard(rule, list) {
-  const controls = Object.fromEntries(CONDITIONS.map(([name]) => [name, input(rule[name], { class: "code", list })]));
+  const controls = Object.fromEntries(
+    CONDITIONS.map(([name]) => [name, input(rule[name], { class: "code", list })]),
+  );
   const fields = CONDITIONS.map(([name, title, hint]) => field(`rule.${name}`, title, controls[name], hint));
   return {
     element: card("Who is included", fields),
@@ -55,8 +57,8 @@ export async function editorPage({ api, workspace, id }) {
     const body = {
       name: name.value,
       rule: {
-        source: source.read(),
-        destination: destination.read(),
+        source: await source.read(),
+        destination: await destination.read(),
         mapping: mapping.read(),
         ...conditions.read(),
         limits: safeguards.readLimits(),

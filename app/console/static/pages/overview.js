@@ -1,11 +1,23 @@
 // Every sync's health, the worst first: of one workspace or, for the operator, of all.
 
+import { client } from "../lib/api.js";
 import { h, redraw } from "../lib/dom.js";
 import { input, textOf } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
 import { links } from "../lib/links.js";
 import { LATER, live } from "../lib/live.js";
-import { badge, button, card, empty, heading, linkButton, lookOf, notice, showMore, table } from "../lib/ui.js";
+import {
+  badge,
+  button,
+  card,
+  empty,
+  heading,
+  linkButton,
+  lookOf,
+  notice,
+  showMore,
+  table,
+} from "../lib/ui.js";
 import { label, number, plural, when } from "../lib/words.js";
 import { alertList } from "../parts/alerts.js";
 import { legend, sparkline } from "../parts/chart.js";
@@ -58,7 +70,11 @@ function row(sync, everywhere) {
 
 function firstSteps({ workspace, canEdit }) {
   if (!workspace) {
-    return empty("No syncs yet", "Each sync lives in a workspace.", linkButton("Go to workspaces", "#/workspaces"));
+    return empty(
+      "No syncs yet",
+      "Each sync lives in a workspace.",
+      linkButton("Go to workspaces", "#/workspaces"),
+    );
   }
   return empty(
     "No syncs yet",
@@ -74,7 +90,12 @@ function searchBox(view) {
     clearTimeout(timer);
     timer = setTimeout(() => dispatchEvent(new Event("acted")), TYPING_MILLISECONDS);
   }
-  const box = input(null, { type: "search", placeholder: "Find by name", "aria-label": "Find by name", oninput });
+  const box = input(null, {
+    type: "search",
+    placeholder: "Find by name",
+    "aria-label": "Find by name",
+    oninput,
+  });
   return box;
 }
 
@@ -83,6 +104,7 @@ export async function overviewPage(context) {
   const prefix = workspace ? "" : "/admin";
   const view = { status: null, search: null, count: STEP, alerts: FIRST_ALERTS };
   const [top, syncs] = [h(".stack"), h("div")];
+  const names = new Map();
   const search = workspace && searchBox(view);
 
   async function matches() {
@@ -91,15 +113,29 @@ export async function overviewPage(context) {
     return { items: found.filter((sync) => !view.status || sync.status === view.status) };
   }
 
-  const load = () =>
-    Promise.all([
+  /** An alert does not carry its sync's name. Most are on the page already. */
+  async function learnNames(syncs, alerts) {
+    for (const sync of syncs) names.set(sync.sync_id, sync.name);
+    const nameless = alerts.filter((alert) => alert.sync_id && !names.has(alert.sync_id));
+    async function learn({ workspace_id: owner, sync_id: id }) {
+      names.set(id, (await client(`/workspaces/${owner}`).get(`/syncs/${id}`)).name);
+    }
+    await Promise.allSettled(nameless.map(learn));
+  }
+
+  async function load() {
+    const [health, alerts, found] = await Promise.all([
       api.list(`${prefix}/health`, { status: view.status, runs: RUNS }, view.count),
       api.list(`${prefix}/alerts`, { state: "open" }, view.alerts),
       view.search && matches(),
     ]);
+    await learnNames(health.items, alerts.items);
+    return [health, alerts, found];
+  }
 
   function list(page) {
-    if (!page.items.length) return view.status || view.search ? empty("No sync matches") : firstSteps(context);
+    if (!page.items.length)
+      return view.status || view.search ? empty("No sync matches") : firstSteps(context);
     const rows = page.items.map((sync) => row(sync, !workspace));
     return [
       table(["Sync", "Status", "Recent runs", "Last success", "Next run"], rows),
@@ -110,14 +146,20 @@ export async function overviewPage(context) {
 
   function draw([health, alerts, found]) {
     const about = verdict(health.totals);
+    const open = alertList(alerts.items, (alert) => names.get(alert.sync_id));
     const actions = workspace && canEdit && linkButton("New sync", links.newSync(workspace.id), "primary");
     redraw(
       top,
       heading({ title: workspace?.name ?? "All syncs", about, actions }),
-      workspace?.suspended_at && notice("warn", "This workspace is suspended", "The operator can reinstate it."),
+      workspace?.suspended_at &&
+        notice("warn", "This workspace is suspended", "The operator can reinstate it."),
       about && tiles(health.totals, view),
       alerts.items.length > 0 &&
-        card("Open alerts", alertList(alerts.items, true), showMore(alerts, () => (view.alerts += STEP))),
+        card(
+          "Open alerts",
+          open,
+          showMore(alerts, () => (view.alerts += STEP)),
+        ),
     );
     redraw(syncs, list(found ?? health));
     if (search) search.hidden = !about;

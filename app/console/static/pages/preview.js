@@ -1,7 +1,19 @@
 import { Problem } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { go, links } from "../lib/links.js";
-import { badge, button, card, empty, facts, findings, heading, linkButton, notice, table, toast } from "../lib/ui.js";
+import {
+  badge,
+  button,
+  card,
+  empty,
+  facts,
+  findings,
+  heading,
+  linkButton,
+  notice,
+  table,
+  toast,
+} from "../lib/ui.js";
 import { literal, number, prose } from "../lib/words.js";
 import { changeTable } from "../parts/versions.js";
 
@@ -14,9 +26,18 @@ const FATES = {
   removed: "Removed",
 };
 
+const isNested = (value) => value?.constructor === Object && Object.keys(value).length > 0;
+
+/** `{a: {b: 1}}` gives `[["a.b", 1]]`. */
+function flattened(values, prefix = "") {
+  return Object.entries(values).flatMap(([name, value]) =>
+    isNested(value) ? flattened(value, `${prefix}${name}.`) : [[prefix + name, value]],
+  );
+}
+
 function pairs(values) {
-  const pair = ([name, value]) => h("div", h("dt", name), h("dd", literal(value)));
-  return h("dl.pairs", Object.entries(values).map(pair));
+  const pair = ([name, value]) => h("div", h("dt", name), h("dd", literal(value) || '""'));
+  return h("dl.pairs", flattened(values).map(pair));
 }
 
 function sampleRow({ id, outcome, reason, payload }) {

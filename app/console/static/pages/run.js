@@ -26,15 +26,20 @@ const COUNTS = {
   removed: "no longer belong",
 };
 
-function stakes({ kind, message, ...figures }) {
-  const numbers = Object.entries(figures).filter(([, value]) => typeof value === "number");
-  return facts(numbers.map(([name, value]) => [label(name), number(value)]));
+function stakes({ hold, progress }) {
+  const figures = Object.entries({ ...hold, read_so_far: progress.read, in_the_source: progress.total });
+  const known = figures.filter(([, value]) => typeof value === "number");
+  return facts(known.map(([name, value]) => [label(name), number(value)]));
 }
 
 function actionsFor({ api }, run) {
   const approve = () =>
     dialog("Approve this run?", {
-      body: [h("p", run.hold.message), stakes(run.hold), h("p.note", "Approving lifts this limit for this run only.")],
+      body: [
+        h("p", run.hold.message),
+        stakes(run),
+        h("p.note", "Approving lifts this limit for this run only."),
+      ],
       submit: "Approve and continue",
       dismiss: "Not now",
       action: () => api.post(`/runs/${run.id}/approve`),
@@ -59,7 +64,9 @@ function notices(run) {
     run.status === "queued" && notice("info", "Queued", "It starts when a worker is free."),
     run.status === "waiting" &&
       notice("info", "Why it waits", run.wait_reason, h("p", `It goes on at ${exactly(run.wait_until)}.`)),
-    run.cancel_requested && !run.finished_at && notice("info", "Cancelling", "It stops at its next call or batch."),
+    run.cancel_requested &&
+      !run.finished_at &&
+      notice("info", "Cancelling", "It stops at its next call or batch."),
     run.error && notice(run.status === "failed" ? "bad" : "warn", label(run.error.code), run.error.message),
     findings(run.warnings),
   ];
@@ -85,7 +92,11 @@ function attempts(run) {
 function rejections(page, more) {
   const rows = page.items.map((record) => [h("code", record.id), h("span", prose(record.reason ?? "–"))]);
   const none = h("p.muted", "A later run has handled these records since.");
-  return card("Rejected records", rows.length ? table(["Source id", "Reason"], rows) : none, showMore(page, more));
+  return card(
+    "Rejected records",
+    rows.length ? table(["Source id", "Reason"], rows) : none,
+    showMore(page, more),
+  );
 }
 
 export async function runPage(context) {
@@ -106,7 +117,11 @@ export async function runPage(context) {
       [workspace.name, links.workspace(workspace.id)],
       [sync.name, links.sync(workspace.id, sync.id)],
     ];
-    const counts = Object.entries(COUNTS).map(([name, note]) => [label(name), number(run.counts[name]), note]);
+    const counts = Object.entries(COUNTS).map(([name, note]) => [
+      label(name),
+      number(run.counts[name]),
+      note,
+    ]);
     redraw(
       content,
       heading({

@@ -18,7 +18,12 @@ export function signInPage(reason) {
   }
 
   const body = [
-    field("key", "Key", key, "An API key, or the operator's token. `syncward serve` prints where that is kept."),
+    field(
+      "key",
+      "Key",
+      key,
+      "An API key, or the operator's token. `syncward serve` prints where that is kept.",
+    ),
     field("lasting", "Stay signed in on this device", lasting),
   ];
   return h(

@@ -36,9 +36,17 @@ function summary(sync, health, [source, destination]) {
   const failures = health.consecutive_failures;
   return facts([
     ["From", source.name, sync.rule.source.stream ? label(sync.rule.source.stream) : source.label],
-    ["To", destination.name, sync.rule.destination.object ? label(sync.rule.destination.object) : destination.label],
+    [
+      "To",
+      destination.name,
+      sync.rule.destination.object ? label(sync.rule.destination.object) : destination.label,
+    ],
     ["State", label(sync.state), ["Changed ", when(sync.state_since)]],
-    ["Last success", when(health.last_success_at) ?? "Never", failures > 0 && `${plural(failures, "failure")} since`],
+    [
+      "Last success",
+      when(health.last_success_at) ?? "Never",
+      failures > 0 && `${plural(failures, "failure")} since`,
+    ],
     ["Next run", when(health.next_run_at) ?? "None planned", scheduleInWords(sync.schedule)],
   ]);
 }
@@ -94,7 +102,12 @@ export async function syncPage(context) {
     redraw(
       side,
       health.open_alerts.length > 0 && card("Open alerts", alertList(health.open_alerts)),
-      versionsCard(context, sync, versions, showMore(versions, () => (shown.versions += STEP))),
+      versionsCard(
+        context,
+        sync,
+        versions,
+        showMore(versions, () => (shown.versions += STEP)),
+      ),
     );
     const due = health.next_run_at && new Date(health.next_run_at) < Date.now() + LATER;
     return due || ["queued", "running"].includes(sync.current_run?.status) ? 2 * SOON : LATER;

@@ -1,5 +1,5 @@
 import { h, redraw } from "../lib/dom.js";
-import { dialog, field, input } from "../lib/forms.js";
+import { dialog, field, input, showOnce } from "../lib/forms.js";
 import { go, links } from "../lib/links.js";
 import { LATER, live } from "../lib/live.js";
 import { badge, button, empty, heading, showMore, table } from "../lib/ui.js";
@@ -8,11 +8,8 @@ import { when } from "../lib/words.js";
 const STEP = 100;
 
 function showKey(workspace) {
-  const key = input(workspace.api_key, { readonly: true, class: "code", onfocus: () => key.select() });
-  dialog(`${workspace.name} is ready`, {
-    body: field("key", "Owner key", key, "Copy it now. It is shown this once."),
+  showOnce(`${workspace.name} is ready`, "Owner key", workspace.api_key, {
     submit: "Open the workspace",
-    dismiss: null,
     action: async () => go(links.workspace(workspace.id)),
   });
 }
@@ -40,7 +37,11 @@ export async function workspacesPage({ api, signal }) {
     const content = page.items.length
       ? table(["Workspace", "State", "Created"], page.items.map(row))
       : empty("No workspaces yet", "A workspace holds one team's connections, syncs and keys.");
-    redraw(list, content, showMore(page, () => (count += STEP)));
+    redraw(
+      list,
+      content,
+      showMore(page, () => (count += STEP)),
+    );
     return LATER;
   }
 

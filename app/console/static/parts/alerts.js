@@ -6,19 +6,24 @@ import { label, prose, when } from "../lib/words.js";
 const GRAVE = ["sync_paused", "source_unreadable", "sync_silent", "workspace_silent"];
 
 function linkOf(alert, toSyncs) {
-  if (alert.run_id && (alert.kind === "run_held" || !toSyncs)) return links.run(alert.workspace_id, alert.run_id);
+  if (alert.run_id && (alert.kind === "run_held" || !toSyncs))
+    return links.run(alert.workspace_id, alert.run_id);
   if (!toSyncs) return null;
   return alert.sync_id ? links.sync(alert.workspace_id, alert.sync_id) : links.workspace(alert.workspace_id);
 }
 
-/** With `toSyncs` the alerts are of several syncs, and each leads to its own. */
-export function alertList(alerts, toSyncs = false) {
+/** With `subjectOf` the alerts are of several syncs: each names and leads to its own. */
+export function alertList(alerts, subjectOf) {
   function item(alert) {
-    const href = linkOf(alert, toSyncs);
+    const href = linkOf(alert, Boolean(subjectOf));
+    const title = [label(alert.kind), subjectOf?.(alert)].filter(Boolean).join(": ");
+    // It is cut short only where its sync's page has the whole of it.
+    const brief = subjectOf && alert.sync_id && !alert.operator_only;
+    const message = h(brief ? "p.note.brief" : "p.note", prose(alert.message));
     return h(
       GRAVE.includes(alert.kind) ? "li.bad" : "li.warn",
       icon("warning"),
-      h("div", h(href ? "a.name" : "span.name", { href }, label(alert.kind)), h("p.note", prose(alert.message))),
+      h("div", h(href ? "a.name" : "span.name", { href }, title), message),
       when(alert.opened_at),
     );
   }

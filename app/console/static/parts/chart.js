@@ -43,13 +43,25 @@ export function sparkline(runs, slots) {
   if (!runs.length) return h("span.muted", "No runs yet");
   const groups = Object.entries(Object.groupBy(runs, markOf));
   const summary = groups.map(([mark, group]) => `${MARKS[mark].name} (${plural(group.length, "run")})`);
-  return h(".spark", { role: "img", "aria-label": summary.join(", ") }, columns(runs, slots, (mark) => mark));
+  return h(
+    ".spark",
+    { role: "img", "aria-label": summary.join(", ") },
+    columns(runs, slots, (mark) => mark),
+  );
 }
 
 export function legend(runs) {
   const shown = new Set(runs.map(markOf));
   const entry = (mark) => h("li", drawing(mark, mark === "wrote" ? 1 : 0), MARKS[mark].name);
-  return shown.size > 0 && h("ul.legend", Object.keys(MARKS).filter((mark) => shown.has(mark)).map(entry));
+  return (
+    shown.size > 0 &&
+    h(
+      "ul.legend",
+      Object.keys(MARKS)
+        .filter((mark) => shown.has(mark))
+        .map(entry),
+    )
+  );
 }
 
 function stepWithArrows({ key, target }) {
@@ -61,12 +73,19 @@ export function chart(runs, slots, workspaceId) {
   function link(mark, run, age) {
     const outcome = `${MARKS[markOf(run)].name}, ${number(written(run))} written`;
     const title = `${outcome}. ${label(run.kind)} run, ${exactly(run.created_at)}`;
-    return h("a", { href: links.run(workspaceId, run.id), title, "aria-label": title, tabindex: age ? -1 : 0 }, mark);
+    return h(
+      "a",
+      { href: links.run(workspaceId, run.id), title, "aria-label": title, tabindex: age ? -1 : 0 },
+      mark,
+    );
   }
   const most = Math.max(...runs.map(written));
   return h(
     "figure",
-    h("figcaption.note", most ? `Records written by each run, up to ${number(most)} (square-root scale)` : "No records written"),
+    h(
+      "figcaption.note",
+      most ? `Records written by each run, up to ${number(most)} (square-root scale)` : "No records written",
+    ),
     h(".chart", { onkeydown: stepWithArrows }, columns(runs, slots, link)),
     legend(runs),
   );

@@ -23,7 +23,8 @@ export function connectionDialog(api, connectors, { existing, onSaved } = {}) {
     fill(
       settings,
       config.element,
-      keeps && h("p.note", "Leave the fields below empty to keep the secret. Filling any replaces all of it."),
+      keeps &&
+        h("p.note", "Leave the fields below empty to keep the secret. Filling any replaces all of it."),
       secret.element,
       upload?.element,
     );

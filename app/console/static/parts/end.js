@@ -11,10 +11,12 @@ import { connectionDialog } from "./connection-dialog.js";
 /** An option such as `list_id` takes its choices from the account's `lists`. */
 async function choicesFor(api, connection, connector, schema) {
   const catalogOf = (name) => name.replace(/_id$/, "s");
-  const listed = Object.keys(schema.properties).filter((name) => connector.catalogs.includes(catalogOf(name)));
+  const listed = Object.keys(schema.properties).filter((name) =>
+    connector.catalogs.includes(catalogOf(name)),
+  );
   async function choices(name) {
     const { items } = await api.get(`/connections/${connection.id}/${catalogOf(name)}`);
-    return [name, [["", "None"], ...items.map((item) => [item.id, item.name])]];
+    return [name, items.map((item) => [item.id, item.name])];
   }
   return Object.fromEntries(await Promise.all(listed.map(choices)));
 }
@@ -24,15 +26,16 @@ export function endCard(api, side, { connectors, connections, saved, suggestions
   const usable = connectors.filter((connector) => connector[side]);
   const connectorOf = (connection) => usable.find(({ kind }) => kind === connection.kind);
   const known = connections.filter(connectorOf);
-  const picker = h("select", { onchange: drawOptions });
+  const picker = h("select", { onchange: () => choose(picker.value) });
   const settings = h(".stack", { onchange: describe });
   const trouble = h(".stack", { role: "status" });
   let current = null;
+  let drawing;
   let latest = 0;
 
   function choose(id) {
     fill(picker, options([["", "Choose…"], ...known.map((one) => [one.id, one.name])], id));
-    drawOptions();
+    drawing = drawOptions();
   }
 
   async function drawOptions() {
@@ -59,10 +62,15 @@ export function endCard(api, side, { connectors, connections, saved, suggestions
     if (missing.some((name) => name !== "key")) return;
     // The key is chosen from the fields, and does not change what they are.
     const body = { end: side, options: missing.length ? { ...given, key: "id" } : given };
-    const answer = await api.post(`/connections/${picker.value}/fields`, body).catch((problem) => ({ problem }));
+    const answer = await api
+      .post(`/connections/${picker.value}/fields`, body)
+      .catch((problem) => ({ problem }));
     if (turn !== latest) return;
     const unfinished = answer.problem?.errors.some(({ field: path }) => !(path.split(".").at(-1) in given));
-    fill(trouble, answer.problem && !unfinished && notice("warn", "Its fields cannot be read", answer.problem.message));
+    fill(
+      trouble,
+      answer.problem && !unfinished && notice("warn", "Its fields cannot be read", answer.problem.message),
+    );
     onFields(answer.items ?? []);
   }
 
@@ -71,7 +79,8 @@ export function endCard(api, side, { connectors, connections, saved, suggestions
     choose(connection.id);
   }
 
-  function read() {
+  async function read() {
+    await drawing;
     if (!current) throw invalid(`rule.${side}.connection_id`, `Choose a ${side}, or add one.`);
     return { connection_id: picker.value, ...current.read() };
   }

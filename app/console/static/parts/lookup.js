@@ -20,10 +20,25 @@ export function lookupCard({ api, workspace, id, canEdit }) {
       h(".title", badge(record.state), record.id && h("code", record.id)),
       h("p", prose(record.explanation)),
       record.run_id &&
-        h("p.note", "Last changed ", when(record.updated_at), " by ",
-          h("a", { href: links.run(workspace.id, record.run_id) }, "this run"), "."),
-      record.others.length > 0 && [h("p.note", "Others with this email:"), h("ul.note", record.others.map(other))],
-      canEdit && record.id && !record.erased && h(".actions", button("Send again", () => resend(record))),
+        h(
+          "p.note",
+          "Last changed ",
+          when(record.updated_at),
+          " by ",
+          h("a", { href: links.run(workspace.id, record.run_id) }, "this run"),
+          ".",
+        ),
+      record.others.length > 0 && [
+        h("p.note", "Others with this email:"),
+        h("ul.note", record.others.map(other)),
+      ],
+      canEdit &&
+        record.id &&
+        !record.erased &&
+        h(
+          ".actions",
+          button("Send again", () => resend(record)),
+        ),
     );
   }
 
@@ -35,5 +50,9 @@ export function lookupCard({ api, workspace, id, canEdit }) {
   }
 
   const body = field("id", "Email or source id", query);
-  return card("Why is this customer not there?", form({ body, submit: "Look up", action, look: "plain" }), answer);
+  return card(
+    "Why is this customer not there?",
+    form({ body, submit: "Look up", action, look: "plain" }),
+    answer,
+  );
 }

@@ -48,8 +48,12 @@ export function mappingCard(saved) {
 
   function setFields(side, list) {
     fields[side] = list;
-    fill(lists[side], list.map(({ name, type }) => h("option", { value: name }, type)));
-    const chip = ({ name, type, description }) => h("li", { title: description || null }, h("code", name), ` ${type}`);
+    fill(
+      lists[side],
+      list.map(({ name, type }) => h("option", { value: name }, type)),
+    );
+    const chip = ({ name, type, description }) =>
+      h("li", { title: description || null }, h("code", name), ` ${type}`);
     const listing = ([end, all]) =>
       all.length > 0 && disclosure(`The ${end}'s fields (${all.length})`, h("ul.chips", all.map(chip)));
     fill(reference, Object.entries(fields).map(listing));
@@ -71,7 +75,12 @@ export function mappingCard(saved) {
   }
 
   for (const [name, source] of Object.entries(saved ?? {})) addRow(name, source);
-  const toggle = field("", "Use the destination's default mapping", byDefault, "The preview shows what it sends.");
+  const toggle = field(
+    "",
+    "Use the destination's default mapping",
+    byDefault,
+    "The preview shows what it sends.",
+  );
   const element = card("Mapping", h(".stack", { "data-field": "rule.mapping" }, toggle, custom), reference);
   element.append(...Object.values(lists));
   return { element, read, setFields, lists };

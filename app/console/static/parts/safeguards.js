@@ -11,7 +11,11 @@ const POLICY = {
   silence_seconds: "Alert after seconds of silence",
   sweep_seconds: "Seconds between sweeps",
 };
-const RESUMING = [[null, "Default"], [true, "By itself, once the cause clears"], [false, "When published again"]];
+const RESUMING = [
+  [null, "Default"],
+  [true, "By itself, once the cause clears"],
+  [false, "When published again"],
+];
 
 function numbers(prefix, names, saved, placeholder) {
   const controls = Object.keys(names).map((name) => [name, numberInput(saved[name], { placeholder })]);
@@ -25,13 +29,25 @@ export function safeguardsCard(savedLimits = {}, savedPolicy = {}) {
   const limits = numbers("rule.limits", LIMITS, savedLimits, "No limit");
   const policy = numbers("policy", POLICY, savedPolicy, "Default");
   const guard = checkbox(savedLimits.guard_mass_change ?? true);
-  const resume = select(RESUMING.map(([value, text]) => [String(value), text]), String(savedPolicy.auto_resume));
+  const resume = select(
+    RESUMING.map(([value, text]) => [String(value), text]),
+    String(savedPolicy.auto_resume),
+  );
   const element = card(
     "Safeguards",
-    field("rule.limits.guard_mass_change", "Hold a run that would remove a large share of the records", guard),
+    field(
+      "rule.limits.guard_mass_change",
+      "Hold a run that would remove a large share of the records",
+      guard,
+    ),
     disclosure(
       "Limits and policy",
-      h(".fields", limits.fields, policy.fields, field("policy.auto_resume", "Resume after failures", resume)),
+      h(
+        ".fields",
+        limits.fields,
+        policy.fields,
+        field("policy.auto_resume", "Resume after failures", resume),
+      ),
     ),
   );
   return {

@@ -3,8 +3,17 @@ import { field, input, numberInput, numberOf, select } from "../lib/forms.js";
 import { card } from "../lib/ui.js";
 import { inUnits } from "../lib/words.js";
 
-const KINDS = [["every", "At an interval"], ["cron", "At set times"], ["never", "Only when started"]];
-const UNITS = [[1, "Seconds"], [60, "Minutes"], [3600, "Hours"], [86400, "Days"]];
+const KINDS = [
+  ["every", "At an interval"],
+  ["cron", "At set times"],
+  ["never", "Only when started"],
+];
+const UNITS = [
+  [1, "Seconds"],
+  [60, "Minutes"],
+  [3600, "Hours"],
+  [86400, "Days"],
+];
 const DEFAULT = { every_seconds: 900 };
 
 export function scheduleCard(saved = DEFAULT) {

@@ -36,7 +36,13 @@ export function uploadFields(required) {
 
   const element = [
     field("file", "File", file, required ? null : "A new file replaces the one before."),
-    disclosure("How to read it", h(".fields", settings.map(([name, control]) => field(name, label(name), control)))),
+    disclosure(
+      "How to read it",
+      h(
+        ".fields",
+        settings.map(([name, control]) => field(name, label(name), control)),
+      ),
+    ),
   ];
   return { element, send };
 }

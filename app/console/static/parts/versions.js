@@ -29,7 +29,13 @@ async function showVersion({ api, workspace, id, canEdit }, { number, rule }) {
   dialog(
     `Version ${number}`,
     restorable
-      ? { body: [body, warning], submit: "Restore and preview", action: restore, dismiss: "Close", look: "plain" }
+      ? {
+          body: [body, warning],
+          submit: "Restore and preview",
+          action: restore,
+          dismiss: "Close",
+          look: "plain",
+        }
       : { body, submit: "Close", action: async () => {}, dismiss: null, look: "plain" },
   );
 }
@@ -42,5 +48,9 @@ export function versionsCard(context, sync, page, more) {
       version.number === sync.version && sync.state === "active" && badge("healthy", "Live"),
       when(version.created_at),
     );
-  return card("Versions", page.items.length ? h("ul.rows", page.items.map(item)) : h("p.muted", "None published."), more);
+  return card(
+    "Versions",
+    page.items.length ? h("ul.rows", page.items.map(item)) : h("p.muted", "None published."),
+    more,
+  );
 }

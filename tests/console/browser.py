@@ -1,0 +1,77 @@
+"""The console as a person uses it: by the names of its buttons, links and fields."""
+
+import os
+from pathlib import Path
+
+from axe_playwright_python.async_playwright import Axe
+from playwright.async_api import expect
+
+WIDE = {"width": 1280, "height": 800}
+NARROW = {"width": 375, "height": 740}
+SCREENSHOTS = os.environ.get("CONSOLE_SCREENSHOTS")
+
+_VIOLATIONS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
+    .filter(({impact}) => ["serious", "critical"].includes(impact))
+    .map(({id, nodes}) => `${id}: ${nodes[0].html}`)"""
+
+
+class Console:
+    def __init__(self, page, stack):
+        self.page, self.stack = page, stack
+        self.faults = []
+        page.on("pageerror", lambda error: self.faults.append(error.stack))
+        page.on("console", self._logged)
+        page.on("request", self._requested)
+
+    def _logged(self, message):
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            self.faults.append(message.text)
+
+    def _requested(self, request):
+        if not request.url.startswith((self.stack.url + "/", "data:")):
+            self.faults.append(request.url)
+
+    async def sign_in(self, key=None):
+        await self.page.goto(f"{self.stack.url}/console/#key={key or self.stack.key}")
+        await expect(self.button("Sign out")).to_be_visible()
+
+    async def visit(self, path):
+        """A page of the stack's workspace."""
+        await self.page.goto(f"{self.stack.url}/console/#/w/{self.stack.workspace_id}{path}")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def link(self, name):
+        return self.page.get_by_role("link", name=name, exact=True)
+
+    def field(self, name):
+        return self.page.get_by_label(name, exact=True)
+
+    async def press(self, *names):
+        for name in names:
+            await self.button(name).or_(self.link(name)).first.click()
+
+    async def sees(self, *texts):
+        for text in texts:
+            await expect(self.page.get_by_text(text).first).to_be_visible()
+
+    async def status_is(self, status):
+        await expect(self.page.locator(".heading .badge")).to_have_text(status)
+
+    async def error_at(self, name, pattern):
+        await expect(self.field(name)).to_have_attribute("aria-invalid", "true")
+        await expect(self.field(name)).to_have_accessible_description(pattern)
+
+    async def audit(self, name):
+        """Wide and light, then narrow and dark: nothing serious for axe, and no sideways scrolling."""
+        page = self.page
+        if not await page.evaluate("'axe' in window"):
+            await page.evaluate(Axe().axe_script)
+        for size, scheme in ((NARROW, "dark"), (WIDE, "light")):
+            await page.set_viewport_size(size)
+            await page.emulate_media(color_scheme=scheme)
+            if SCREENSHOTS:
+                await page.screenshot(path=Path(SCREENSHOTS, f"{name}-{scheme}.png"), full_page=True)
+            assert await page.evaluate(_VIOLATIONS) == [], (name, scheme)
+            assert await page.evaluate("document.documentElement.scrollWidth") <= size["width"], name
