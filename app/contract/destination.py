@@ -57,7 +57,8 @@ class Write(Struct, gc=False):
     """`upsert` writes `data`. `remove` retires `former`, or the id where there are no addresses.
 
     `withdraw` blocks the channels in `block` at `addresses` and at `former`. It also takes them off the
-    list if email is among those channels or the record is `held`.
+    list if email is among those channels or the record is `held`. An address that another record holds
+    is not blocked once the person has a new one, and leaves a shared list only if email is withdrawn.
     """
 
     key: str

@@ -44,6 +44,8 @@ class Record(Struct, gc=False):
     excluded: str | None = None
     # Why it cannot be used (a repeated key). It is parked as rejected.
     problem: str | None = None
+    # When an event last changed. Writing it again for any other reason is history too.
+    changed_at: datetime | None = None
 
 
 _SPELLING = orjson.OPT_SORT_KEYS | orjson.OPT_UTC_Z

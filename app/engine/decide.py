@@ -7,7 +7,7 @@ from app.contract import Channel, Destination, Former, Op, Write, to_json
 from app.core.crypto import Vault
 from app.engine.keys import Keys
 from app.engine.plan import Plan
-from app.engine.rows import Doubt, Row
+from app.engine.rows import OWED, UNREAD, Doubt, Row
 
 WITHDRAWN = "This person's consent to marketing email ended at the source."
 _UNSEEN = Row(b"", "unseen")
@@ -16,8 +16,6 @@ _PARKED = frozenset({"refused", "filtered", "rejected"})
 _EMAIL = int(Channel.EMAIL)
 _ANY = int(Channel.EMAIL | Channel.SMS)
 _CHANNELS = [Channel(bits) for bits in range(_ANY + 1)]
-# A row's consent has, this many bits further up, the channels that have never been read.
-_UNREAD = _ANY.bit_length()
 
 
 class Step(Struct, gc=False):
@@ -36,9 +34,9 @@ class Step(Struct, gc=False):
 
 
 def _noted(stored: int, read: int) -> int:
-    """The consent to keep where nothing is written. A channel's first reading is not worth a new row."""
-    unread = stored >> _UNREAD
-    return read if (stored ^ read) & ~(unread | unread << _UNREAD) else stored
+    """The consent to keep where nothing is written. The first reading of SMS is not worth a new row."""
+    unread = stored >> UNREAD & _ANY & ~_EMAIL
+    return read if (stored ^ read) & ~(unread | unread << UNREAD) else stored
 
 
 class Decider:
@@ -62,9 +60,12 @@ class Decider:
         if plan.consent is not None:
             granted, explicit = int(plan.consent.granted), int(plan.consent.withdrawn)
             if unread := int(plan.consent.unread):
-                granted |= old.consent & (unread | unread << _UNREAD) if row else unread << _UNREAD
+                granted |= old.consent & (unread | unread << UNREAD) if row else unread << UNREAD
             if old.addresses:
                 lost = (old.consent | (_EMAIL if old.held else 0)) & ~granted & _ANY
+        elif old.consent & OWED:
+            # The record can no longer say so, but its withdrawal was read.
+            granted, lost = old.consent & ~(OWED | _EMAIL), _EMAIL
         again = cause == "resend" or (self._thorough and old.doubt == Doubt.REPAIR)
 
         op: Op
@@ -103,6 +104,8 @@ class Decider:
             write.granted = record.consent.granted
         if record.occurred_at is not None:
             write.history = self._began_at is None or record.occurred_at.timestamp() < self._began_at
+            if record.changed_at and old.state == "delivered":
+                write.history |= record.changed_at.timestamp() * 1000 <= old.version
         goal = Row(
             key, "delivered", plan.reason, digest, version, True, granted, 0, 0, self._email(plan, old)
         )
@@ -127,7 +130,7 @@ class Decider:
         write.block = _CHANNELS[explicit | lost]
         if write.op == "upsert":
             write.addresses = plan.addresses
-            write.renewed = _CHANNELS[goal.consent & ~(old.consent | old.consent >> _UNREAD) & _ANY]
+            write.renewed = _CHANNELS[goal.consent & ~(old.consent | old.consent >> UNREAD) & _ANY]
             # A late write can bring a former address back, so the repair must still know of it.
             kept = [*plan.addresses, *had] if goal.doubt else plan.addresses
             goal.addresses = self._vault.seal_json(list(dict.fromkeys(kept)))
@@ -140,6 +143,9 @@ class Decider:
                 write.block |= Channel.EMAIL
                 goal.state, goal.reason = "withdrawn", plan.reason if explicit & _EMAIL else WITHDRAWN
         write.former = tuple(Former(address) for address in had if address not in write.addresses)
+        if write.op == "withdraw" and Channel.EMAIL not in write.block:
+            # It only leaves the list, so who else holds its present address matters too.
+            write.former += tuple(map(Former, write.addresses))
 
     def _email(self, plan: Plan, old: Row) -> int | None:
         if self._audience and plan.addresses:

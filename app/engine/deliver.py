@@ -41,9 +41,6 @@ async def share_addresses(ctx: Context, batch: Batch) -> None:
 
     for write in retiring:
         write.former = tuple(map(shared, write.former))
-        if write.op == "withdraw" and write.addresses:
-            # The person has moved on from these, and someone else has consented under them.
-            write.former = tuple(former for former in write.former if not former.in_account)
 
 
 async def deliver(ctx: Context, batch: Batch) -> None:

@@ -9,6 +9,10 @@ from app.contract import Channel, Outcome
 
 # Before consent was ever read, assume it was on: only a change that we saw may lift a block.
 UNKNOWN_CONSENT = int(Channel.EMAIL | Channel.SMS)
+# A row's consent has, this many bits further up, the channels that its rule has never read.
+UNREAD = UNKNOWN_CONSENT.bit_length()
+# Above those: a withdrawal of email consent was read and is not confirmed yet.
+OWED = 1 << 2 * UNREAD
 IN_DOUBT_REASON = "The destination did not confirm the last write. It will be sent again with the same key."
 PENDING_REASON = "The destination has accepted it and has not applied it yet."
 _MOST_TRIES = 30

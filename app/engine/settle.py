@@ -3,14 +3,14 @@
 from collections import Counter
 from dataclasses import replace
 
-from app.contract import DELIVERED, IN_DOUBT
+from app.contract import DELIVERED, IN_DOUBT, Channel
 from app.core.redact import without_values
 from app.engine import ledger
 from app.engine.batch import Batch, Mark
 from app.engine.context import Context
 from app.engine.decide import Step
 from app.engine.ledger import Settlement
-from app.engine.rows import Row, after
+from app.engine.rows import OWED, Row, after
 
 _UNASKED = Mark("retry", 0)
 _UNSETTLED = ("in_doubt", "pending")
@@ -61,7 +61,8 @@ def _outcome(ctx: Context, step: Step) -> Row | None:
     outcome = step.write.outcome if step.write else None
     if outcome is DELIVERED and not step.doubted:
         return step.goal
-    if outcome is None and not step.doubted:
+    owed = _withdraws_email(step) and not (outcome and outcome.state in ("delivered", "refused"))
+    if outcome is None and not (step.doubted or owed):
         return None
     if step.write and outcome and outcome.state == "rejected" and outcome.reason:
         outcome = replace(outcome, reason=without_values(outcome.reason, step.write.data or {}))
@@ -69,7 +70,16 @@ def _outcome(ctx: Context, step: Step) -> Row | None:
     if addresses and step.before and step.before.addresses:
         both = ctx.vault.open_json(addresses) + ctx.vault.open_json(step.before.addresses)
         addresses = ctx.vault.seal_json(list(dict.fromkeys(both)))
-    return after(step.before, step.goal, outcome or IN_DOUBT, step.doubted, addresses)
+    row = after(step.before, step.goal, outcome or IN_DOUBT, step.doubted, addresses)
+    if owed:
+        row.consent |= OWED
+    return row
+
+
+def _withdraws_email(step: Step) -> bool:
+    """Of someone whose address the ledger has, so that it can be carried though the record is deleted."""
+    write, known = step.write, step.before and step.before.addresses
+    return bool(write and known and write.op == "withdraw" and Channel.EMAIL in write.block)
 
 
 def _record(ctx: Context, settlement: Settlement, step: Step, row: Row, mark: Mark) -> None:

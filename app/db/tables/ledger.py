@@ -29,7 +29,7 @@ class LedgerRow(SQLModel, table=True):
     version: int = column(BigInteger)
     # The record is at the destination, or may be.
     held: bool = column(Boolean)
-    # `Channel` bits: the consent last acted on, and above them the channels never read.
+    # `Channel` bits: the consent last acted on, and above them `engine.rows.UNREAD` and `OWED`.
     consent: int = column(SmallInteger)
     # `engine.rows.Doubt`.
     doubt: int = column(SmallInteger)

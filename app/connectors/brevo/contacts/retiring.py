@@ -9,7 +9,7 @@ from app.connectors.brevo.client import each
 from app.connectors.brevo.contacts.audience import Audience, flags
 from app.connectors.brevo.contacts.imports import IMPORT_FROM, Row
 from app.connectors.brevo.contacts.stored import Stored
-from app.contract import DELIVERED, IN_DOUBT, Channel, Outcome, Write
+from app.contract import DELIVERED, IN_DOUBT, Channel, Former, Outcome, Write
 
 UNLIST_AT_ONCE = 150
 NOBODY_THERE = Outcome("refused", "Consent was withdrawn, and Brevo has no such contact to block.")
@@ -41,11 +41,15 @@ def to_block(audience: Audience, write: Write) -> Channel:
 
 def _step(audience: Audience, write: Write, email: str, stored: Stored | None) -> Step | None:
     block = to_block(audience, write)
+    former = next((former for former in write.former if former.address == email), Former(email))
+    if former.in_account and write.addresses and email not in write.addresses:
+        # The person has moved on from it, and someone else has consented under it.
+        block = Channel.NONE
     if stored is None:
         # A write of ours could still land and create the contact, so the block goes first.
         return Step(write, email, block) if write.held and Channel.EMAIL in block else None
     block &= ~stored.blocked
-    unlist = stored.listed and (write.held or Channel.EMAIL in write.block)
+    unlist = stored.listed and (Channel.EMAIL in write.block or (write.held and not former.in_place))
     return Step(write, email, block, unlist) if block or unlist else None
 
 
