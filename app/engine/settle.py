@@ -72,14 +72,22 @@ def _outcome(ctx: Context, step: Step) -> Row | None:
         addresses = ctx.vault.seal_json(list(dict.fromkeys(both)))
     row = after(step.before, step.goal, outcome or IN_DOUBT, step.doubted, addresses)
     if owed:
-        row.consent |= OWED
+        _owe(ctx, step, row)
     return row
 
 
 def _withdraws_email(step: Step) -> bool:
-    """Of someone whose address the ledger has, so that it can be carried though the record is deleted."""
-    write, known = step.write, step.before and step.before.addresses
-    return bool(write and known and write.op == "withdraw" and Channel.EMAIL in write.block)
+    return bool(step.write and step.write.op == "withdraw" and Channel.EMAIL in step.write.block)
+
+
+def _owe(ctx: Context, step: Step, row: Row) -> None:
+    """Keep what it takes to finish a withdrawal, though the record is deleted or changes address first."""
+    assert step.goal and step.write
+    had = ctx.vault.open_json(row.addresses) if row.addresses else []
+    row.addresses = ctx.vault.seal_json(list(dict.fromkeys([*had, *step.write.addresses])))
+    row.consent = (row.consent if had else step.goal.consent) | OWED
+    # A queued block can put its contact on the list.
+    row.held |= step.doubted or row.state == "pending"
 
 
 def _record(ctx: Context, settlement: Settlement, step: Step, row: Row, mark: Mark) -> None:

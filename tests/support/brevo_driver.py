@@ -52,7 +52,7 @@ class Driver:
         await self.destination.prepare()
 
     def mapped(self, record):
-        return {name: record.get(field) for name, field in self.mapping.items()}
+        return {name: record.get(field.partition(" | ")[0]) for name, field in self.mapping.items()}
 
     def shape(self, consent=BOTH, **record):
         return self.destination.shape(self.mapped(record), consent)

@@ -74,7 +74,8 @@ class Ecommerce(Destination):
     ) -> Inspection:
         offered = {field.name for field in fields}
         filled = {
-            slot.name: slot.default
+            # Where the source's fields are not known, a record may lack any that Brevo does not require.
+            slot.name: slot.default if fields or slot.required else f"{slot.default} | default(none)"
             for slot in self.slots
             if slot.default and (slot.default in offered or not fields)
         }

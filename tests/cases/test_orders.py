@@ -1,0 +1,144 @@
+"""The past goes only when a person asks, and only what is news sets off automations."""
+
+import pytest
+
+from tests.support.scenes import EVERY, fired, orders, republish, short, succeeds, tick, written
+from tests.support.shops import record, settled
+
+DAY = 86_400
+
+
+@pytest.fixture(autouse=True)
+def _ecommerce(stack):
+    stack.brevo.activate_ecommerce("USD")
+
+
+def add_past(stack, count):
+    first = stack.rt.clock.time() - 30 * DAY
+    return [stack.shop.add_order(email="past@example.com", created_at=first + 60 * n) for n in range(count)]
+
+
+async def scheduled_cursor(stack):
+    return await stack.rt.db.pool.fetchval("SELECT position FROM cursors WHERE lane = 'scheduled'")
+
+
+async def test_no_other_run_moves_the_scheduled_cursor_or_sends_a_past_order_unasked(stack):
+    past = [short(order) for order in add_past(stack, 12)]
+    sync = await stack.published("orders", schedule=EVERY)
+    await settled(stack)
+    cursor = await scheduled_cursor(stack)
+    await succeeds(stack, sync, "sweep")
+    assert cursor and orders(stack) == {}
+
+    live = short(stack.shop.add_order(email="live@example.com"))
+    await succeeds(stack, sync, "test", limit=3)
+    assert orders(stack).keys() == set(past[:3])
+    await succeeds(stack, sync, "sweep")
+    assert orders(stack).keys() == {*past[:3], live}
+    assert await scheduled_cursor(stack) == cursor
+
+    await republish(stack, sync, mapping={"storeId": "'main'"})
+    await stack.advance(DAY)
+    await settled(stack)
+    assert orders(stack).keys() == {*past[:3], live}
+    cursor = await scheduled_cursor(stack)
+    await succeeds(stack, sync)
+    assert orders(stack).keys() == {*past, live}
+    assert await scheduled_cursor(stack) == cursor
+    assert set(fired(stack)) == {live}
+
+
+async def test_a_sync_whose_first_tick_is_still_ahead_sends_nothing_by_itself(stack):
+    add_past(stack, 3)
+    sync = await stack.published("orders", schedule={"cron": "0 0 29 2 *", "timezone": "UTC"})
+    await succeeds(stack, sync, "sweep")
+    await republish(stack, sync, mapping={"storeId": "'main'"})
+    assert orders(stack) == {}
+
+
+async def test_history_outlasts_an_hour_without_quota_while_live_orders_keep_arriving(stack):
+    past = add_past(stack, 1100)
+    sync = await stack.published("orders", schedule=EVERY)
+    await settled(stack)
+    stack.brevo.configure(unlimited=False, other_per_hour=22)
+    history = await stack.start(sync)
+    live = []
+    # Each drain is a new worker, with nothing in memory from the one before.
+    while len(live) < 30:
+        await stack.drain()
+        if (await stack.get(f"/runs/{history['id']}"))["finished_at"]:
+            break
+        live.append(short(stack.shop.add_order(email="live@example.com")))
+        await stack.advance(900)
+        await stack.drain()
+        assert fired(stack) == live
+    history = await stack.get(f"/runs/{history['id']}")
+    assert (history["status"], history["attempt"]) == ("succeeded", 1)
+    assert len(live) >= 4
+    assert sorted(write["id"] for write in written(stack, "order")) == sorted([*map(short, past), *live])
+
+
+@pytest.mark.xfail(strict=True, reason="A scheduled run waits for the hourly quota, and ticks are skipped.")
+async def test_an_old_orders_refund_that_waits_for_quota_holds_up_no_live_order(stack):
+    (old,) = add_past(stack, 1)
+    await stack.published("orders", schedule=EVERY)
+    await settled(stack)
+    stack.brevo.configure(unlimited=False)
+    stack.brevo.exhaust("other", seconds=3500)
+    stack.shop.refund_order(old)
+    live = []
+    for _ in range(3):
+        live.append(short(stack.shop.add_order(email="live@example.com")))
+        await stack.advance(900)
+        await stack.drain()
+        assert fired(stack) == live
+    await stack.advance(900)
+    await settled(stack)
+    assert orders(stack)[short(old)]["status"] == "refunded"
+    assert fired(stack) == live
+
+
+async def test_refunds_cancellations_and_money_arrive_exactly_and_test_orders_do_not(stack):
+    shop = stack.shop
+    (old,) = add_past(stack, 1)
+    sync = await stack.published("orders", schedule=EVERY)
+    await settled(stack)
+    lines = [{"price": "0.10", "quantity": 3}, {"price": "1234567.89"}]
+    refunded = shop.add_order(
+        lines, email="a@example.com", presentment_currency="JPY", presentment_rate="150"
+    )
+    cancelled = shop.add_order(phone="+12025550143")
+    trial = shop.add_order(email="a@example.com", test=True)
+    await tick(stack, sync)
+    assert orders(stack)[short(refunded)]["amount"] == 1234568.19
+    assert sorted(fired(stack)) == sorted([short(refunded), short(cancelled)])
+    assert (await record(stack, sync, trial))["state"] == "filtered"
+
+    stack.brevo.clear_records()
+    shop.refund_order(refunded, quantities=[2])
+    shop.cancel_order(cancelled)
+    shop.refund_order(old)
+    await tick(stack, sync)
+    assert {id: (order["status"], order["amount"]) for id, order in orders(stack).items()} == {
+        short(refunded): ("partially_refunded", 1234567.99),
+        short(cancelled): ("cancelled", 10),
+        short(old): ("refunded", 0),
+    }
+    assert sorted(fired(stack)) == sorted([short(refunded), short(cancelled)])
+
+    stack.brevo.clear_records()
+    shop.delete_order(cancelled)
+    await succeeds(stack, sync, "sweep")
+    assert written(stack, "order") == []
+
+
+async def test_a_new_mapping_or_a_resend_does_not_announce_an_order_again(stack):
+    sync = await stack.published("orders", schedule=EVERY)
+    await settled(stack)
+    order = short(stack.shop.add_order(email="a@example.com"))
+    await tick(stack, sync)
+    await republish(stack, sync, mapping={"storeId": "'main'"})
+    await stack.post(f"/syncs/{sync['id']}/records/resend", ids=[order])
+    await settled(stack)
+    assert [write["after"].get("storeId") for write in written(stack, "order")] == [None, "main", "main"]
+    assert fired(stack) == [order]
