@@ -88,6 +88,12 @@ class Endpoint(Faulty):
         self.faults.settle()
         return copy.deepcopy(self._landed[after:][:limit])
 
+    def take_records(self) -> list[Json]:
+        """As `records`, and forget them and their requests, for a caller that keeps its own account."""
+        self.faults.settle()
+        taken, self._landed, self._requests = self._landed, [], []
+        return taken
+
     def state(self, by_version: bool = False) -> Json:
         """Each live record's data by id. The last to arrive wins, or the highest version."""
         self.faults.settle()

@@ -1,0 +1,21 @@
+"""Holds the evidence against each promise. It imports nothing of the service."""
+
+from collections import Counter
+
+from chaos.checker import promises
+from chaos.checker.evidence import Evidence, Finding
+from chaos.checker.repeats import repeats
+
+
+def check(evidence: Evidence) -> tuple[list[Finding], Counter[str]]:
+    """What breaks a promise, and a count of the repeats that do not."""
+    findings, explained = [*promises.overwritten_runs(evidence), *promises.leaks(evidence)], Counter[str]()
+    for trace in evidence.traces:
+        findings += promises.strays(trace)
+        findings += promises.lost(trace)
+        findings += promises.mailable(trace)
+        findings += repeats(trace, evidence.crashes, explained)
+        findings += promises.unpublished(trace, evidence.crashes)
+        findings += promises.false_quiet(trace)
+        findings += promises.doubled_ticks(trace)
+    return findings, explained

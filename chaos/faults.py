@@ -1,0 +1,200 @@
+"""Every fault that the lab injects. Each is a coroutine that ends when its fault has."""
+
+import asyncio
+import random
+import signal
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from chaos.checker.evidence import Evidence, Span
+from chaos.cluster import Cluster, Member
+from chaos.destinations import Brevo
+from chaos.rounds import LEASE_SECONDS, REQUEST_SECONDS, SETTINGS
+from chaos.sources import Shop
+from chaos.syncs import MOVERS, Sync
+
+LATEST_WRITE_SECONDS = 3
+_LONGEST_AIM_SECONDS = 0.5
+
+
+@dataclass
+class Stage:
+    cluster: Cluster
+    syncs: list[Sync]
+    evidence: Evidence
+    # One process is always left alone.
+    spare: asyncio.Semaphore
+    aiming: asyncio.Lock = field(default_factory=asyncio.Lock)
+    database: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass
+class Fault:
+    stage: Stage
+    kind: str
+    random: random.Random
+
+    def sync(self, fits: Callable[[Sync], object] = bool) -> Sync:
+        return self.random.choice([sync for sync in self.stage.syncs if fits(sync)])
+
+    async def busy_member(self) -> Member:
+        """Mostly the process that is hardest at work, at a moment when some write is in flight."""
+        cluster, deadline = self.stage.cluster, time.monotonic() + _LONGEST_AIM_SECONDS
+        before = {id(member): member.wire.traffic for member in cluster.members}
+        await asyncio.sleep(0.2)
+        while not cluster.vendors.writing and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+        up = [member for member in cluster.members if member.up]
+        if self.random.random() < 0.15:
+            return self.random.choice(up)
+        return max(up, key=lambda member: member.wire.traffic - before[id(member)])
+
+    @asynccontextmanager
+    async def victim(self) -> AsyncIterator[Member]:
+        async with self.stage.spare:
+            async with self.stage.aiming:
+                member = await self.busy_member()
+                member.up = False
+            yield member
+
+    @asynccontextmanager
+    async def noted(self) -> AsyncIterator[None]:
+        start = time.time()
+        yield
+        self.stage.evidence.crashes.append(Span(self.kind, start, time.time()))
+
+
+async def end_process(fault: Fault) -> None:
+    async with fault.victim() as member:
+        async with fault.noted():
+            await member.stop(signal.SIGKILL if fault.kind == "kill" else signal.SIGTERM)
+        await member.start()
+
+
+async def freeze(fault: Fault) -> None:
+    stage = fault.stage
+    async with fault.victim() as member, fault.noted():
+        member.freeze()
+        try:
+            await asyncio.sleep(LEASE_SECONDS + fault.random.expovariate(2))
+            # What has finished meanwhile, the process must leave alone when it thaws.
+            with suppress(TimeoutError):
+                asked = stage.cluster.call("GET", "/v1/admin/runs", params={"limit": 100})
+                for run in (await asyncio.wait_for(asked, 1))["items"]:
+                    if run["finished_at"]:
+                        stage.evidence.first_seen.setdefault(run["id"], run)
+        finally:
+            member.thaw()
+
+
+async def stop_database(fault: Fault) -> None:
+    async with fault.stage.database, fault.noted():
+        await fault.stage.cluster.database.stop(crash=fault.kind == "database crash")
+        await asyncio.sleep(fault.random.uniform(0, 2))
+        await fault.stage.cluster.database.start()
+
+
+async def break_wire(fault: Fault) -> None:
+    wire = (await fault.busy_member()).wire
+    async with fault.noted():
+        if fault.kind == "cut connections":
+            wire.cut()
+        elif fault.kind == "lost commit":
+            wire.answers_to_lose += fault.random.randint(1, 4)
+            await asyncio.sleep(0.3)
+            wire.answers_to_lose = 0
+        else:
+            wire.silence()
+            await asyncio.sleep(float(str(SETTINGS["database_timeout_seconds"])))
+
+
+async def spoil_call(fault: Fault) -> None:
+    """It strikes the destination's next write."""
+    vendor, luck = fault.sync().destination.vendor, fault.random
+    aim = {"match": luck.choice(["POST", "POST", ""]), "times": luck.randint(1, 2)}
+    if fault.kind == "late write":
+        vendor.fault("late", seconds=luck.uniform(0.2, LATEST_WRITE_SECONDS), **aim)
+    elif fault.kind == "hanging call":
+        vendor.fault("latency", seconds=REQUEST_SECONDS + 1, when=luck.choice(["before", "after"]), **aim)
+    else:
+        vendor.fault(luck.choice(["drop", "status"]), when="after", **aim)
+
+
+async def storm(fault: Fault) -> None:
+    sync, luck = fault.sync(), fault.random
+    limited = fault.kind == "429 storm"
+    if isinstance(sync.source, Shop) and luck.random() < 0.4:
+        sync.source.shop.fault("throttled" if limited else "unavailable", times=luck.randint(3, 8))
+    elif limited:
+        sync.destination.vendor.fault("rate_limited", times=luck.randint(2, 4), seconds=1)
+    else:
+        sync.destination.vendor.fault("status", times=luck.randint(3, 8), status=luck.choice([500, 502, 503]))
+
+
+async def spoil_import(fault: Fault) -> None:
+    vendor, luck = fault.sync(lambda sync: sync.trace.audience).destination.vendor, fault.random
+    if fault.kind == "dropped rows":
+        vendor.fault("dropped_rows", every=luck.randint(2, 20))
+    elif fault.kind == "failed import":
+        vendor.fault("failed_import", rows=luck.randint(0, 40))
+    else:
+        vendor.fault("slow_import", seconds=luck.uniform(1, LATEST_WRITE_SECONDS))
+
+
+async def expire_token(fault: Fault) -> None:
+    source = fault.sync(lambda sync: isinstance(sync.source, Shop)).source
+    assert isinstance(source, Shop)
+    source.shop.expire_tokens()
+
+
+async def fail_reads(fault: Fault) -> None:
+    sync = fault.sync(lambda sync: isinstance(sync.source, Shop))
+    assert isinstance(sync.source, Shop)
+    kind = fault.random.choice(["empty", "empty_zero_counts", "internal_error", "scope_withdrawn"])
+    async with sync.steering:
+        start = time.time()
+        sync.source.shop.fault(kind, times=None)
+        await asyncio.sleep(fault.random.uniform(3, 6))
+        sync.trace.blinded.append(Span(kind, start, time.time()))
+        sync.source.shop.clear_faults()
+
+
+async def opt_out(fault: Fault) -> None:
+    destination = fault.sync(lambda sync: sync.trace.audience).destination
+    assert isinstance(destination, Brevo)
+    emails = [c["email"] for c in destination.account.contacts() if int(c["email"].split(".")[1]) % MOVERS]
+    for email in fault.random.sample(emails, min(3, len(emails))):
+        destination.account.unsubscribe(email)
+
+
+async def steer(fault: Fault) -> None:
+    """A person acts, if possible in the middle of a run."""
+    sync = fault.sync()
+    async with sync.steering:
+        for _ in range(12 if fault.kind != "manual run" else 1):
+            if running := await sync.runs(status="running"):
+                break
+            await asyncio.sleep(0.35)
+        if fault.kind == "manual run":
+            await sync.start(fault.random.choice(["manual", "test"]))
+        elif fault.kind != "cancel":
+            await (sync.edit if fault.kind == "edit" else sync.pause)(fault.random.uniform(1, 2))
+        elif running:
+            await fault.stage.cluster.request("POST", f"{sync.tenant.path}/runs/{running[0]['id']}/cancel")
+
+
+PROCESS_FAULTS = {"kill": end_process, "terminate": end_process, "freeze": freeze}
+FAULTS: dict[str, Callable[[Fault], Awaitable[None]]] = {
+    **PROCESS_FAULTS,
+    **dict.fromkeys(("database restart", "database crash"), stop_database),
+    **dict.fromkeys(("cut connections", "lost commit", "silent connections"), break_wire),
+    **dict.fromkeys(("lost reply", "late write", "hanging call"), spoil_call),
+    **dict.fromkeys(("5xx storm", "429 storm"), storm),
+    **dict.fromkeys(("dropped rows", "failed import", "slow import"), spoil_import),
+    **dict.fromkeys(("edit", "pause", "cancel", "manual run"), steer),
+    "expired token": expire_token,
+    "failed read": fail_reads,
+    "opt-out": opt_out,
+}

@@ -1,0 +1,82 @@
+"""Takes one mechanism out of a temporary copy of the source, to show that the checker then fails."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Mutation:
+    # The kind of finding that it must cause.
+    breach: str
+    path: str
+    old: str
+    new: str
+
+    def apply(self, root: Path) -> None:
+        text = (root / self.path).read_text()
+        if text.count(self.old) != 1:
+            raise LookupError(f"{self.path} no longer holds this exactly once: {self.old}")
+        (root / self.path).write_text(text.replace(self.old, self.new))
+
+
+MUTATIONS = {
+    "lease": Mutation(
+        "written without the lease",
+        "app/engine/lease.py",
+        "r.id = $1 AND r.lease_token = $2 AND r.lease_until > clock()",
+        "r.id = $1 AND $2::uuid IS NOT NULL",
+    ),
+    "reservation": Mutation(
+        "unexplained repeat",
+        "app/engine/flights.py",
+        "await ledger.reserve(self._ctx, batch)",
+        "await self._ctx.run.lease.prove(self._ctx.rt.db.pool)",
+    ),
+    "cursor": Mutation(
+        "passed over",
+        "app/engine/runner.py",
+        "await pipeline.take(records, position)",
+        "from app.engine import batch, ledger; "
+        "await ledger.settle(ctx, batch.Batch(), ledger.Settlement(position=position)); "
+        "await pipeline.take(records, None)",
+    ),
+    "read-back": Mutation(
+        "lost",
+        "app/connectors/brevo/contacts/destination.py",
+        "await self._bulk.resolve(handle, writes)",
+        "for write in writes:\n            write.outcome = Outcome('delivered')",
+    ),
+    "consent": Mutation(
+        "mailable without consent",
+        "app/engine/plan.py",
+        "self._gate(record, consent) if self._gated else None",
+        "None",
+    ),
+    "publication": Mutation(
+        "unpublished write",
+        "app/engine/lease.py",
+        "s.state = 'active' AND s.version = r.version AS published",
+        "true AS published",
+    ),
+}
+
+
+def caught(name: str, seed: int) -> bool:
+    """Runs the mutation's own round on the mutated copy."""
+    mutation = MUTATIONS[name]
+    with tempfile.TemporaryDirectory(prefix="mutant-") as folder:
+        copy = Path(folder)
+        for package in ("app", "alembic", "chaos"):
+            shutil.copytree(ROOT / package, copy / package)
+        mutation.apply(copy)
+        found = copy / "found.json"
+        arguments = ["--round", name, "--seed", str(seed), "--logs", "logs", "--findings", str(found)]
+        subprocess.run([sys.executable, "-m", "chaos", *arguments], cwd=copy, check=False)
+        return found.exists() and mutation.breach in json.loads(found.read_text())

@@ -1,0 +1,107 @@
+"""What a round of the lab is made of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+# Every wait is shortened, so that a takeover needs seconds.
+LEASE_SECONDS = 3
+REQUEST_SECONDS = 3
+SETTINGS = {
+    "lease_seconds": LEASE_SECONDS,
+    "worker_timeout_seconds": 2,
+    "request_timeout_seconds": REQUEST_SECONDS,
+    "database_timeout_seconds": 6,
+    "retry_waits": "0.2,0.4,0.8,1.6",
+    "min_interval_seconds": 1,
+}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One sync."""
+
+    source: str
+    destination: str
+    records: int = 300
+    # Its share of the round's changes.
+    weight: float = 1
+    batch_size: int = 25
+    concurrency: int = 2
+    latency: float = 0.03
+
+
+@dataclass(frozen=True)
+class Round:
+    syncs: tuple[Spec, ...]
+    # Of each kind of fault, how many in proportion.
+    mix: Mapping[str, int]
+    faults: int
+    changes: int
+    # The mean time between faults.
+    gap: float = 0.4
+    processes: int = 3
+    tick_seconds: int = 4
+    sweep_seconds: int = 60
+
+
+_SOURCES = ("customers", "orders", "products", "table", "snapshot", "csv", "push")
+_EVERY_KIND = tuple(
+    Spec(source, destination, 60 if source in ("orders", "products") else 300, weight=weight)
+    for source in _SOURCES
+    for destination in ("brevo", "http")
+    for weight in [0.3 if source in ("orders", "products") else 1]
+)
+_BULK = Spec("table", "http", records=25_000, weight=80, batch_size=500, concurrency=4, latency=0.1)
+_EVERY_FAULT = {
+    "kill": 85,
+    "freeze": 120,
+    "terminate": 25,
+    "database restart": 5,
+    "database crash": 5,
+    "cut connections": 45,
+    "lost commit": 60,
+    "silent connections": 10,
+    "lost reply": 130,
+    "late write": 100,
+    "hanging call": 25,
+    "5xx storm": 45,
+    "429 storm": 45,
+    "dropped rows": 50,
+    "failed import": 15,
+    "slow import": 15,
+    "expired token": 40,
+    "failed read": 30,
+    "opt-out": 25,
+    "edit": 20,
+    "pause": 20,
+    "cancel": 45,
+    "manual run": 40,
+}
+_STREAM = Spec("table", "http", records=1000, batch_size=50, latency=0.15)
+_AIMED = {"processes": 2, "tick_seconds": 1, "sweep_seconds": 86400}
+
+ROUNDS = {
+    "full": Round((*_EVERY_KIND, Spec("customers", "brevo"), _BULK, _BULK), _EVERY_FAULT, 1000, 1_000_000),
+    "short": Round(
+        (Spec("customers", "brevo", 100), Spec("table", "http", 500, weight=10), Spec("push", "http", 100)),
+        dict.fromkeys(("kill", "freeze", "lost commit", "lost reply", "late write", "429 storm", "edit"), 1),
+        faults=7,
+        changes=2000,
+        gap=0.5,
+        **_AIMED,
+    ),
+    # Each of these aims at one mechanism, and `--mutate` takes that mechanism out.
+    "lease": Round((_STREAM,) * 3, {"freeze": 1}, faults=4, changes=15_000, gap=5, **_AIMED),
+    "reservation": Round((_STREAM,) * 2, {"kill": 1}, faults=3, changes=12_000, gap=4, **_AIMED),
+    "cursor": Round(
+        (Spec("table", "http", 20_000, batch_size=200, latency=0.15),) * 2,
+        {"5xx storm": 1},
+        faults=4,
+        changes=2000,
+        gap=1,
+        **_AIMED,
+    ),
+    "read-back": Round((Spec("customers", "brevo", 2000),), {"dropped rows": 1}, 6, 4000, gap=1, **_AIMED),
+    "consent": Round((Spec("customers", "brevo"),), {"lost reply": 1}, faults=2, changes=200, **_AIMED),
+    "publication": Round((_STREAM,) * 2, {"edit": 1, "pause": 1}, faults=6, changes=8000, gap=1, **_AIMED),
+}

@@ -1,0 +1,166 @@
+"""One sync as its owner uses it, and the trace that this leaves for the checker."""
+
+import asyncio
+import itertools
+import random
+import time
+from datetime import datetime
+from typing import Any
+
+from chaos.checker.evidence import Revision, Run, Span, Trace
+from chaos.cluster import PATIENCE_SECONDS, Refusal
+from chaos.destinations import Brevo, Receiver
+from chaos.rounds import Spec
+from chaos.sources import SOURCES, Shop
+from chaos.tenant import Tenant
+
+# One record in this many can change its address. The others can opt out in Brevo.
+MOVERS = 4
+
+
+def moment(text: str | None) -> float | None:
+    return datetime.fromisoformat(text).timestamp() if text else None
+
+
+class Sync:
+    def __init__(self, tenant: Tenant, name: str, spec: Spec, seed: int) -> None:
+        self.tenant, self.name, self.spec = tenant, name, spec
+        self.source = SOURCES[spec.source](tenant, name, spec.source)
+        self.destination = (Brevo if spec.destination == "brevo" else Receiver)(tenant, name, spec)
+        self.trace = Trace(
+            name,
+            audience=spec.destination == "brevo" and spec.source not in ("orders", "products"),
+            concurrency=None if spec.destination == "brevo" else spec.concurrency,
+            unanswered=tenant.cluster.vendors.unanswered[self.destination.name],
+        )
+        self.changes = 0
+        # Held by whoever is editing, pausing or publishing it, and by a fault that lasts.
+        self.steering = asyncio.Lock()
+        self._random = random.Random(f"{seed}/{name}")
+        self._values = itertools.count(1)
+        self._edition = "e1"
+
+    async def create(self, **settings: Any) -> None:
+        """With its first records, and published."""
+        self._ends = {"source": await self.source.connect(), "destination": await self.destination.connect()}
+        if self.spec.source != "orders":
+            await self.change(self.spec.records)
+        body = {"name": self.name, "rule": self._rule(self._edition)} | settings
+        self.id = (await self.tenant.call("POST", "/syncs", json=body))["id"]
+        self.path = f"/syncs/{self.id}"
+        await self.publish()
+        if self.spec.source == "orders":
+            # Its scope begins with its first scheduled run.
+            while not await self.runs():  # noqa: ASYNC110
+                await asyncio.sleep(0.2)
+            await self.change(self.spec.records)
+
+    def _rule(self, edition: str) -> dict[str, Any]:
+        rule = self._ends | {"mapping": self.destination.mapping(f"{self.source.field} ~ '/{edition}'")}
+        return (
+            rule | {"consent": self.source.consent} if self.trace.audience and self.source.consent else rule
+        )
+
+    async def change(self, count: int) -> None:
+        """Add, edit and delete about this many records at the source."""
+        history, value, born = self.trace.revisions, next(self._values), time.time()
+        population = self.spec.records + (value if self.changes else 0)
+        changes, alike = {}, dict[Revision, Revision]()
+        for record in self._random.sample(range(1, population + 1), min(count, population)):
+            old = history[record][-1] if record in history else None
+            if revision := self._revise(record, old, Revision(born, value)):
+                changes[record] = alike.setdefault(revision, revision)
+                history[record].append(changes[record])
+        await self.source.store(changes)
+        self.changes += len(changes)
+
+    def _revise(self, record: int, old: Revision | None, new: Revision) -> Revision | None:
+        luck, source = self._random.random(), self.source
+        if old and not old.live and not source.revives:
+            return None
+        if old and old.live and source.deletes and luck < (0.02 if source.revives else 0.004):
+            return old._replace(born=new.born, value=new.value, live=False)
+        if old and old.live and source.timestamps and self.spec.source != "orders" and luck > 0.98:
+            new = new._replace(touched=False)
+        if not self.trace.audience:
+            return new
+        luck = self._random.random()
+        consent, address = (old.consent, old.address) if old else ("yes" if luck < 0.8 else "none", 0)
+        if old and consent == "yes" and luck < 0.03:
+            consent = "no" if isinstance(source, Shop) and luck < 0.02 else "none"
+        elif old and consent != "yes" and luck < 0.2:
+            consent = "yes"
+        elif old and record % MOVERS == 0 and luck > 0.8:
+            address += 1
+        return new._replace(consent=consent, address=address)
+
+    def collect(self) -> None:
+        writes = self.trace.writes
+        for record, write in self.destination.new_writes():
+            writes[record].append(write)
+
+    async def get(self) -> Any:
+        return await self.tenant.call("GET", self.path)
+
+    async def runs(self, **filters: str) -> list[Any]:
+        return list((await self.tenant.call("GET", f"{self.path}/runs", params=filters))["items"])
+
+    async def start(self, kind: str, **options: object) -> Any:
+        """None if the sync is not active."""
+        cluster, path = self.tenant.cluster, f"{self.tenant.path}{self.path}/runs"
+        response = await cluster.request("POST", path, self.tenant.key, json={"kind": kind} | options)
+        return response.json() if response.is_success else None
+
+    async def publish(self) -> None:
+        """A vendor's fault can spoil a preview, so this tries until it works."""
+        began = time.time()
+        self.trace.editions.setdefault(self._edition, began)
+        while True:
+            try:
+                digest = (await self.tenant.call("POST", f"{self.path}/preview"))["digest"]
+                asked = time.time()
+                await self.tenant.call("POST", f"{self.path}/publish", json={"digest": digest})
+                self.trace.interruptions.append(Span("publication", asked, time.time()))
+                return
+            except Refusal:
+                if time.time() > began + PATIENCE_SECONDS:
+                    raise
+                await asyncio.sleep(0.3)
+
+    async def edit(self, seconds: float) -> None:
+        """Leave it in draft under a rule that is never published, then publish a new edition."""
+        await self.tenant.call("PATCH", self.path, json={"rule": self._rule("draft")})
+        await self._stay("in draft", seconds)
+        self._edition = f"e{len(self.trace.editions) + 1}"
+        await self.tenant.call("PATCH", self.path, json={"rule": self._rule(self._edition)})
+        await self.publish()
+
+    async def pause(self, seconds: float) -> None:
+        await self.tenant.call("POST", f"{self.path}/pause")
+        await self._stay("paused", seconds)
+        await self.publish()
+
+    async def _stay(self, what: str, seconds: float) -> None:
+        since = time.time()
+        await asyncio.sleep(seconds)
+        self.trace.stopped.append(Span(what, since, time.time()))
+
+    async def tend(self) -> None:
+        """What its owner does about an alert: publish it if failures paused it, approve what is held."""
+        if not self.steering.locked():
+            async with self.steering:
+                sync = await self.get()
+                if sync["state"] != "active":
+                    await self.publish()
+                elif (run := sync["current_run"]) and run["status"] == "held":
+                    await self.tenant.cluster.request("POST", f"{self.tenant.path}/runs/{run['id']}/approve")
+
+
+def run_of(shown: dict[str, Any]) -> Run:
+    lost = tuple(
+        (moment(attempt["started_at"]) or 0, moment(attempt["finished_at"]) or 0)
+        for attempt in shown["attempts"]
+        if attempt["error"] and attempt["error"]["code"] == "lease_lost"
+    )
+    times = moment(shown["due_at"]) or 0, moment(shown["started_at"]), moment(shown["finished_at"])
+    return Run(shown["id"], shown["kind"], shown["status"], shown["read"], *times, lost)
