@@ -83,6 +83,7 @@ async def open_runtime(
     # A rotation reads from this name which keys each running process holds.
     name = " ".join([APPLICATION, *map(fingerprint, _secret_keys(settings))])
     await migrate(dsn)
-    async with open_database(dsn, settings.database_pool_size, name) as db, Outbound(settings) as outbound:
+    database = open_database(dsn, settings.database_pool_size, name, settings.database_timeout_seconds)
+    async with database as db, Outbound(settings) as outbound:
         await _prove_key(db, keyring)
         yield Runtime(settings, db, clock or Clock(), outbound, keyring, connectors or registered())

@@ -83,6 +83,7 @@ class Settings(BaseSettings):
     # Storage and secrets
     database_url: str | None = Field(default=None, repr=False)
     database_pool_size: PositiveInt = 10
+    database_timeout_seconds: Seconds = 120
     data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
         default_factory=lambda: user_data_path("syncward")
     )
@@ -140,6 +141,10 @@ class Settings(BaseSettings):
     heartbeat_url: HttpUrl | None = Field(default=None, repr=False)
     smtp_url: Annotated[str, _url("smtp", "smtps")] | None = Field(default=None, repr=False)
     mail_from: str = "syncward@localhost"
+
+    def brief(self, seconds: float) -> float:
+        """A pause inside an attempt is never longer than the first wait between attempts."""
+        return min((seconds, *self.retry_waits[:1]))
 
 
 def load_settings(**overrides: Any) -> Settings:

@@ -4,8 +4,9 @@ Each has its own pool, so neither a busy API nor a busy worker starves the other
 `clock()`, which tests replace. In plain SQL a jsonb value goes in through `jsonb()` and comes out decoded.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -38,17 +39,22 @@ _SESSION = {
     "jit": "off",
 }
 _CONNECT_SECONDS = 10
+_CLOSE_SECONDS = 3
 
 
 def jsonb(value: Any) -> str | None:
     return None if value is None else orjson.dumps(value).decode()
 
 
-def sqlalchemy_engine(dsn: str, name: str = APPLICATION, **options: Any) -> AsyncEngine:
+def sqlalchemy_engine(
+    dsn: str, name: str = APPLICATION, deadline: float | None = None, **options: Any
+) -> AsyncEngine:
     session = _SESSION | {"application_name": name}
     return create_async_engine(
         "postgresql+asyncpg://",
-        async_creator=lambda: asyncpg.connect(dsn, server_settings=session, timeout=_CONNECT_SECONDS),
+        async_creator=lambda: asyncpg.connect(
+            dsn, server_settings=session, timeout=_CONNECT_SECONDS, command_timeout=deadline
+        ),
         json_serializer=lambda value: orjson.dumps(value).decode(),
         json_deserializer=orjson.loads,
         hide_parameters=True,
@@ -90,18 +96,25 @@ async def _keep_session(_: object) -> None:
 
 
 @asynccontextmanager
-async def open_database(dsn: str, pool_size: int, name: str = APPLICATION) -> AsyncIterator[Database]:
-    engine = sqlalchemy_engine(dsn, name, pool_size=pool_size, max_overflow=0, pool_pre_ping=True)
+async def open_database(
+    dsn: str, pool_size: int, name: str = APPLICATION, deadline: float | None = None
+) -> AsyncIterator[Database]:
+    """`deadline` ends a statement whose connection died without a word, as in a failover."""
+    engine = sqlalchemy_engine(dsn, name, deadline, pool_size=pool_size, max_overflow=0, pool_pre_ping=True)
+    pool = await asyncpg.create_pool(
+        dsn,
+        min_size=1,
+        max_size=pool_size,
+        init=_decode_json,
+        reset=_keep_session,
+        server_settings=_SESSION | {"application_name": name},
+        timeout=_CONNECT_SECONDS,
+        command_timeout=deadline,
+    )
     try:
-        async with asyncpg.create_pool(
-            dsn,
-            min_size=1,
-            max_size=pool_size,
-            init=_decode_json,
-            reset=_keep_session,
-            server_settings=_SESSION | {"application_name": name},
-            timeout=_CONNECT_SECONDS,
-        ) as pool:
-            yield Database(engine, pool)
+        yield Database(engine, pool)
     finally:
-        await engine.dispose()
+        # A dead connection never acknowledges its closing, and must not hold up the process's exit.
+        for close in (pool.close, engine.dispose):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(close(), _CLOSE_SECONDS)
