@@ -107,6 +107,10 @@ class Context:
             max(began_at, self.publication.restored_at or began_at).timestamp() if began_at else None,
             thorough=self.run.kind == "sweep",
         )
+        if not self.run.by_person:
+            settings = self.rt.settings
+            late = 2 * settings.request_timeout_seconds + settings.worker_timeout_seconds
+            self.decider.late_milliseconds = round(late * 1000)
 
     @cached_property
     def whole(self) -> bool:

@@ -52,6 +52,8 @@ class Decider:
         self._thorough = thorough
         # New versions follow the clock, so they never repeat: not after pruning, nor after a restore.
         self.version = 0
+        # For this long after a newer write the doubtful one may yet land, so a repair is not final.
+        self.late_milliseconds = 0
 
     def decide(self, plan: Plan, key: bytes, row: Row | None, cause: str | None = None) -> Step:
         """`cause` is that of the mark that the record was fetched for."""
@@ -62,7 +64,7 @@ class Decider:
             if unread := int(plan.consent.unread):
                 granted |= old.consent & (unread | unread << UNREAD) if row else unread << UNREAD
             if old.addresses:
-                lost = (old.consent | (_EMAIL if old.held else 0)) & ~granted & _ANY
+                lost = (old.consent | (_EMAIL if old.held or old.consent & OWED else 0)) & ~granted & _ANY
         elif old.consent & OWED:
             # The record can no longer say so, but its withdrawal was read.
             granted, lost = old.consent & ~(OWED | _EMAIL), _EMAIL
@@ -122,7 +124,8 @@ class Decider:
         if not same:
             return Doubt.REPAIR
         repairing = self._thorough and old.doubt == Doubt.REPAIR and old.state not in _UNCONFIRMED
-        return Doubt.NONE if repairing else old.doubt
+        final = self.version - old.version >= self.late_milliseconds
+        return Doubt.NONE if repairing and final else old.doubt
 
     def _address(self, plan: Plan, old: Row, write: Write, goal: Row, explicit: int, lost: int) -> None:
         """Say where the write goes, what it retires and blocks, and what the row is afterwards."""
