@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Literal
 from uuid import UUID
 
 from app.core.redact import scrub
@@ -49,32 +49,42 @@ def _last_error(sync: Facts) -> str:
     return _quoted("The last error: ", (sync.last_error or {}).get("message"))
 
 
-def _overdue(sync: Facts, schedule: dict[str, Any], grace: float) -> bool:
-    if not schedule.get("every_seconds"):
+def _interval(sync: Facts, policy: EffectivePolicy) -> float:
+    """With no schedule only sweeps are owed, unless its runs fail or its own policy expects more."""
+    if sync.schedule:
+        return float(sync.schedule["every_seconds"])
+    return 0 if sync.last_error or "silence_seconds" in sync.policy else 1.5 * policy.sweep_seconds
+
+
+def _overdue(sync: Facts, policy: EffectivePolicy, grace: float) -> bool:
+    if sync.schedule and "cron" in sync.schedule:
         due = sync.unmet_tick or sync.next_run_at or sync.state_since
     elif sync.last_success_at and sync.last_success_at >= sync.state_since:
-        due = sync.last_success_at + timedelta(seconds=schedule["every_seconds"])
+        due = sync.last_success_at + timedelta(seconds=_interval(sync, policy))
     else:
         due = sync.state_since
     return (sync.now - due).total_seconds() > grace
 
 
 def _silent(sync: Facts, policy: EffectivePolicy) -> Finding | None:
-    if sync.state != "active" or sync.schedule is None:
+    if sync.state != "active":
         return None
     limit = policy.silence_seconds
     since = max(sync.state_since, sync.last_success_at or sync.state_since)
     if (sync.now - since).total_seconds() <= limit:
         return None
-    if not _overdue(sync, sync.schedule, min(limit, _OVERDUE_SECONDS)):
+    if not _overdue(sync, policy, min(limit, _OVERDUE_SECONDS)):
         return None
     if sync.last_success_at:
         what = f"No run of this sync has succeeded since {_when(sync.last_success_at)}."
     else:
         what = f"This sync has been active since {_when(since)}, and no run of it has ever succeeded."
+    advice = (
+        "ask the operator whether a worker is running" if sync.schedule else "start one or set a schedule"
+    )
     return Finding(
         f"{what}{_last_error(sync)} The destination may be falling behind, opt-outs included. "
-        "Look at its latest run. If it has none, ask the operator whether a worker is running."
+        f"Look at its latest run. If it has none, {advice}."
     )
 
 

@@ -14,13 +14,13 @@ from app.engine.prune import delete_in_steps
 from app.runtime import Runtime
 from app.watch import operator
 from app.watch.events import Event
-from app.watch.transports import SEND_SECONDS, NotSent, Target, send
+from app.watch.transports import NotSent, Target, send, send_seconds
 
 log = structlog.get_logger(__name__)
 
 # Seconds after each failed attempt: about three days in all.
-RETRY_WAITS = (5, 30, 120, 600, 1800, 3600, 7200, 14400, 28800, 43200, 86400, 86400)
-CLAIM_SECONDS = 2 * SEND_SECONDS
+RETRY_WAITS = (1, 2, 4, 8, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14400, 28800, 43200, 86400, 86400)
+_SHORTEST_CLAIM_SECONDS = 5
 # Channels served at once, counted apart: failing ones cannot take the places of those that work.
 _PLACES = {False: 256, True: 64}
 _PLACES_A_WORKSPACE = 4
@@ -53,15 +53,15 @@ chosen AS (
     UNION ALL
     (SELECT id FROM due WHERE failing ORDER BY turn, busy_until LIMIT $3)
 )
-UPDATE channels SET claim = gen_random_uuid(), busy_until = clock() + make_interval(secs => {CLAIM_SECONDS})
+UPDATE channels SET claim = gen_random_uuid(), busy_until = clock() + make_interval(secs => $4)
 WHERE id = ANY(ARRAY(
     SELECT id FROM channels WHERE id = ANY(ARRAY(SELECT id FROM chosen)) AND {_FREE}
     FOR NO KEY UPDATE SKIP LOCKED
 ))
 RETURNING id, claim, consecutive_failures > 0 AS failing
 """
-_RENEW = f"""
-UPDATE channels SET busy_until = clock() + make_interval(secs => {CLAIM_SECONDS})
+_RENEW = """
+UPDATE channels SET busy_until = clock() + make_interval(secs => $3)
 WHERE id = $1 AND claim = $2 AND enabled
 RETURNING workspace_id, kind, target
 """
@@ -118,6 +118,7 @@ async def try_send(rt: Runtime, target: Target, event: Event) -> NotSent | None:
 class Notifier:
     def __init__(self, rt: Runtime) -> None:
         self._rt = rt
+        self._claim_seconds = float(max(2 * send_seconds(rt), _SHORTEST_CLAIM_SECONDS))
         self._serving: dict[asyncio.Task[None], _Claim] = {}
 
     async def send_due(self) -> int:
@@ -128,6 +129,7 @@ class Notifier:
             list(operator.targets(self._rt.settings)),
             max(0, _PLACES[False] - (len(self._serving) - failing)),
             max(0, _PLACES[True] - failing),
+            self._claim_seconds,
         )
         for row in rows:
             claim = _Claim(**row)
@@ -170,7 +172,7 @@ class Notifier:
         delivered = False
         for _ in range(_ROUNDS_A_CLAIM):
             # Read anew for each round: the channel may have been changed, turned off or taken over.
-            channel = await pool.fetchrow(_RENEW, claim.id, claim.claim)
+            channel = await pool.fetchrow(_RENEW, claim.id, claim.claim, self._claim_seconds)
             due = channel and await pool.fetch(_NEXT, claim.id, _AT_ONCE[channel["kind"]])
             if not channel or not due:
                 break

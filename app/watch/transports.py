@@ -39,8 +39,12 @@ class NotSent(Exception):
         self.retry_after = retry_after
 
 
+def send_seconds(rt: Runtime) -> float:
+    return min(SEND_SECONDS, rt.settings.request_timeout_seconds)
+
+
 async def send(rt: Runtime, target: Target, event: Event) -> None:
-    seconds = min(SEND_SECONDS, rt.settings.request_timeout_seconds)
+    seconds = send_seconds(rt)
     if target.kind == "email":
         await _mail(rt, target, event, seconds)
     elif target.kind == "slack":

@@ -4,7 +4,7 @@ import signal
 from standardwebhooks import Webhook
 
 from app.sandbox.service import ServiceProcess
-from app.watch.notify import CLAIM_SECONDS
+from app.watch.transports import SEND_SECONDS
 from tests.support.links import SECRET_KEY
 from tests.support.shops import until
 from tests.support.stack import ok
@@ -35,7 +35,7 @@ async def test_kill_9_in_the_middle_of_sending_loses_no_notification(stack, watc
     endpoint.clear_records()
     assert await watch.heard() == []
 
-    await stack.advance(CLAIM_SECONDS)
+    await stack.advance(2 * SEND_SECONDS)
     assert await watch.heard() == [("alert.opened", "sync_paused")] * 3 + [("alert.resolved", "sync_paused")]
     verify = Webhook(channel["secret"]).verify
     assert {verify(sent["body"], sent["headers"])["id"] for sent in endpoint.requests()[:3]} == cut_short

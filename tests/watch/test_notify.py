@@ -46,12 +46,12 @@ async def test_a_failed_delivery_is_retried_under_its_id_and_holds_back_what_fol
     later, first = await watch.deliveries(channel, state="pending")
     assert (first["attempts"], first["last_error"]) == (1, "The endpoint answered HTTP 503.")
     assert later["attempts"] == 0
+    await stack.advance(1)
     for _ in range(2):
-        await stack.advance(6)
         assert await watch.heard() == []
     assert len(watch.endpoint().requests()) == 2
 
-    await stack.advance(30)
+    await stack.advance(2)
     assert await watch.heard() == [("sync.paused", None), ("sync.resumed", None)]
     assert [sent["headers"]["webhook-id"] for sent in watch.endpoint().requests()[:3]] == [first["id"]] * 3
     assert (await stack.get(f"/channels/{channel['id']}"))["consecutive_failures"] == 0
@@ -74,12 +74,12 @@ async def test_a_delivery_is_given_up_after_days_and_pruned_after_a_month(stack,
     watch.endpoint().fault("drop", times=None)
     await happen(stack)
     for wait in (0, *notify.RETRY_WAITS):
-        await stack.advance(wait + 1)
+        await stack.advance(wait + 300)
         await watch.flush()
 
     await notify.prune(stack.rt)
     [delivery] = await watch.deliveries(channel)
-    assert (delivery["state"], delivery["attempts"], delivery["next_attempt_at"]) == ("failed", 13, None)
+    assert (delivery["state"], delivery["attempts"], delivery["next_attempt_at"]) == ("failed", 19, None)
     await stack.advance(30 * DAY)
     await notify.prune(stack.rt)
     assert await watch.deliveries(channel) == []

@@ -49,12 +49,11 @@ async def test_a_healthy_sync_does_not_hide_a_silent_one(stack, watch):
     assert [(await watch.health(sync))["status"] for sync in (healthy, silent)] == ["healthy", "failing"]
 
 
-async def test_a_slow_schedule_is_late_only_when_overdue_and_no_schedule_never_is(stack, watch):
+async def test_a_slow_schedule_is_late_only_when_overdue(stack, watch):
     due = stack.rt.clock.now()
     in_six_days = f"{due.minute} {due.hour} * * {(due.isoweekday() + 6) % 7}"
     weekly = await stack.published(schedule={"cron": in_six_days})
     daily = await stack.published(schedule={"every_seconds": DAY})
-    await stack.published(schedule=None)
     await stack.drain()
 
     async def silent_after(seconds):
@@ -70,6 +69,21 @@ async def test_a_slow_schedule_is_late_only_when_overdue_and_no_schedule_never_i
     stack.shop.fault("scope_withdrawn", times=None)
     await stack.drain()
     assert await silent_after(HOUR) == {daily["id"], weekly["id"]}
+
+
+async def test_a_sync_with_no_schedule_is_silent_if_it_never_ran_or_misses_its_sweeps(stack, watch):
+    never_ran, swept = await stack.published(), await stack.published()
+    expectant = await stack.published(policy={"silence_seconds": HOUR})
+    await stack.run(swept)
+    await stack.run(expectant)
+    for seconds, silent in ((2 * HOUR, [expectant]), (DAY, [expectant, never_ran])):
+        await stack.advance(seconds)
+        await watch.check("silence")
+        alerts = await watch.alerts(kind="sync_silent")
+        assert {alert["sync_id"] for alert in alerts} == {sync["id"] for sync in silent}
+    await stack.advance(DAY)
+    await watch.check("silence")
+    assert len(await watch.alerts(kind="sync_silent")) == 3
 
 
 async def test_a_sync_sets_its_own_threshold_and_a_suspended_workspace_is_skipped(stack, watch):
