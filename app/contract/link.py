@@ -21,6 +21,8 @@ class Quota:
     name: str
     rate: float
     burst: float
+    # Each workspace has its own. For an account that anyone can name without proving that it is theirs.
+    private: bool = False
 
 
 class Pace(Protocol):

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
 
-from app.contract import Page, Record
+from app.contract import Fault, Page, Record
 from app.engine import ledger, marks
 from app.engine.batch import Mark, Position
 from app.engine.context import Context
@@ -12,7 +12,7 @@ from app.engine.guards import Guards
 from app.engine.proof import weigh
 
 _READ_AHEAD = 2
-_MARKS_AT_ONCE = 5000
+MARKS_AT_ONCE = 5000
 _MISSING = """
 SELECT key FROM rechecks m JOIN ledger USING (key)
 WHERE m.sync_id = $1 AND cause = 'missing' AND held AND key > $2 ORDER BY key LIMIT $3
@@ -85,7 +85,11 @@ async def _ahead(source: AsyncGenerator[Page, None]) -> AsyncGenerator[Page, Non
 async def _fetch(ctx: Context, keys: Iterable[bytes]) -> list[Record]:
     """A record that an error-free fetch misses is deleted. An event's absence says nothing."""
     ids = [ctx.keys.record_id(key) for key in keys]
-    found = {record.id: record for record in await ctx.source.fetch(ids)}
+    try:
+        found = {record.id: record for record in await ctx.source.fetch(ids)}
+    except Fault:
+        ctx.run.tally.read = "unreadable"
+        raise
     if ctx.source.events:
         return [found[each] for each in ids if each in found]
     return [found.get(each) or Record(each, {}, deleted=True) for each in ids]
@@ -93,7 +97,7 @@ async def _fetch(ctx: Context, keys: Iterable[bytes]) -> list[Record]:
 
 async def marked(ctx: Context) -> tuple[list[Record], dict[bytes, Mark]]:
     """The next marks that are due, and their records as they are now."""
-    due = await marks.due(ctx.rt.db.pool, ctx.run.sync_id, _MARKS_AT_ONCE)
+    due = await marks.due(ctx.rt.db.pool, ctx.run.sync_id, MARKS_AT_ONCE)
     return await _fetch(ctx, due) if due else [], due
 
 
@@ -103,7 +107,7 @@ async def guard_deletions(ctx: Context, guards: Guards) -> None:
     if not await guards.too_many(await pool.fetchval(_COUNT_MISSING, sync_id)):
         return
     gone, last = 0, b""
-    while keys := [row[0] for row in await pool.fetch(_MISSING, sync_id, last, _MARKS_AT_ONCE)]:
+    while keys := [row[0] for row in await pool.fetch(_MISSING, sync_id, last, MARKS_AT_ONCE)]:
         gone += sum(record.deleted for record in await _fetch(ctx, keys))
         last = keys[-1]
     if hold := await guards.too_many(gone):

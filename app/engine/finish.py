@@ -26,9 +26,15 @@ UPDATE runs SET status = $2, tally = $3, wait_reason = $5, hold = $6,
     lease_token = NULL, lease_until = NULL, worker_id = NULL
 WHERE id = $1
 """
-# Marks that a run could not or may not see to must not start another run at once.
-_AFTER_A_FAILURE_SECONDS = 300
+_SHORTEST_REST, _LONGEST_REST = 3.0, 300.0
 _BETWEEN_SWEEPS = "interval '1 hour'"
+
+
+def _rest(settings: Settings, to: Transition) -> float:
+    """Work that a run could not or may not see to must not start another run at once."""
+    if to.status == "cancelled":
+        return _LONGEST_REST
+    return min(max(sum(settings.retry_waits), _SHORTEST_REST), _LONGEST_REST)
 
 
 async def move(sql: Sql, settings: Settings, sync: Any, run: Any, to: Transition, tally: Tally) -> int:
@@ -45,18 +51,18 @@ async def move(sql: Sql, settings: Settings, sync: Any, run: Any, to: Transition
         jsonb(to.error),
         to.final,
     )
-    if tally.read and tally.read != sync["last_read"] and run["kind"] != "test":
+    if tally.read and tally.read != sync["last_read"] and run["kind"] not in ("test", "recheck"):
         query = "UPDATE syncs SET last_read = $2, last_read_run_id = $3 WHERE id = $1"
         await sql.execute(query, sync["id"], tally.read, run["id"])
     stopped_short = to.status in ("failed", "cancelled") and run["started_at"] is not None
-    await marks.schedule_next(sql, sync["id"], _AFTER_A_FAILURE_SECONDS if stopped_short else 0)
+    await marks.schedule_next(sql, sync["id"], _rest(settings, to) if stopped_short else 0)
     if not to.final:
         return 0
     await sql.execute("DELETE FROM sightings WHERE run_id = $1", run["id"])
     if to.status in ("failed", "cancelled") and run["kind"] == "scheduled" and sync["schedule"] is None:
         # New data woke it, and no tick will come for that data.
         query = "UPDATE syncs SET wake_at = least(wake_at, clock() + make_interval(secs => $2)) WHERE id = $1"
-        await sql.execute(query, sync["id"], float(_AFTER_A_FAILURE_SECONDS))
+        await sql.execute(query, sync["id"], _rest(settings, to))
     await emit(sql, sync["workspace_id"], "run.finished", _event(run, to, tally))
     if to.status == "cancelled" or not _counts(sync, run):
         return 0

@@ -129,7 +129,7 @@ async def open_link(
         connector.config.model_validate(connection.config),
         connector.secret.model_validate(vault.open_json(connection.secret)),
         connection.details,
-        SharedPace(rt, f"{connection.kind}/{connection.identity}", permit),
+        SharedPace(rt, connection.workspace_id, f"{connection.kind}/{connection.identity}", permit),
         _StoredState(rt, vault, connection),
         DatabaseStore(rt.db, vault, connection.id),
     )
@@ -141,5 +141,5 @@ async def identify(
     """The live check of a secret that is not stored yet, and the state that the check left."""
     state = _UnsavedState()
     store = DatabaseStore(rt.db, await rt.vault(workspace_id), connection_id)
-    pace = SharedPace(rt, f"unidentified/{connection_id}")
+    pace = SharedPace(rt, workspace_id, f"unidentified/{connection_id}")
     return await connector.identify(_link(rt, config, secret, {}, pace, state, store)), state.value

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from hashlib import sha256
+from uuid import UUID
 
 from app.contract import Quota, Wait
 from app.runtime import Runtime
@@ -40,12 +41,14 @@ _LONGEST_PAUSE = 86400.0
 @dataclass(frozen=True)
 class SharedPace:
     rt: Runtime
+    workspace_id: UUID
     account: str
     # The run's say, last thing before each call.
     permit: Callable[[], Awaitable[None]] | None = None
 
     def _bucket(self, quota: Quota) -> tuple[str, float, float]:
-        key = sha256(f"{quota.name}/{self.account}".encode()).hexdigest()[:32]
+        owner = f"{self.workspace_id}/{self.account}" if quota.private else self.account
+        key = sha256(f"{quota.name}/{owner}".encode()).hexdigest()[:32]
         return key, max(quota.rate, 1e-6), quota.burst
 
     async def call(self, quota: Quota | None = None, cost: float = 1) -> None:

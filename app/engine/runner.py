@@ -15,6 +15,8 @@ from app.runtime import Runtime
 
 # How often a run that writes nothing looks for a cancel, a tick or new marks.
 _LOOK_UP_SECONDS = 0.5
+# Marks can keep coming for ever. After catching up this often, a run leaves them to the next.
+_CATCH_UPS = 10
 
 
 async def execute(rt: Runtime, run: Claim) -> None:
@@ -38,7 +40,16 @@ async def _run(ctx: Context, pipeline: Pipeline) -> None:
         await _read(ctx, pipeline)
     if ctx.whole:
         await marks.mark_missing(ctx.rt.db.pool, run.sync_id, run.lease.run_id, ctx.publication.ledger_id)
-    while not run.record_limit and await _recheck(ctx, pipeline):
+    if not run.record_limit:
+        await _recheck_all(ctx, pipeline)
+    if run.kind == "recheck":
+        run.tally.read = "complete"
+
+
+async def _recheck_all(ctx: Context, pipeline: Pipeline) -> None:
+    caught_up = 0
+    while caught_up < _CATCH_UPS and (keys := await _recheck(ctx, pipeline)):
+        caught_up += len(keys) < feeds.MARKS_AT_ONCE
         await _look_up(ctx)
 
 

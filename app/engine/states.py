@@ -3,12 +3,15 @@
 from typing import Any
 from uuid import UUID
 
+from app.contract import Channel
 from app.core.settings import Settings
 from app.db.database import Sql
 from app.db.outbox import emit
+from app.engine import marks
 from app.engine.finish import move
 from app.engine.halts import unpublished
 from app.engine.policy import effective_policy
+from app.engine.rows import UNREAD
 from app.engine.schedule import first_due, next_sweep, parse_schedule
 from app.engine.tally import Tally
 from app.engine.transitions import Transition
@@ -21,6 +24,7 @@ _BEGIN_UNSCHEDULED = (
 _ACTIVATE = f"""
 UPDATE syncs SET state = 'active', state_since = clock(), pause_reason = NULL, version = $2, digest = $3,
     consecutive_failures = 0, last_error = NULL, empty_runs = 0, next_run_at = $4, updated_at = clock(),
+    wake_at = CASE WHEN wake_at IS NOT NULL THEN least(wake_at, clock()) END,
     {_BEGIN_UNSCHEDULED}
 WHERE id = $1
 """
@@ -34,6 +38,12 @@ WHERE id = $1
 _SWEEP_SOON = """
 UPDATE syncs SET next_sweep_at = clock()
 WHERE id = $1 AND (next_sweep_at IS NOT NULL OR EXISTS (SELECT FROM cursors WHERE sync_id = $1))
+"""
+_CONSENT_EXPRESSIONS = {"consent": Channel.EMAIL, "sms_consent": Channel.SMS}
+# What another expression makes of a record is no consent seen turning on, so it must lift no block.
+_FORGET_REFUSALS = f"""
+UPDATE ledger SET consent = consent | CASE WHEN addresses IS NULL THEN $2::int ELSE $2::int << {UNREAD} END
+WHERE ledger_id = (SELECT ledger_id FROM syncs WHERE id = $1) AND consent & $2::int = 0
 """
 
 
@@ -59,6 +69,7 @@ async def activate(sql: Sql, settings: Settings, sync_id: UUID, version_number: 
     elif sync["state"] == "active":
         return
     await sql.execute(_ACTIVATE, sync_id, version_number, new["digest"], _first_due(sync))
+    await marks.schedule_next(sql, sync_id)
     resumed = sync["state"] == "paused" and version_number == sync["version"]
     data = {"sync_id": str(sync_id), "version": version_number, "digest": new["digest"]}
     await emit(sql, sync["workspace_id"], "sync.resumed" if resumed else "sync.published", data)
@@ -68,6 +79,9 @@ async def _carry_over(sql: Sql, sync_id: UUID, old: Any, new: Any) -> None:
     """A new version keeps the ledger and sweeps once. With another source or destination it starts afresh."""
     afresh = old is None or any(old[name] != new[name] for name in _PLACES)
     await sql.execute(_START_AFRESH if afresh else _SWEEP_SOON, sync_id)
+    for name, channel in _CONSENT_EXPRESSIONS.items():
+        if not afresh and new["audience"] and old["rule"].get(name) != new["rule"].get(name):
+            await sql.execute(_FORGET_REFUSALS, sync_id, int(channel))
     if afresh or _reads(old) != _reads(new):
         await sql.execute("DELETE FROM cursors WHERE sync_id = $1", sync_id)
 
@@ -93,7 +107,7 @@ async def unpublish(sql: Sql, settings: Settings, sync_id: UUID) -> None:
         await _end_runs(sql, settings, sync_id, _superseded())
 
 
-async def reschedule(sql: Sql, settings: Settings, sync_id: UUID) -> None:
+async def reschedule(sql: Sql, settings: Settings, sync_id: UUID, *, new_schedule: bool) -> None:
     """The schedule or the policy was changed."""
     sync = await lock_sync(sql, sync_id)
     if sync["state"] != "active":
@@ -103,7 +117,7 @@ async def reschedule(sql: Sql, settings: Settings, sync_id: UUID) -> None:
         f"""UPDATE syncs SET next_run_at = $2, consecutive_failures = 0, {_BEGIN_UNSCHEDULED},
             next_sweep_at = CASE WHEN next_sweep_at > $3 THEN $3 ELSE next_sweep_at END WHERE id = $1""",
         sync_id,
-        _first_due(sync),
+        _first_due(sync) if new_schedule else sync["next_run_at"],
         sweep_at,
     )
 

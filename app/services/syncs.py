@@ -104,7 +104,7 @@ async def update(
             await drafts.ends_of(session, actor.workspace_id, given["rule"], lock=True)
             await states.unpublish(sql, rt.settings, sync_id)
         if changes.keys() & {"schedule", "policy"}:
-            await states.reschedule(sql, rt.settings, sync_id)
+            await states.reschedule(sql, rt.settings, sync_id, new_schedule="schedule" in changes)
         await session.refresh(sync)
     await reconcile(rt, sync_id)
     return sync

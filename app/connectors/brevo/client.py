@@ -205,7 +205,7 @@ class Client:
     async def _back_off(self, failures: int, cause: Unreachable) -> None:
         if failures >= MAX_FAILURES:
             raise Retry(UNAVAILABLE, f"{cause} Nothing is lost: what is not confirmed will be sent again.")
-        await self.clock.sleep(failures / 2)
+        await self.clock.sleep(self._link.settings.brief(failures / 2))
 
     async def _follow_headers(self, pool: str, response: httpx.Response, attempt: int) -> None:
         with suppress(KeyError, ValueError):

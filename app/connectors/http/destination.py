@@ -18,7 +18,7 @@ MAX_REQUEST_BYTES = 8 * 1024 * 1024
 # A batch is given up after this many refusals with nothing taken: halves first, then single records.
 SPLITS, PROBES = 15, 16
 # An endpoint states no rate, so this bucket serves only to share its Retry-After.
-_QUOTA = Quota("requests", rate=100_000, burst=100_000)
+_QUOTA = Quota("requests", rate=100_000, burst=100_000, private=True)
 _PAUSES = (1, 2, 4, 8, 16, 32)
 _ENVELOPE = len(b'{"records":[]}')
 _REFUSED = (400, 413, 422)

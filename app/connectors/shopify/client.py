@@ -1,5 +1,6 @@
 """One paced, authenticated query of the Admin API. An answer that comes back has no errors."""
 
+import math
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 
@@ -16,6 +17,8 @@ API_VERSION = "2026-10"
 STANDARD_PLAN = Quota("graphql", rate=100, burst=2000)
 THROTTLES_IN_A_ROW = 8
 SECURITY_PAUSE_SECONDS = 300
+# A Date header can be this stale, or this far off, between clocks that agree.
+SAME_TIME_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,8 @@ class Client:
         self.link = link
         # The points left in the shop's bucket, as last reported.
         self.available = 0.0
+        # Seconds by which Shopify's clock is ahead of ours, rounded down. None before the first answer.
+        self.skew: int | None = None
         self._quota = STANDARD_PLAN
         self._tokens = Tokens(link)
         self._costs: dict[tuple[str, float], float] = {}
@@ -44,7 +49,7 @@ class Client:
         except errors.TooCostly:
             raise
         except errors.Hiccup:
-            await self.link.clock.sleep(1)
+            await self.link.clock.sleep(self.link.settings.brief(1))
             return await self._unthrottled(selection, variables, cost)
 
     async def _unthrottled(self, selection: str, variables: Json, estimate: float) -> Answer:
@@ -88,12 +93,18 @@ class Client:
             "Shopify-Search-Query-Debug": "1",
         }
         url = link.config.url(link.settings, f"/admin/api/{API_VERSION}/graphql.json")
+        asked_at = link.clock.time()
         try:
-            return await link.outbound.trusted.request("POST", url, headers=headers, content=content)
+            reply = await link.outbound.trusted.request("POST", url, headers=headers, content=content)
         except ReplyTooLarge as error:
             raise errors.TooCostly(str(error)) from None
         except Unreachable as error:
             raise errors.Hiccup(str(error)) from None
+        if self.skew is None and (theirs := _time(reply)) is not None:
+            ours = link.clock.time()
+            agree = asked_at - SAME_TIME_SECONDS <= theirs <= ours + SAME_TIME_SECONDS
+            self.skew = 0 if agree else math.floor(theirs - ours)
+        return reply
 
     async def _report(self, key: tuple[str, float], body: Json) -> None:
         cost = (body.get("extensions") or {}).get("cost") or {}

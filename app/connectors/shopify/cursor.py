@@ -2,11 +2,13 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from app.connectors.shopify.search import Span
+from app.connectors.shopify.search import Sighting, Span
 from app.contract import Json
 
 # How long a change may take to appear in Shopify's search.
 OVERLAP_SECONDS = 600
+# Where nothing has changed since, reading further back costs nothing.
+LONGEST_OVERLAP_SECONDS = 86_400
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,8 @@ class Cursor:
     repeats: int = 0
     # The id of the most recently changed record that was seen.
     witness: str | None = None
+    # If it is an order: until when Shopify must show it.
+    shown_until: int | None = None
 
     def dump(self) -> Json:
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -39,14 +43,23 @@ class Cursor:
     def window_again(self) -> "Cursor":
         return replace(self, after=None, read=0, count=None)
 
+    def not_before(self, floor: int) -> "Cursor":
+        return replace(self, start=floor) if floor > (self.start or 0) else self
+
+    def seeing(self, newest: Sighting | None) -> "Cursor":
+        return replace(self, witness=newest.id, shown_until=newest.shown_until) if newest else self
+
     def restart(self) -> "Cursor":
         """Reads this window and all after it, and whatever before it had not settled."""
         if self.start is None or self.rewind is None:
-            return Cursor(self.start, witness=self.witness)
-        return Cursor(min(self.start, self.rewind), witness=self.witness)
+            return self._from(self.start)
+        return self._from(min(self.start, self.rewind))
 
     def next_window(self) -> "Cursor":
-        return Cursor(self.end, rewind=None if self.settled else self.rewind, witness=self.witness)
+        return self._from(self.end, rewind=None if self.settled else self.rewind)
 
     def next_run(self) -> "Cursor":
-        return Cursor(self.rewind, witness=self.witness)
+        return self._from(self.rewind)
+
+    def _from(self, start: int | None, rewind: int | None = None) -> "Cursor":
+        return Cursor(start, rewind=rewind, witness=self.witness, shown_until=self.shown_until)

@@ -28,6 +28,8 @@ class Span:
 class Sighting:
     id: str
     time: int
+    # For an order: until when Shopify shows it to every app, with a day to spare.
+    shown_until: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,13 @@ def _exact(count: Json) -> int | None:
 
 
 def _sightings(connection: Json) -> list[Sighting]:
-    return [Sighting(short_id(node["id"]), changed_at(node)) for node in connection["nodes"]]
+    return [Sighting(short_id(n["id"]), changed_at(n), _shown_until(n)) for n in connection["nodes"]]
+
+
+def _shown_until(node: Json) -> int | None:
+    if "createdAt" not in node:
+        return None
+    return int(datetime.fromisoformat(node["createdAt"]).timestamp()) + (ORDER_DAYS - 1) * 86_400
 
 
 class Search:
@@ -230,7 +238,8 @@ class Search:
 
     def _latest(self, alias: str, query: str, first: int = 1) -> str:
         arguments = f"first: {first}, reverse: true, sortKey: UPDATED_AT, query: {query}"
-        return f"{alias}: {self._stream.name}({arguments}) {{ nodes {{ id updatedAt }} }}"
+        fields = "id updatedAt createdAt" if self._stream.name == "orders" else "id updatedAt"
+        return f"{alias}: {self._stream.name}({arguments}) {{ nodes {{ {fields} }} }}"
 
 
 def _next(connection: Json, previous: str | None) -> str | None:

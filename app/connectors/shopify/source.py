@@ -4,13 +4,13 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from app.connectors.shopify import errors
 from app.connectors.shopify.account import granted, look_up
 from app.connectors.shopify.client import Client
 from app.connectors.shopify.config import ShopLink, SourceOptions
-from app.connectors.shopify.cursor import OVERLAP_SECONDS, Cursor
+from app.connectors.shopify.cursor import LONGEST_OVERLAP_SECONDS, OVERLAP_SECONDS, Cursor
 from app.connectors.shopify.search import MAX_PAGE, ORDER_DAYS, QUICK_COUNT, Found, Search, Span, changed_at
 from app.connectors.shopify.slices import cuts, in_order
 from app.connectors.shopify.streams import STREAMS
@@ -89,12 +89,12 @@ class ShopifySource(Source):
         selection = self._lean if self.first_load else self._selection
         search = Search(self._client, selection, recent_only=self._search.recent_only)
         size = min(page_size or MAX_PAGE, MAX_PAGE)
-        # Shopify shows whole seconds. Rounding up could lose a change, so the second of `since` is read.
-        floor = int(since.timestamp()) if since else 0
         cut_at = self._client.link.clock.time() - ORDER_DAYS * 86_400
-        warnings = (HISTORY_CUT,) if search.recent_only and max(at.start or 0, floor) < cut_at else ()
+        is_cut = search.recent_only and max(at.start or 0, self._floor(since)) < cut_at
+        warnings = (HISTORY_CUT,) if is_cut else ()
 
         async def page(step: Step, total: int | None) -> Page:
+            floor = self._floor(since)
             nodes = [node for node in step.nodes if changed_at(node) >= floor] if floor else step.nodes
             return Page(await self._records(nodes), step.cursor.dump(), step.evidence, total, warnings)
 
@@ -103,11 +103,12 @@ class ShopifySource(Source):
                 async for step in steps:
                     yield await page(step, None)
                     at = step.cursor
-        if floor > (at.start or 0):
-            at = replace(at, start=floor)
 
         # With no upper bound yet, this one request also tells Shopify's time, and is all of a small read.
-        opening = await search.page(at.span, None, size)
+        asked = at.not_before(self._floor(since))
+        opening = await search.page(asked.span, None, size)
+        if (at := at.not_before(self._floor(since))) != asked:
+            opening = await search.page(at.span, None, size)
         whole = _bounded(at, opening)
         if opening.after is None:
             steps = Window(search, whole, size, last=True).steps(opening)
@@ -121,6 +122,10 @@ class ShopifySource(Source):
         async with aclosing(steps):
             async for step in steps:
                 yield await page(step, opening.count)
+
+    def _floor(self, since: datetime | None) -> int:
+        """`since` on Shopify's clock. Rounding up to its whole seconds could lose a change."""
+        return int(since.timestamp()) + (self._client.skew or 0) if since else 0
 
     async def _windows(
         self, search: Search, whole: Cursor, opening: Found, size: int
@@ -153,8 +158,11 @@ class ShopifySource(Source):
         with errors.well_formed():
             records = list(map(self._selection.record, nodes))
         if self.events:
-            for record in records:
-                record.occurred_at = record.fields["created_at"]
+            skew = timedelta(seconds=self._client.skew or 0)
+            for record, node in zip(records, nodes, strict=True):
+                record.occurred_at = record.fields["created_at"] - skew
+                # Shopify shows whole seconds, so it changed no later than this.
+                record.changed_at = datetime.fromtimestamp(changed_at(node) + 1, UTC) - skew
         return records
 
 
@@ -163,9 +171,10 @@ def _bounded(at: Cursor, opening: Found) -> Cursor:
     start = at.start or 0
     newest = opening.newest.time if opening.newest else start
     now = newest if opening.time is None else opening.time
+    # Passing the newest record gains nothing, and would skip a change that is late to reach search.
+    calm_since = max(newest + 1 if opening.newest else start, now - LONGEST_OVERLAP_SECONDS)
     return replace(
-        at,
+        at.seeing(opening.newest),
         end=max(now, newest, start) + 1,
-        rewind=max(start, now - OVERLAP_SECONDS) if at.rewind is None else at.rewind,
-        witness=opening.newest.id if opening.newest else at.witness,
+        rewind=max(start, min(now - OVERLAP_SECONDS, calm_since)) if at.rewind is None else at.rewind,
     )

@@ -85,8 +85,7 @@ class Window:
 
     def _note(self, newest: Sighting | None) -> None:
         self._newest = newest
-        if newest:
-            self._at = replace(self._at, witness=newest.id)
+        self._at = self._at.seeing(newest)
 
     async def _close(self) -> Step | None:
         """The window's verdict, or None if it must be read again."""
@@ -110,7 +109,10 @@ class Window:
         if audit.newest is None:
             if at.witness and await self._search.by_id([at.witness]):
                 return self._verdict(one_more, Witness.ABSENT, expects_witness=True) if at.repeats else None
-            self._at = replace(at, witness=None)
+            self._at = replace(at, witness=None, shown_until=None)
+            # An order that a fetch misses is not thereby deleted.
+            if not at.read and (at.shown_until or 0) > (at.end or 0):
+                return self._verdict(expected, Witness.ABSENT, expects_witness=True)
         missed_before = self._missed_before
         missed = self._missed_before = None if audit.inside in self._seen else audit.inside
         if missed and missed == missed_before:
