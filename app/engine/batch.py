@@ -49,6 +49,8 @@ class Batch:
     check_in: float = 0
     # Pending writes whose rows a withdrawal has moved on. It is repeated when they end.
     overtaken: list[Step] = field(default_factory=list)
+    # Seconds until a later run takes over the writes that are still open.
+    postponed: float | None = None
     # What ended its delivery early.
     fault: BaseException | None = None
 

@@ -53,8 +53,23 @@ async def deliver(ctx: Context, batch: Batch) -> None:
         await _send(ctx, batch, withdrawals)
     progress.withdrawing = False
     if others:
-        await _send(ctx, batch, others)
+        try:
+            await _send(ctx, batch, others)
+        except Wait as wait:
+            if not _only_history_waits(ctx, others):
+                raise
+            batch.postponed = batch.check_in = wait.seconds
         _absolve(others)
+
+
+def _only_history_waits(ctx: Context, steps: list[Step]) -> bool:
+    """History can wait an hour for a quota. In a run that carries live events, it is parked instead."""
+    open_writes = [
+        write
+        for step in steps
+        if (write := step.write) and (not write.outcome or write.outcome.state in ("pending", "in_doubt"))
+    ]
+    return ctx.run.kind in ("scheduled", "recheck") and all(write.history for write in open_writes)
 
 
 async def _send(ctx: Context, batch: Batch, steps: list[Step]) -> None:

@@ -33,10 +33,12 @@ async def settle(ctx: Context, batch: Batch, *, may_move: bool) -> bool:
     for step in batch.sends:
         mark = unanswered.pop(step.key, _UNASKED) if unanswered else _UNASKED
         row = _outcome(ctx, step)
-        if row is None or row.state in _UNSETTLED:
+        if batch.postponed is None and (row is None or row.state in _UNSETTLED):
             complete = False
         if row is not None:
             _record(ctx, settlement, step, row, mark)
+        elif batch.postponed is not None:
+            settlement.mark.append((step.key, mark.cause, batch.postponed, mark.asked))
     for step in batch.overtaken:
         assert step.goal and step.write and step.write.outcome
         if step.write.outcome.state == "pending":

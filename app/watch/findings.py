@@ -127,7 +127,7 @@ def _unreadable(sync: Facts, _: EffectivePolicy) -> Finding | None:
         return None
     return Finding(
         f"The source could not be read, or gave an answer that cannot be true.{_quoted('', sync.read_error)} "
-        "Nothing of that answer was sent and the cursor stayed, so nothing is lost. "
+        "What it failed to return is read again once it answers. "
         "If this does not resolve by itself, check the source connection and its permissions.",
         sync.last_read_run_id,
     )
@@ -168,8 +168,8 @@ def _held(sync: Facts, _: EffectivePolicy) -> Finding | None:
     if sync.held_run_id is None:
         return None
     return Finding(
-        f"A run is held and waits for a person.{_quoted('', sync.hold_message)} Nothing is lost, but the "
-        "sync writes nothing until then, opt-outs included. Approve the run or cancel it.",
+        f"A run is held and waits for a person.{_quoted('', sync.hold_message)} "
+        "Until then the sync writes nothing, opt-outs included.",
         sync.held_run_id,
     )
 

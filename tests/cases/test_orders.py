@@ -78,7 +78,6 @@ async def test_history_outlasts_an_hour_without_quota_while_live_orders_keep_arr
     assert sorted(write["id"] for write in written(stack, "order")) == sorted([*map(short, past), *live])
 
 
-@pytest.mark.xfail(strict=True, reason="A scheduled run waits for the hourly quota, and ticks are skipped.")
 async def test_an_old_orders_refund_that_waits_for_quota_holds_up_no_live_order(stack):
     (old,) = add_past(stack, 1)
     await stack.published("orders", schedule=EVERY)

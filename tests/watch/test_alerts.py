@@ -65,7 +65,7 @@ async def test_a_held_run_reaches_the_operator_signed_and_by_mail_until_it_is_ap
     [sent] = watch.endpoint("operator").requests()
     assert Webhook(secret).verify(sent["body"], sent["headers"])["data"]["run_id"] == run["id"]
     [(recipients, letter)] = mailbox.letters
-    assert recipients == ["operator@example.com"] and "Approve the run" in letter.get_content()
+    assert recipients == ["operator@example.com"] and "Approve it" in letter.get_content()
     assert [each["state"] for each in await watch.admin("channels/email/deliveries")] == ["delivered"]
 
     await stack.post(f"/runs/{run['id']}/approve")

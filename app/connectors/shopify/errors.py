@@ -8,7 +8,7 @@ from app.core.redact import scrub
 
 UNREADABLE = "source_unreadable"
 INVALID = "connection_invalid"
-_KEPT = "Nothing is lost: the sync goes on from where it stopped."
+_KEPT = "Nothing is lost."
 
 _LASTING = {
     401: (
