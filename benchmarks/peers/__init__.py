@@ -43,6 +43,7 @@ def run(rig: Rig, program: str, job: Json, warm_up: Json, *vendors: Vendor) -> F
     """
     home = tempfile.mkdtemp(dir=rig.folder)
     environment = _NO_TELEMETRY | {"HOME": home, "DLT_DATA_DIR": home, "PATH": os.defpath}
+    environment["RUNTIME__LOG_LEVEL"] = "ERROR"
     command = [_python(), _HERE / "programs" / f"{program}.py"]
     with subprocess.Popen(
         command, cwd=home, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

@@ -14,7 +14,6 @@ def work(dsn: str, table: str, rows: int, url: str, batch_size: int, concurrency
     share = math.ceil(rows / concurrency / batch_size) * batch_size
     dlt.config["data_writer.file_max_items"] = share
     dlt.config["load.workers"] = concurrency
-    dlt.config["runtime.log_level"] = "ERROR"
 
     @dlt.destination(batch_size=batch_size, loader_file_format="parquet", skip_dlt_columns_and_tables=True)
     def endpoint(batch: pyarrow.RecordBatch, table: dict) -> None:
