@@ -10,6 +10,17 @@ PANEL = "Run the service"
 
 
 @commands.command(rich_help_panel=PANEL)
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Go on serving, with more syncs to look at.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 0,
+) -> None:
+    """Sync a simulated shop to a simulated Brevo, crash on the way, and check the result."""
+    from app.demo import run
+
+    raise typer.Exit(run(keep=keep, port=port))
+
+
+@commands.command(rich_help_panel=PANEL)
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,

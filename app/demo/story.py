@@ -1,0 +1,180 @@
+"""What the demo shows, scene by scene. Each checks at the vendor what it then claims."""
+
+import signal
+import time
+from dataclasses import dataclass
+
+from app.client import Json
+from app.demo.screen import Screen, Step
+from app.demo.stage import BREVO_KEY, SHOP, WORKER_TIMEOUT_SECONDS, Stage, Stuck, until
+
+CUSTOMERS = 5000
+_HOUR = 3600
+
+
+@dataclass(frozen=True)
+class Story:
+    stage: Stage
+    screen: Screen
+    shopify_id: str
+    brevo_id: str
+    list_id: int
+    # The path of the customers sync.
+    sync: str
+
+    def contact(self, email: str) -> Json:
+        return self.stage.brevo("contact", email=email) or {}
+
+    def open_alerts(self) -> list[Json]:
+        return list(self.stage.api.items("/alerts", state="open", kind="source_unreadable"))
+
+
+def _expect(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise Stuck(otherwise)
+
+
+def connect(stage: Stage, screen: Screen) -> Story:
+    with screen.step("Connect", "Checking both accounts") as step:
+        stage.shop("seed_customers", n=CUSTOMERS)
+        stage.shop("seed_products", n=40)
+        stage.brevo("configure", import_seconds=0.5)
+        stage.brevo("activate_ecommerce", currency="USD")
+        list_id = stage.brevo("create_list", name="Newsletter")
+        shopify_id = stage.connect_shop("Acme shop", SHOP)
+        brevo_id = stage.connect("brevo", "Acme Brevo", secret={"api_key": BREVO_KEY})
+        stage.api.post("/channels", kind="webhook", name="On call", url=stage.sandbox.receiver_url("on-call"))
+        rule = {
+            "source": {"connection_id": shopify_id, "stream": "customers"},
+            "destination": {"connection_id": brevo_id, "object": "contacts", "list_id": list_id},
+        }
+        schedule = {"every_seconds": _HOUR}
+        sync = stage.api.post("/syncs", name="Customers to newsletter", rule=rule, schedule=schedule)
+        step.result = f"A shop with {CUSTOMERS:,} customers, an empty Brevo list, and a channel for alerts"
+    return Story(stage, screen, shopify_id, brevo_id, list_id, f"/syncs/{sync['id']}")
+
+
+def publish(story: Story) -> None:
+    api = story.stage.api
+    with story.screen.step("Preview", "Planning the first customers") as step:
+        preview = api.post(f"{story.sync}/preview")
+        counts = preview["counts"]
+        step.result = (
+            f"Of the first {counts['read']}, {counts['delivered']} would be sent. "
+            f"The other {counts['read'] - counts['delivered']} have not consented"
+        )
+    # Brevo will take the import and not answer, which holds the run at its most awkward moment.
+    story.stage.brevo("fault", kind="hang", match="POST /contacts/import", when="after")
+    with story.screen.step("Publish", "Publishing") as step:
+        sync = api.post(f"{story.sync}/publish", digest=preview["digest"])
+        step.result = f"Version {sync['version']}, pinned to the preview's digest {sync['digest'][:12]}"
+
+
+def _show_progress(step: Step, run: Json) -> None:
+    if read := run["progress"]["read"]:
+        step.show(f"{read:,} of {CUSTOMERS:,} customers", read, CUSTOMERS)
+
+
+def crash(story: Story) -> None:
+    stage, screen = story.stage, story.screen
+    screen.heading("The first load, with a crash")
+    with screen.step("Run", "Reading the shop") as step:
+        run = stage.first_run(story.sync)
+
+        def in_mid_write() -> bool:
+            _show_progress(step, stage.api.get(f"/runs/{run['id']}"))
+            return bool(stage.brevo("held"))
+
+        until("the first write", in_mid_write)
+        step.result = "The worker has read the shop and sent an import. Brevo has not answered yet"
+
+    with screen.step("Kill", "Killing the worker") as step:
+        stage.worker.stop(signal.SIGKILL)
+        stage.brevo("release")
+        status = stage.api.get(f"/runs/{run['id']}")["status"]
+        _expect(status == "running", f"The run was {status} when its worker was killed.")
+        step.result = f"kill -9 {stage.worker.process.pid}. Nobody knows now whether the import landed"
+
+    with screen.step("Resume", "Starting another worker") as step:
+        stage.start_worker()
+        step.show(f"It takes over after {WORKER_TIMEOUT_SECONDS} s of silence, and asks Brevo what landed")
+        run = stage.outcome(run, lambda now: _show_progress(step, now))
+        _expect(run["status"] == "succeeded", f"The run ended as {run['status']}: {run['error']}")
+        _expect(run["attempt"] > 1, "The run was never interrupted.")
+        written = [write["email"] for write in stage.brevo("writes", api_only=True)]
+        counts = run["counts"]
+        step.result = (
+            f"A new worker finished the same run: {counts['read']:,} read, "
+            f"{counts['delivered']:,} delivered, {len(written) - len(set(written)):,} written twice"
+        )
+
+
+def webhook(story: Story) -> None:
+    stage, email = story.stage, "newcomer@example.com"
+    story.screen.heading("A day in the shop")
+    with story.screen.step("Webhook", "Someone subscribes") as step:
+        stage.shop("configure", webhook_url=f"{stage.url}/v1/hooks/{story.shopify_id}")
+        began = time.monotonic()
+        stage.shop("add_customer", email=email, first_name="New", last_name="Sample")
+        until("the new subscriber", lambda: story.contact(email))
+        seconds = time.monotonic() - began
+        step.result = f"A new subscriber was on the list in {seconds:.1f} s, with the next run an hour away"
+    stage.shop("configure", webhook_url=None)
+    stage.reschedule(story.sync, 1)
+
+
+def withdrawal(story: Story) -> None:
+    stage = story.stage
+    with story.screen.step("Withdrawal", "Someone unsubscribes") as step:
+        customers = stage.shop("customers", fields=["id", "email", "email_state"])
+        leaver = next(customer for customer in customers if customer["email_state"] == "SUBSCRIBED")
+        _expect(story.contact(leaver["email"]).get("mailable", False), "A subscriber was not mailable.")
+        stage.shop("update_customer", id=leaver["id"], email_state="UNSUBSCRIBED")
+        until("the withdrawal", lambda: not story.contact(leaver["email"])["mailable"])
+        step.result = f"{leaver['email']} unsubscribed in the shop, and is now blocked in Brevo"
+
+
+def order(story: Story) -> None:
+    stage = story.stage
+    with story.screen.step("Order", "Someone buys") as step:
+        rule = {
+            "source": {"connection_id": story.shopify_id, "stream": "orders"},
+            "destination": {"connection_id": story.brevo_id, "object": "orders"},
+        }
+        orders = stage.publish("Orders", rule, every_seconds=1)
+        stage.first_run(orders)
+        customers = stage.shop("customers", fields=["id", "email_state"])
+        buyer = next(customer for customer in customers if customer["email_state"] == "SUBSCRIBED")
+        product = stage.shop("products", fields=["id"])[0]
+        stage.shop("add_order", customer=buyer["id"], lines=[{"product": product["id"], "quantity": 2}])
+        arrived = until("the order", lambda: stage.brevo("orders"))[0]
+        stage.reschedule(orders, 30)
+        step.result = f"A second sync brought an order of ${float(arrived['amount']):.2f} to Brevo"
+
+
+def false_silence(story: Story) -> None:
+    stage, screen, email = story.stage, story.screen, "overlooked@example.com"
+    screen.heading('A source that says "OK, nothing"')
+    with screen.step("Caught", "The shop hides a new subscriber") as step:
+        stage.shop("fault", kind="empty_zero_counts", times=None, match="customers(")
+        stage.shop("add_customer", email=email, first_name="Late", last_name="Sample")
+        alert = until("the alert", story.open_alerts)[0]
+        until("the alert's webhook", lambda: _announced(stage, alert))
+        step.result = "The shop answered 200 with no customers. It was not believed, and the channel heard:"
+    screen.quote(alert["message"])
+
+    with screen.step("Recovered", "The shop answers properly again") as step:
+        _expect(not story.contact(email), "The hidden subscriber was never hidden.")
+        stage.shop("clear_faults")
+        until("the hidden subscriber", lambda: story.contact(email))
+        until("the alert to resolve", lambda: not story.open_alerts())
+        step.result = "Once the shop answered again, the hidden subscriber arrived and the alert resolved"
+    stage.reschedule(story.sync, 10)
+
+
+def _announced(stage: Stage, alert: Json) -> bool:
+    heard = stage.sandbox.call("receiver", "on-call", "requests")
+    return any(request["json"]["data"]["id"] == alert["id"] for request in heard)
+
+
+SCENES = (publish, crash, webhook, withdrawal, order, false_silence)
