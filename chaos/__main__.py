@@ -3,6 +3,7 @@
 import argparse
 import gc
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -73,7 +74,11 @@ def main() -> int:
     logs = (options.logs or Path(tempfile.mkdtemp(prefix="chaos-logs-"))).absolute()
     logs.mkdir(parents=True, exist_ok=True)
     say(f"The logs are in {logs} until the round has passed.")
-    passed = (_deployment if options.deployment else _round)(options, logs)
+    with tempfile.TemporaryDirectory(prefix="chaos-bytecode-") as cache:
+        if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+            # Otherwise every restart would compile the service and its libraries anew.
+            os.environ["PYTHONPYCACHEPREFIX"] = cache
+        passed = (_deployment if options.deployment else _round)(options, logs)
     if passed and not options.logs:
         shutil.rmtree(logs)
     return int(not passed)

@@ -56,8 +56,8 @@ MUTATIONS = {
     "consent": Mutation(
         "mailable without consent",
         "app/engine/plan.py",
-        "self._gate(record, consent) if self._gated else None",
-        "None",
+        "    consent = self._program.consent(record)",
+        "    consent = Consent(granted=Channel.EMAIL)",
     ),
     "publication": Mutation(
         "unpublished write",

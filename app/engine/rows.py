@@ -73,7 +73,8 @@ def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addres
         reason=outcome.reason or (PENDING_REASON if outcome.state == "pending" else IN_DOUBT_REASON),
         held=before.held or may_have_landed,
         consent=consent,
-        doubt=max(doubt, before.doubt),
+        # An upsert in doubt is sent again until it is confirmed, and that is its repair too.
+        doubt=doubt if goal.held and outcome.state == "in_doubt" else max(doubt, before.doubt),
         tries=min(tries + (outcome.state == "rejected"), _MOST_TRIES),
         email_hash=before.email_hash if before.held and not may_have_landed else goal.email_hash,
         addresses=addresses if may_have_landed else before.addresses,

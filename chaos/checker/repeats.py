@@ -92,11 +92,19 @@ def repeats(trace: Trace, crashes: list[Span], tally: Counter[str]) -> Iterator[
                 trace, doubts, revisions, writes, again, repaired
             ):
                 tally["repairs"] += 1
-                if again.received - first.received > LATE_SECONDS:
+                if _final(doubts, first, again):
                     repaired = again.received
             else:
                 how = "under a new key" if first.key != again.key else "with no fault to put it in doubt"
                 yield Finding("unexplained repeat", f"A write was repeated {how}.", trace.name, record)
+
+
+def _final(doubts: Doubts, first: Write, repair: Write) -> bool:
+    """No further repair is due. An upsert with a key shows when it was reserved, and the others do not."""
+    if repair.key and repair.value is not None:
+        return repair.version - first.version > LATE_SECONDS * 1000
+    struck = doubts.struck_between(repair.received - LATE_SECONDS, repair.received)
+    return repair.received - first.received > LATE_SECONDS and not struck
 
 
 def _by_key(writes: list[Write]) -> Iterator[tuple[Write, Write]]:

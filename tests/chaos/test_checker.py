@@ -49,10 +49,10 @@ def test_any_other_repeat_is_unexplained(case):
 
 def test_one_doubt_allows_one_repair():
     revisions = [Revision(1, 1), Revision(11, 2)]
-    writes = [sent(10), sent(15, 2, "b", 2), sent(45, 2, "c", 3)]
+    writes = [sent(10), sent(15, 2, "b", 15_000), sent(45, 2, "c", 45_000)]
     assert found(writes, [KILL], revisions) == set()
     assert found(writes, [], revisions) == {"unexplained repeat"}
-    assert found([*writes, sent(80, 2, "d", 4)], [KILL], revisions) == {"unexplained repeat"}
+    assert found([*writes, sent(80, 2, "d", 80_000)], [KILL], revisions) == {"unexplained repeat"}
 
 
 def test_a_missing_stale_or_undeleted_record_is_lost():

@@ -114,7 +114,14 @@ class Bulk:
         if watch.since:
             await self._changes.follow(watch)
             await self._changes.reread(watch, worth=FEW)
-        watch.seen |= await self._audience.directory.find(watch.emails - watch.seen.keys())
+        directory, unseen = self._audience.directory, watch.emails - watch.seen.keys()
+        listed_before = directory.indexed
+        watch.seen |= await directory.find(unseen)
+        lacking = unseen & _all_addresses(write for write in writes if not self._landed(write, watch.seen))
+        if lacking and listed_before:
+            # That listing may be older than the import.
+            directory.expire()
+            watch.seen |= await directory.find(lacking)
 
     def _landed(self, write: Write, seen: dict[str, Stored]) -> bool:
         if write.op != "upsert":

@@ -118,6 +118,14 @@ class Directory:
         listed = self._list_id in (contact.get("listIds") or ())
         return Stored(self.fingerprint(contact.get("attributes") or {}), blocks(contact), listed)
 
+    @property
+    def indexed(self) -> bool:
+        return self._index is not None
+
+    def expire(self) -> None:
+        if self._index is not None:
+            self._index.made = 0
+
     def learn(self, email: str, stored: Stored | None) -> None:
         if self._index is not None:
             self._index.put(email, stored)

@@ -1,0 +1,38 @@
+"""Writes that were repeated with no need."""
+
+from tests.support.shops import exact, to_receiver
+
+
+async def test_an_import_is_not_judged_by_a_listing_from_before_it(stack):
+    ids = [stack.shop.add_customer(first_name="Old") for _ in range(100)]
+    sync = await stack.published()
+    await stack.run(sync)
+    await stack.advance(60)
+    # The withdrawals have the account listed, and push the first changed rows behind the read-back's offset.
+    for customer in ids[-8:]:
+        stack.shop.update_customer(customer, email_state="UNSUBSCRIBED")
+    for customer in ids[:80]:
+        stack.shop.update_customer(customer, first_name="New")
+    stack.brevo.configure(import_seconds=5)
+    stack.brevo.clear_records()
+    await stack.advance(2)
+    await stack.run(sync)
+    assert exact(stack)
+    assert len(stack.brevo.writes()) == 88
+
+
+async def test_a_repair_whose_reply_was_lost_is_not_made_a_second_time(stack):
+    customer = stack.shop.add_customer(first_name="First")
+    sync, endpoint = await to_receiver(stack)
+    endpoint.fault("drop", when="after")
+    await stack.advance(2)
+    await stack.run(sync)
+    stack.shop.update_customer(customer, first_name="Second")
+    await stack.advance(2)
+    await stack.run(sync)
+    endpoint.clear_records()
+    endpoint.fault("drop", when="after")
+    for _ in range(2):
+        await stack.run(sync, "sweep")
+    repair, retry = endpoint.records()
+    assert repair["key"] == retry["key"]
