@@ -145,8 +145,8 @@ async def test_short_retry_waits_shorten_the_pauses_inside_an_attempt(stack, mon
     sync = await stack.published()
     getattr(stack, end).fault("status", status=503, times=None)
     before = stack.rt.clock.offset
-    assert (await stack.run(sync))["status"] == "failed"
-    assert stack.rt.clock.offset - before < 3
+    assert [(await stack.run(sync))["status"] for _ in range(3)] == ["failed"] * 3
+    assert stack.rt.clock.offset - before < 7
 
 
 async def test_what_a_failed_run_left_is_taken_up_at_the_pace_of_the_retry_waits(stack, monkeypatch):

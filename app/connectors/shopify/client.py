@@ -36,6 +36,8 @@ class Client:
         # Seconds by which Shopify's clock is ahead of ours, rounded down. None before the first answer.
         self.skew: int | None = None
         self._quota = STANDARD_PLAN
+        # Points taken for a request that met an outage. They pay for the next, and a throttle corrects us.
+        self._unspent = 0.0
         self._tokens = Tokens(link)
         self._costs: dict[tuple[str, float], float] = {}
 
@@ -76,9 +78,12 @@ class Client:
         renewed = bool(self.link.secret.access_token)
         # The token that another process stored may be dead too, and is not our one renewal.
         for _ in range(3):
-            await self.link.pace.call(self._quota, cost)
+            paid, self._unspent = min(cost, self._unspent), 0
+            await self.link.pace.call(self._quota, cost - paid)
             token = await self._tokens.current()
             reply = await self._post(content, token)
+            if reply.is_server_error:
+                self._unspent = cost
             if reply.status_code != 401 or renewed:
                 break
             renewed = await self._tokens.replace(token)
