@@ -55,6 +55,7 @@ BODIES: dict[str, dict[str, Any]] = {
         "New rule": {"rule": _RULE},
         "Monday mornings": {"schedule": {"cron": "0 9 * * 1", "timezone": "Europe/Rome"}},
     },
+    "preview_proposal": {"Before saving": {"name": "Buyers", "rule": _RULE}},
     "publish_sync": {"The preview's digest": {"digest": "9f" * 32}},
     "start_run": {"Try five records": {"kind": "test", "limit": 5}, "All history": {"from_start": True}},
     "look_up_record": _PERSON | {"By id": {"id": "42"}},

@@ -15,6 +15,7 @@ _RESOURCES = (
     "files",
     "syncs",
     "publishing",
+    "previews",
     "runs",
     "progress",
     "records",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from app.cli import operations, service
+from app.cli import declared, operations, service, steering, tenants, watching
 from app.core.errors import StartupError
 
 cli = typer.Typer(
@@ -14,6 +14,10 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 cli.add_typer(service.commands)
+cli.add_typer(watching.commands)
+cli.add_typer(steering.commands)
+cli.add_typer(declared.commands)
+cli.add_typer(tenants.commands)
 cli.add_typer(operations.commands)
 
 

@@ -159,6 +159,14 @@ async def _remember(rt: Runtime, seen: Sync, ends: Ends, report: Report) -> None
         )
 
 
+async def preview_unsaved(rt: Runtime, sync: Sync) -> Report:
+    draft = Rule.model_validate(sync.rule)
+    async with rt.db.session() as session:
+        ends = await drafts.ends_of(session, sync.workspace_id, draft)
+    async with live():
+        return await _rehearse(rt, draft, ends)
+
+
 async def preview(rt: Runtime, workspace_id: UUID, sync_id: UUID) -> Report:
     async with rt.db.session() as session:
         sync = await owned(session, Sync, workspace_id, sync_id)

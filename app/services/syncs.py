@@ -60,16 +60,23 @@ async def _current(
     return sync
 
 
-async def create(
+async def unsaved(
     rt: Runtime, actor: Actor, name: str, rule: Rule, schedule: Schedule | None, policy: Policy
 ) -> Sync:
-    sync = Sync(
+    """Checked, and as it would be stored."""
+    return Sync(
         workspace_id=actor.workspace_id,
         name=name,
         schedule=_stored_schedule(rt, schedule),
         policy=_stored_policy(rt, {}, policy),
         rule=await _stored_rule(rt, actor.workspace_id, rule),
     )
+
+
+async def create(
+    rt: Runtime, actor: Actor, name: str, rule: Rule, schedule: Schedule | None, policy: Policy
+) -> Sync:
+    sync = await unsaved(rt, actor, name, rule, schedule, policy)
     async with rt.db.session() as session, session.begin():
         await claim_quota(session, actor.workspace_id, Sync)
         await drafts.ends_of(session, actor.workspace_id, rule, lock=True)

@@ -55,6 +55,13 @@ async def diff(
     return list(_changes(_pinned(before), _pinned(await get(session, workspace_id, sync_id, new))))
 
 
+async def diff_unsaved(rt: Runtime, sync_id: UUID, proposed: Sync) -> list[Change]:
+    async with rt.db.session() as session:
+        sync = await owned(session, Sync, proposed.workspace_id, sync_id)
+    parts = {"name", "rule", "schedule", "policy"}
+    return list(_changes(sync.model_dump(include=parts), proposed.model_dump(include=parts)))
+
+
 async def restore(rt: Runtime, actor: Actor, sync_id: UUID, number: int, expected: syncs.Expected) -> Sync:
     async with rt.db.session() as session:
         version = await get(session, actor.workspace_id, sync_id, number)

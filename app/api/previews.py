@@ -1,0 +1,32 @@
+from uuid import UUID
+
+from fastapi import APIRouter
+
+from app.api.access import WORKSPACE, Editor, Rt
+from app.api.publishing import Preview
+from app.api.syncs import NewSync
+from app.engine.schedule import Schedule
+from app.services import preview, syncs, versions
+
+router = APIRouter(prefix=WORKSPACE + "/previews", tags=["Publishing"])
+
+
+class Proposal(NewSync):
+    sync_id: UUID | None = None
+    """The sync that it would replace."""
+
+
+class ProposalPreview(Preview):
+    schedule: Schedule | None
+    """As it would be saved."""
+    changes: list[versions.Change]
+    """From the name, rule, schedule and policy of `sync_id`. Empty without one."""
+
+
+@router.post("", responses={424: {}})
+async def preview_proposal(body: Proposal, rt: Rt, actor: Editor) -> ProposalPreview:
+    """Previews a sync without saving it. To publish the digest, save the sync and preview that."""
+    proposed = await syncs.unsaved(rt, actor, body.name, body.rule, body.schedule, body.policy)
+    changes = await versions.diff_unsaved(rt, body.sync_id, proposed) if body.sync_id else []
+    report = await preview.preview_unsaved(rt, proposed)
+    return ProposalPreview(**dict(Preview.of(report)), schedule=body.schedule, changes=changes)

@@ -1,0 +1,139 @@
+"""What a file would do to a sync, and doing it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from app.cli import show, syncfile
+from app.cli.outcome import Failure, as_failure
+from app.cli.session import Session
+from app.client import Api, Json, Refused
+
+_SAMPLE_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    body: Json
+    # As it was before the preview. None if the file makes a new one.
+    sync: Json | None
+    preview: Json
+
+    @property
+    def publishes(self) -> bool:
+        return (
+            self.sync is None
+            or self.sync["state"] == "draft"
+            or self.sync["digest"] != self.preview["digest"]
+            or any(change["path"].startswith("rule") for change in self.preview["changes"])
+        )
+
+    @property
+    def action(self) -> str:
+        if self.sync is None:
+            return "create"
+        if self.publishes:
+            return "publish"
+        return "update" if self.preview["changes"] else "none"
+
+    @property
+    def ends_a_pause(self) -> bool:
+        return self.sync is not None and self.sync["state"] == "paused" and self.publishes
+
+    def as_json(self) -> Json:
+        return {"action": self.action, "sync_id": self.sync and self.sync["id"]} | self.preview
+
+
+def make(session: Session, path: Path, target: str | None) -> Plan:
+    file, body = syncfile.read(path)
+    body = syncfile.with_connection_ids(file, body, session.connections)
+    sync = session.sync(target) if target else session.sync_named(body["name"])
+    try:
+        preview = session.api.send("POST", "/previews", body | {"sync_id": sync and sync["id"]})
+    except Refused as error:
+        if not (causes := error.problem.get("errors")):
+            raise
+        raise Failure(error.code, *(file.locate(one["field"], one["message"]) for one in causes)) from None
+    return Plan(body, sync, preview)
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def describe(plan: Plan) -> None:
+    preview, name = plan.preview, plan.body["name"]
+    headlines = {
+        "create": f"`{name}` is new, and would be published with schedule {_compact(preview['schedule'])}.",
+        "publish": f"`{name}` would be published{', which ends its pause' if plan.ends_a_pause else ''}.",
+        "update": f"`{name}` would change, and keep its published rule.",
+        "none": f"`{name}` is as the file says.",
+    }
+    show.line(headlines[plan.action])
+    for change in preview["changes"]:
+        show.line(f"  {change['path']}: {_compact(change['before'])} -> {_compact(change['after'])}")
+    show.line()
+    rows = [
+        (one["outcome"], one["id"], one["reason"] or _compact(one["payload"]))
+        for one in preview["sample"][:_SAMPLE_SHOWN]
+    ]
+    show.table(["Outcome", "Record", "Reason or payload"], rows, "The source gave no records.")
+    total = preview["counts"]["total"]
+    in_all = "" if total is None else f" The source has {total:,}."
+    show.line(f"Sample: {show.counts(preview['counts'])}.{in_all}")
+    show.findings(preview["warnings"])
+    show.line(f"Digest: {preview['digest']}")
+
+
+def require_digest(preview: Json, digest: str) -> None:
+    if preview["digest"] != digest:
+        raise Failure(
+            "digest_differs",
+            f"The digest is now {preview['digest']}, not {digest}, so nothing was published. "
+            "The rule, its default mapping or an account has changed. Plan it again.",
+        )
+
+
+def _publish(api: Api, sync: Json, digest: str) -> Json:
+    require_digest(api.post(f"/syncs/{sync['id']}/preview"), digest)
+    published: Json = api.post(f"/syncs/{sync['id']}/publish", digest=digest)
+    return published
+
+
+def _replace(api: Api, sync: Json, parts: Json) -> Json:
+    """A policy is merged, so what the new one leaves out is unset by name."""
+    whole = parts | {"policy": dict.fromkeys(sync["policy"]) | parts["policy"]}
+    saved: Json = api.send("PATCH", f"/syncs/{sync['id']}", whole, sync["revision"])
+    return saved
+
+
+def _put_back(api: Api, before: Json | None, saved: Json) -> str:
+    """Saving a rule stops a live sync, and a failure to publish must not leave it stopped."""
+    if before is None or before["state"] != "active":
+        return "The file was saved, but it may not be published. Apply it again."
+    try:
+        with as_failure():
+            parts = {name: before[name] for name in ("name", "rule", "schedule", "policy")}
+            if _replace(api, saved, parts)["state"] == "draft":
+                api.post(f"/syncs/{before['id']}/publish", digest=before["digest"])
+    except Failure as failure:
+        return f"The sync may be stopped, since its earlier rule could not be published again: {failure}"
+    return "The sync was put back, and runs with its earlier rule."
+
+
+def carry_out(api: Api, plan: Plan) -> Json:
+    if plan.sync is None:
+        saved: Json = api.send("POST", "/syncs", plan.body)
+    else:
+        saved = _replace(api, plan.sync, plan.body | {"schedule": plan.preview["schedule"]})
+    if not plan.publishes:
+        return saved
+    try:
+        with as_failure():
+            return _publish(api, saved, plan.preview["digest"])
+    except Failure as failure:
+        aftermath = _put_back(api, plan.sync, saved)
+        raise Failure(failure.code, *failure.lines, aftermath, status=failure.status) from None
+    except KeyboardInterrupt:
+        show.note(_put_back(api, plan.sync, saved))
+        raise

@@ -1,0 +1,79 @@
+"""All output. Users' text reaches the terminal as text, never as markup or a control sequence."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, TextIO
+
+# Controls, line separators and the marks that reorder text.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_COLOURS = {
+    "red": ("broken", "failing", "failed", "rejected", "open"),
+    "yellow": ("held", "warning", "partial", "stopped"),
+    "green": ("healthy", "succeeded", "delivered"),
+}
+_STYLES = {word: colour for colour, words in _COLOURS.items() for word in words}
+_UNWRAPPED = 1_000_000
+
+
+def plain(value: object, stream: TextIO | None = None) -> str:
+    text = _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], "-" if value is None else str(value))
+    encoding = (stream or sys.stdout).encoding
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def line(text: str = "") -> None:
+    print(plain(text), flush=True)
+
+
+def note(text: str) -> None:
+    print(plain(text, sys.stderr), file=sys.stderr)
+
+
+def document(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+    """The first column is coloured where it is a status. In a pipe, each row is one line."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = [Column(heading, overflow="fold", no_wrap=heading == "Id") for heading in headings]
+    grid = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        first, *rest = map(plain, row)
+        grid.add_row(Text(first, _STYLES.get(first, "")), *map(Text, rest))
+    if not grid.row_count:
+        line(empty)
+        return
+    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
+    with console.capture() as drawn:
+        console.print(grid)
+    for text in drawn.get().splitlines():
+        print(text.rstrip())
+
+
+def moment(stamp: str | None) -> str | None:
+    return stamp and datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M")
+
+
+def counts(counted: Mapping[str, int | None]) -> str:
+    records = {name: count for name, count in counted.items() if name not in ("vendor_calls", "total")}
+    return ", ".join(f"{count:,} {name}" for name, count in records.items() if count) or "nothing read"
+
+
+def run_remark(run: Mapping[str, Any]) -> str | None:
+    if cause := run["hold"] or run["error"]:
+        return str(cause["message"])
+    if run["wait_reason"]:
+        return f"Waits until {moment(run['wait_until'])}: {run['wait_reason']}"
+    return "Another run was in progress." if run["status"] == "skipped" else None
+
+
+def findings(found: Iterable[Mapping[str, Any]]) -> None:
+    for finding in found:
+        line(f"{'Blocked' if finding.get('blocking') else 'Warning'}: {finding['message']}")

@@ -1,0 +1,116 @@
+"""Commands that start and stop things."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from app.cli import show
+from app.cli.outcome import AsJson, Exit, Failure, SyncName, Workspace, connected
+
+if TYPE_CHECKING:
+    from app.cli.session import Session
+
+commands = typer.Typer()
+PANEL = "Steer syncs"
+
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a sync for its current run.")]
+
+
+def _report(run: dict[str, Any]) -> None:
+    show.line(f"Run {run['id']} {run['status']}: {show.counts(run['counts'])}.")
+    if remark := show.run_remark(run):
+        show.line(remark)
+    show.findings(run["warnings"])
+    if run["status"] == "held":
+        show.line(f"Use `syncward approve {run['id']}`, or `syncward cancel` with that id.")
+
+
+@commands.command(rich_help_panel=PANEL)
+def run(
+    sync: SyncName,
+    kind: Annotated[Literal["manual", "test", "sweep"], typer.Option(help="The kind of run.")] = "manual",
+    limit: Annotated[int | None, typer.Option(min=1, help="Read at most this many records.")] = None,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Read from the beginning.")] = False,
+    wait: Annotated[bool, typer.Option(help="Follow it until it ends or is held.")] = True,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Stop waiting after these seconds.")] = None,
+    workspace: Workspace = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a sync now. Exits 0 if it succeeds, 4 if it is held or still going, and 1 otherwise."""
+    from app.cli.progress import follow
+
+    with connected(workspace, as_json) as session:
+        path = f"/syncs/{session.sync(sync)['id']}/runs"
+        started = session.api.post(path, kind=kind, limit=limit, from_start=from_start)
+        try:
+            latest = follow(session.api, started, timeout) if wait else started
+        except KeyboardInterrupt:
+            show.note(f"The run goes on. To stop it: syncward cancel {started['id']}")
+            raise
+    if as_json:
+        show.document(latest)
+    else:
+        _report(latest)
+    if latest["finished_at"] and latest["status"] != "succeeded":
+        raise typer.Exit(Exit.BAD_NEWS)
+    if wait and not latest["finished_at"]:
+        raise typer.Exit(Exit.UNFINISHED)
+
+
+def _find_run(session: "Session", wanted: str) -> dict[str, Any]:
+    found = session.by_id("runs", wanted) or session.sync(wanted)["current_run"]
+    if not found:
+        raise Failure("no_run", f"`{wanted}` has no run in progress.")
+    return found
+
+
+@commands.command(rich_help_panel=PANEL)
+def approve(run: RunName, workspace: Workspace = None, as_json: AsJson = False) -> None:
+    """Let a held run do what it was held for."""
+    with connected(workspace, as_json) as session:
+        held = _find_run(session, run)
+        approved = session.api.post(f"/runs/{held['id']}/approve")
+    if as_json:
+        show.document(approved)
+    else:
+        show.line(f"Approved run {held['id']}. It was held for this: {show.run_remark(held)}")
+
+
+@commands.command(rich_help_panel=PANEL)
+def cancel(run: RunName, workspace: Workspace = None, as_json: AsJson = False) -> None:
+    """End a run. What it has written stays."""
+    with connected(workspace, as_json) as session:
+        cancelled = session.api.post(f"/runs/{_find_run(session, run)['id']}/cancel")
+    if as_json:
+        show.document(cancelled)
+    elif cancelled["finished_at"]:
+        _report(cancelled)
+    else:
+        show.line(f"Run {cancelled['id']} will stop at its next call or batch.")
+
+
+@commands.command(rich_help_panel=PANEL)
+def pause(sync: SyncName, workspace: Workspace = None, as_json: AsJson = False) -> None:
+    """Stop a sync until it is resumed."""
+    with connected(workspace, as_json) as session:
+        paused = session.api.post(f"/syncs/{session.sync(sync)['id']}/pause")
+    if as_json:
+        show.document(paused)
+    else:
+        show.line(f"Paused `{paused['name']}`. It writes nothing, opt-outs included, until it is resumed.")
+
+
+@commands.command(rich_help_panel=PANEL)
+def resume(sync: SyncName, workspace: Workspace = None, as_json: AsJson = False) -> None:
+    """Start a paused sync again, with the rule that it last published."""
+    with connected(workspace, as_json) as session:
+        found = session.sync(sync)
+        if found["state"] == "draft":
+            advice = "Publish it with `syncward export`, then `syncward apply`."
+            raise Failure("sync_not_active", f"`{found['name']}` is a draft. {advice}")
+        resumed = session.api.post(f"/syncs/{found['id']}/publish", digest=found["digest"])
+    if as_json:
+        show.document(resumed)
+    else:
+        show.line(f"`{resumed['name']}` is active, at version {resumed['version']}.")
+        show.findings(resumed["warnings"])

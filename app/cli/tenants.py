@@ -1,0 +1,69 @@
+"""Commands for workspaces and connections. With no subcommand, each lists."""
+
+import typer
+
+from app.cli import show
+from app.cli.outcome import AsJson, Workspace, connected
+
+commands = typer.Typer()
+PANEL = "Workspaces"
+
+workspaces = typer.Typer(help="List or create workspaces.")
+connections = typer.Typer(help="List a workspace's connections.")
+commands.add_typer(workspaces, name="workspaces", rich_help_panel=PANEL)
+commands.add_typer(connections, name="connections", rich_help_panel=PANEL)
+
+
+def _lists(context: typer.Context, has_options: bool) -> bool:
+    """Options before a subcommand would not reach it, so they are refused rather than dropped."""
+    if context.invoked_subcommand and has_options:
+        raise typer.BadParameter(f"Put the options after `{context.invoked_subcommand}`.")
+    return not context.invoked_subcommand
+
+
+@workspaces.callback(invoke_without_command=True)
+def _workspaces(context: typer.Context, as_json: AsJson = False) -> None:
+    if _lists(context, as_json):
+        list_workspaces(as_json)
+
+
+@workspaces.command("list")
+def list_workspaces(as_json: AsJson = False) -> None:
+    """List the workspaces that the key reaches."""
+    with connected(None, as_json) as session:
+        items = session.workspaces()
+    if as_json:
+        show.document(items)
+    else:
+        rows = [("suspended" if one["suspended_at"] else "active", one["name"], one["id"]) for one in items]
+        show.table(["State", "Name", "Id"], rows, "There are no workspaces.")
+
+
+@workspaces.command()
+def create(name: str, as_json: AsJson = False) -> None:
+    """Create a workspace and print its owner key. It takes the operator's token."""
+    with connected(None, as_json) as session:
+        created = session.root.post("/v1/workspaces", name=name)
+    if as_json:
+        show.document(created)
+    else:
+        show.line(f"Created `{created['name']}` ({created['id']}). Its owner key is shown only this once:")
+        show.line(created["api_key"])
+
+
+@connections.callback(invoke_without_command=True)
+def _connections(context: typer.Context, workspace: Workspace = None, as_json: AsJson = False) -> None:
+    if _lists(context, bool(workspace or as_json)):
+        list_connections(workspace, as_json)
+
+
+@connections.command("list")
+def list_connections(workspace: Workspace = None, as_json: AsJson = False) -> None:
+    """List connections, with the names that a sync's file can use."""
+    with connected(workspace, as_json) as session:
+        items = session.connections
+    if as_json:
+        show.document(items)
+    else:
+        rows = [(one["kind"], one["name"], one["label"], one["id"]) for one in items]
+        show.table(["Kind", "Name", "Account", "Id"], rows, "There are no connections.")

@@ -1,0 +1,128 @@
+"""Commands that only look."""
+
+from itertools import islice
+from typing import Annotated, Any, Literal
+
+import typer
+
+from app.cli import show
+from app.cli.outcome import AsJson, Exit, Limit, OptionalSync, SyncName, Workspace, connected
+
+commands = typer.Typer()
+PANEL = "Watch syncs"
+
+_NEEDS_A_PERSON = ("broken", "held", "failing")
+RunStatus = Literal[
+    "queued", "running", "waiting", "held", "succeeded", "partial", "failed", "skipped", "cancelled"
+]
+
+
+def _health_table(items: list[dict[str, Any]], with_workspace: bool) -> None:
+    def row(one: dict[str, Any]) -> list[object]:
+        name = f"{one['workspace_name']} / {one['name']}" if with_workspace else one["name"]
+        remark = one["last_error"]["message"] if one["last_error"] else one["summary"]
+        times = show.moment(one["last_success_at"]), show.moment(one["next_run_at"])
+        return [one["status"], name, *times, len(one["open_alerts"]), remark]
+
+    headings = ["Status", "Sync", "Last success", "Next run", "Alerts", "Note"]
+    show.table(headings, map(row, items), "There are no syncs. Make one with `syncward apply FILE`.")
+
+
+@commands.command(rich_help_panel=PANEL)
+def status(sync: OptionalSync = None, workspace: Workspace = None, as_json: AsJson = False) -> None:
+    """Show how syncs are doing, the worst first. Exits 1 if one is broken, held or failing."""
+    with connected(workspace, as_json) as session:
+        if sync:
+            items = [session.api.get(f"/syncs/{session.sync(sync)['id']}/health", runs=0)]
+        elif session.sees_all:
+            items = list(session.root.items("/v1/admin/health", runs=0))
+        else:
+            items = list(session.api.items("/health", runs=0))
+    if as_json:
+        show.document(items)
+    else:
+        _health_table(items, with_workspace=session.sees_all)
+        if sync and items[0]["last_error"]:
+            show.line(items[0]["last_error"]["advice"])
+        for alert in items[0]["open_alerts"] if sync else ():
+            show.line(f"Alert: {alert['message']}")
+    if any(one["status"] in _NEEDS_A_PERSON for one in items):
+        raise typer.Exit(Exit.BAD_NEWS)
+
+
+@commands.command(rich_help_panel=PANEL)
+def runs(
+    sync: OptionalSync = None,
+    status: Annotated[
+        RunStatus | None, typer.Option(metavar="STATUS", help="Such as failed or held.")
+    ] = None,
+    limit: Limit = 20,
+    workspace: Workspace = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, the newest first."""
+    with connected(workspace, as_json) as session:
+        syncs = [session.sync(sync)] if sync else list(session.api.items("/syncs"))
+        path = f"/syncs/{syncs[0]['id']}/runs" if sync else "/runs"
+        items = list(islice(session.api.items(path, status=status), limit))
+    if as_json:
+        show.document(items)
+        return
+    names = {one["id"]: one["name"] for one in syncs}
+
+    def row(run: dict[str, Any]) -> list[object]:
+        result = ". ".join(filter(None, [show.counts(run["counts"]), show.run_remark(run)]))
+        created = show.moment(run["created_at"])
+        return [run["status"], names.get(run["sync_id"]), run["kind"], created, run["id"], result]
+
+    show.table(["Status", "Sync", "Kind", "Created", "Id", "Result"], map(row, items), "There are no runs.")
+
+
+@commands.command(rich_help_panel=PANEL)
+def why(
+    sync: SyncName,
+    record: Annotated[str, typer.Argument(help="An email address, or the source's id.")],
+    by_id: Annotated[bool, typer.Option("--id", help="Take it as an id even if it has an @.")] = False,
+    workspace: Workspace = None,
+    as_json: AsJson = False,
+) -> None:
+    """Explain why a record is, or is not, at the destination. Exits 1 unless it was delivered."""
+    query = {"email" if "@" in record and not by_id else "id": record}
+    with connected(workspace, as_json) as session:
+        found = session.api.post(f"/syncs/{session.sync(sync)['id']}/records/lookup", **query)
+    if as_json:
+        show.document(found)
+    else:
+        show.line(found["explanation"])
+        rows = [
+            (one["state"], one["id"], show.moment(one["updated_at"]), one["reason"])
+            for one in (found, *found["others"])
+        ]
+        show.table(["State", "Record", "Changed", "Reason"], rows, "")
+    if found["state"] != "delivered":
+        raise typer.Exit(Exit.BAD_NEWS)
+
+
+@commands.command(rich_help_panel=PANEL)
+def alerts(
+    sync: OptionalSync = None,
+    resolved: Annotated[bool, typer.Option("--all", help="Include those that are resolved.")] = False,
+    limit: Limit = 200,
+    workspace: Workspace = None,
+    as_json: AsJson = False,
+) -> None:
+    """List open alerts, the newest first. Exits 1 if an open one is listed."""
+    state = None if resolved else "open"
+    with connected(workspace, as_json) as session:
+        if session.sees_all and not sync:
+            found = session.root.items("/v1/admin/alerts", state=state)
+        else:
+            found = session.api.items("/alerts", state=state, sync_id=sync and session.sync(sync)["id"])
+        items = list(islice(found, limit))
+    if as_json:
+        show.document(items)
+    else:
+        rows = [(one["state"], one["kind"], show.moment(one["opened_at"]), one["message"]) for one in items]
+        show.table(["State", "Kind", "Opened", "Message"], rows, "There are no open alerts.")
+    if any(one["state"] == "open" for one in items):
+        raise typer.Exit(Exit.BAD_NEWS)
