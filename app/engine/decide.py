@@ -101,7 +101,8 @@ class Decider:
         write = Write(
             self._keys.delivery_key(record.id, version, digest), record.id, version, op, plan.data, plan.body
         )
-        write.held = old.held or old.doubt != 0
+        # A doubtful withdrawal of someone whom we never wrote cannot have created them.
+        write.held = old.held or (old.doubt != 0 and not old.consent & OWED)
         if record.consent is not None:
             write.granted = record.consent.granted
         if record.occurred_at is not None:

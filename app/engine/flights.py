@@ -11,8 +11,8 @@ from app.engine.context import Context
 from app.engine.deliver import deliver, share_addresses
 from app.engine.settle import settle
 
-# Batches that may wait for a slot or to be settled, beyond those at the destination.
-_BACKLOG = 2
+# Beyond those at the destination, this many batches may wait for a slot or to be settled, if they are small.
+_BACKLOG, _BACKLOG_WRITES = 4, 5000
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Flights:
         self._ctx = ctx
         self._flights: deque[_Flight] = deque()
         self._slots = asyncio.Semaphore(ctx.destination.concurrency)
+        backlog = min(_BACKLOG, _BACKLOG_WRITES // ctx.destination.batch_size)
+        self._most = ctx.destination.concurrency + backlog
         # Once a batch is left unsettled, no later one may move the cursor past it.
         self._unbroken = True
         self.fault: BaseException | None = None
@@ -40,7 +42,7 @@ class Flights:
         addresses = batch.addresses()
         if any(not addresses.isdisjoint(flight.addresses) for flight in self._flights):
             await self.land()
-        await self._land_down_to(self._ctx.destination.concurrency + _BACKLOG - 1)
+        await self._land_down_to(self._most - 1)
         delivery = None
         if batch.sends:
             await share_addresses(self._ctx, batch)

@@ -88,8 +88,6 @@ def _owe(ctx: Context, step: Step, row: Row) -> None:
     had = ctx.vault.open_json(row.addresses) if row.addresses else []
     row.addresses = ctx.vault.seal_json(list(dict.fromkeys([*had, *step.write.addresses])))
     row.consent = (row.consent if had else step.goal.consent) | OWED
-    # A queued block can put its contact on the list.
-    row.held |= step.doubted or row.state == "pending"
 
 
 def _record(ctx: Context, settlement: Settlement, step: Step, row: Row, mark: Mark) -> None:

@@ -8,7 +8,7 @@ import pytest
 from app.sandbox.service import ServiceProcess
 from app.worker import Worker
 from tests.support.links import ADMIN_TOKEN, SECRET_KEY
-from tests.support.shops import exact, settled, until
+from tests.support.shops import exact, settled, subscribed, until
 
 BLOCKED = """
 SELECT pid FROM pg_stat_activity
@@ -91,3 +91,15 @@ async def test_sigterm_hands_the_run_back_at_once(stack, service):
     assert (await stack.get(f"/runs/{run['id']}"))["status"] == "queued"
     run = await stack.finish(run)
     assert (run["status"], run["attempt"], exact(stack)) == ("succeeded", 1, True)
+
+
+async def test_a_crash_creates_no_contact_for_people_who_had_unsubscribed(stack, service):
+    stack.shop.seed_customers(1000)
+    await stack.published(schedule={"every_seconds": 3600})
+    await at_the_vendor(stack, service, "POST /contacts/import", "after")
+    await stack.advance(901)
+    await Worker(stack.rt).reap()
+    await settled(stack)
+    assert exact(stack)
+    assert len(stack.brevo.writes()) == stack.brevo.count_contacts() == len(subscribed(stack.shop))
+    assert stack.brevo.calls()["routes"].get("GET /contacts/{identifier}", 0) < 10

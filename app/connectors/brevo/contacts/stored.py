@@ -158,9 +158,15 @@ class Directory:
         """Those of these addresses that have a contact."""
         found: dict[str, Stored] = {}
         unknown = list(emails)
-        if len(emails) > ALWAYS_SINGLY and (index := await self._worthwhile_index(len(emails))):
-            entries = {email: index.get(email) for email in emails if email in index}
-            found = {email: stored for email, stored in entries.items() if stored}
+        for relist in (False, True):
+            if len(unknown) <= ALWAYS_SINGLY:
+                break
+            index = await self._worthwhile_index(len(unknown), relist)
+            if index is None:
+                break
+            entries = {email: index.get(email) for email in unknown if email in index}
+            found |= {email: stored for email, stored in entries.items() if stored}
+            # Written to since the listing. If they are many, another listing is cheaper than a read each.
             unknown = [email for email in entries if email not in found]
 
         async def read(email: str) -> None:
@@ -172,11 +178,11 @@ class Directory:
         await each(unknown, read)
         return found
 
-    async def _worthwhile_index(self, wanted: int) -> Index | None:
+    async def _worthwhile_index(self, wanted: int, relist: bool) -> Index | None:
         """Lists the account once that costs no more than the single reads so far, with these."""
         async with self._lock:
             index, now = self._index, self._client.clock.time()
-            if index and index.complete and now - index.made < INDEX_SECONDS:
+            if index and index.complete and not relist and now - index.made < INDEX_SECONDS:
                 return index
             _, count = await self.page(0, limit=1)
             if math.ceil(count / PAGE) >= self._single_reads + wanted:
