@@ -13,12 +13,10 @@ from rich.table import Table
 
 from benchmarks import peers, results, tables
 from benchmarks.meter import find_profiler
-from benchmarks.results import ROOT, Result
+from benchmarks.results import OUTPUT, Result
 from benchmarks.rig import Options, open_rig
 from benchmarks.workload import Workload
 from benchmarks.workloads import WORKLOADS
-
-OUTPUT = ROOT / "build" / "bench"
 
 
 def _parse() -> tuple[list[Workload], argparse.Namespace]:
@@ -70,11 +68,10 @@ def _measure(workload: Workload, arguments: argparse.Namespace) -> Result:
 def _show(console: Console, result: Result) -> None:
     parts = (tables.FIGURES, tables.figure_rows(result)), (tables.TARGETS, tables.target_rows(result))
     for header, rows in parts:
-        columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
-        table = Table(*(column[0] for column in columns), box=box.SIMPLE_HEAD, show_edge=False)
-        for row in zip(*(column[1:] for column in columns), strict=True):
-            table.add_row(*row)
-        if columns:
+        if lines := tables.without_empty_columns(header, rows):
+            table = Table(*lines[0], box=box.SIMPLE_HEAD, show_edge=False)
+            for line in lines[1:]:
+                table.add_row(*line)
             console.print(table)
     console.print(f"Medians of {len(result.samples)}, in {result.minutes * 60:.0f} s with set-up.\n")
 

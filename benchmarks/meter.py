@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,6 +19,16 @@ _SAMPLE_SECONDS = 0.025
 def percentile(values: Sequence[float], share: float) -> float:
     """By nearest rank, so it is a value that occurred."""
     return sorted(values)[min(len(values) - 1, int(share * len(values)))]
+
+
+def latencies(name: str, seconds: Sequence[float], tail: int = 99) -> Figures:
+    return {f"{name}p{share}_ms": 1000 * percentile(seconds, share / 100) for share in (50, tail)}
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def cpu_seconds(pid: int) -> float:

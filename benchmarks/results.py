@@ -14,6 +14,7 @@ import psutil
 from benchmarks.workload import Sample
 
 ROOT = Path(__file__).parents[1]
+OUTPUT = ROOT / "build" / "bench"
 
 
 @dataclass(frozen=True)

@@ -49,10 +49,11 @@ class Rig:
         self._pids["sandbox"] = sandbox.pid
         return sandbox
 
-    def process(self) -> ServiceProcess:
+    def process(self, **settings: object) -> ServiceProcess:
         """One more `syncward serve` on the same data folder, not yet started."""
         log = self.folder / f"service-{next(self._numbers)}.log"
-        return ServiceProcess(self.sandbox, log, data_dir=self.folder / "data", admin_token=self.token)
+        settings |= {"data_dir": self.folder / "data", "admin_token": self.token}
+        return ServiceProcess(self.sandbox, log, **settings)
 
     @cached_property
     def service(self) -> ServiceProcess:
@@ -70,6 +71,10 @@ class Rig:
         warehouse = Warehouse(self.closing.enter_context(warehouse_server()))
         self._pids["warehouse"] = warehouse.pid()
         return warehouse
+
+    def serve(self, **settings: object) -> None:
+        """Before the service's first use, to give it other settings than the defaults."""
+        self.service = self.closing.enter_context(self.process(**settings))
 
     def client(self, key: str, path: str = "") -> httpx.Client:
         headers = {"Authorization": f"Bearer {key}"}

@@ -1,6 +1,6 @@
 """A result as rows of text, for the terminal and for the docs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from benchmarks.results import Result
@@ -27,6 +27,11 @@ def number(value: float | None) -> str:
 
 def _with_unit(value: float, unit: str) -> str:
     return number(value) + (unit if unit in ("x", "%", "") else f" {unit}")
+
+
+def without_empty_columns(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
+    """The header, then the rows. Nothing at all if there are no rows."""
+    return list(zip(*(column for column in zip(header, *rows, strict=True) if any(column[1:])), strict=True))
 
 
 def figure_rows(result: Result) -> Iterator[tuple[str, ...]]:

@@ -45,6 +45,10 @@ def ratio(name: str, of: str, to: str) -> Callable[[Sample], float]:
     return lambda sample: sample[of][name] / sample[to][name]
 
 
+def worst(name: str) -> Callable[[Sample], float]:
+    return lambda sample: max(figures[name] for figures in sample.values() if name in figures)
+
+
 def faster_than(peer: str, times: float | None = None) -> Target:
     relation = "at least" if times else None
     return Target(f"Speed against {peer}", ratio("seconds", peer, US), "x", relation, times or 0)
