@@ -91,8 +91,8 @@ class Timetable:
 
     async def _refill(self) -> None:
         while True:
-            await self.worker.freed.wait()
-            self.worker.freed.clear()
+            await self._rt.claimable.wait()
+            self._rt.claimable.clear()
             await _survive("refill", self.worker.claim)
 
     async def _prune(self) -> None:

@@ -1,5 +1,6 @@
 """What one process shares between its API, its worker and its jobs."""
 
+import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -27,6 +28,8 @@ class Runtime:
     outbound: Outbound
     keyring: Keyring
     connectors: Mapping[str, Connector]
+    # Set when this process may have a run to claim, so that its worker need not wait for the next poll.
+    claimable: asyncio.Event = field(default_factory=asyncio.Event)
     _vaults: OrderedDict[UUID, Vault] = field(default_factory=OrderedDict)
 
     async def vault(self, workspace_id: UUID) -> Vault:

@@ -55,8 +55,6 @@ class Worker:
         self._claiming = asyncio.Lock()
         self._closing = False
         self._after_outage = False
-        # Set when a slot comes free.
-        self.freed = asyncio.Event()
 
     @property
     def running(self) -> int:
@@ -125,7 +123,7 @@ class Worker:
 
     def _release(self, task: asyncio.Task[None]) -> None:
         del self._slots[task]
-        self.freed.set()
+        self._rt.claimable.set()
         if not task.cancelled() and task.exception():
             log.error("ending a run failed", exc_info=task.exception())
 

@@ -36,6 +36,8 @@ class Program:
                 self._computed.append((name, path, expression))
             else:
                 self._copied.append((name, expression.bare))
+        # A mapping that only keeps fields under their own names has nothing to do to a record of just those.
+        self._kept = set(mapping) if all(name == e.bare for name, _, e in self._mapped) else None
 
     def passes(self, fields: dict[str, Any]) -> bool:
         return self._filter is None or bool(self._filter.evaluate("filter", Scope(fields)))
@@ -45,7 +47,7 @@ class Program:
         return gate(record, self._conditions, has_consent=self._has_consent)
 
     def map(self, fields: dict[str, Any]) -> dict[str, Any]:
-        if not self._mapped:
+        if not self._mapped or fields.keys() == self._kept:
             return fields
         try:
             data = {name: fields[source] for name, source in self._copied}

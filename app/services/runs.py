@@ -23,7 +23,9 @@ async def start(
             raise Problem(409, "sync_not_active", detail)
         run_id = await queue.start_run(await plain(session), sync_id, kind, limit, from_start)
         audit.record(session, actor, "run.started", run_id, sync_id=sync_id, kind=kind, from_start=from_start)
-        return await owned(session, Run, actor.workspace_id, run_id)
+        run = await owned(session, Run, actor.workspace_id, run_id)
+    rt.claimable.set()
+    return run
 
 
 async def cancel(rt: Runtime, actor: Actor, run_id: UUID) -> Run:
