@@ -20,7 +20,7 @@ class Comparison:
 
     def summary(self) -> str:
         return (
-            f"{self.subscribers:,} subscribers in the shop, {self.members:,} contacts on the list: "
+            f"{self.subscribers:,} subscribers, {self.members:,} on the list: "
             f"{self.missing:,} missing, {self.extra:,} extra, {self.different:,} different"
         )
 

@@ -125,18 +125,16 @@ def open_stage(screen: Screen, port: int) -> Iterator[Stage]:
         with screen.step("Start", "Starting PostgreSQL and the service") as step:
             folder = Path(closing.enter_context(tempfile.TemporaryDirectory(prefix="syncward-demo-")))
             sandbox = SandboxProcess()
+            _start(partial(closing.enter_context, sandbox))
             # As the database's last user, this process stops it before its folder goes.
-            _start(
-                partial(closing.enter_context, sandbox),
-                partial(closing.enter_context, embedded_database(folder)),
-            )
+            database = closing.enter_context(ExitStack())
             token = secrets.token_hex(32)
             settings = _SETTINGS | {"data_dir": folder, "admin_token": token}
             server = ServiceProcess(sandbox, folder / "log", port, role="api", **settings)
             worker = ServiceProcess(sandbox, folder / "log", 0, role="worker", **settings)
             closing.callback(_kill, server)
             closing.callback(_kill, worker)
-            _start(server.start, worker.start)
+            _start(partial(database.enter_context, embedded_database(folder)), server.start, worker.start)
 
             operator = Api.at(server.url, token)
             with operator.http:

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from app.client import Json
@@ -65,14 +66,26 @@ def publish(story: Story) -> None:
         )
     # Brevo will take the import and not answer, which holds the run at its most awkward moment.
     story.stage.brevo("fault", kind="hang", match="POST /contacts/import", when="after")
+    story.stage.shop("configure", record_served=True, latency=0.05)
     with story.screen.step("Publish", "Publishing") as step:
         sync = api.post(f"{story.sync}/publish", digest=preview["digest"])
         step.result = f"Version {sync['version']}, pinned to the preview's digest {sync['digest'][:12]}"
 
 
-def _show_progress(step: Step, run: Json) -> None:
-    if read := run["progress"]["read"]:
-        step.show(f"{read:,} of {CUSTOMERS:,} customers", read, CUSTOMERS)
+def _watch_first_read(stage: Stage, step: Step) -> int:
+    """All customers fit one batch, so until it is settled only the shop knows how far the read is."""
+    served: list[Json] = []
+    customers: set[str] = set()
+
+    def in_mid_write() -> bool:
+        held = bool(stage.brevo("held"))
+        served.extend(fresh := stage.shop("served", start=len(served)))
+        customers.update(consent["id"] for consent in fresh)
+        step.show(f"{len(customers):,} of {CUSTOMERS:,} customers read", len(customers), CUSTOMERS)
+        return held
+
+    until("the first write", in_mid_write)
+    return len(customers)
 
 
 def crash(story: Story) -> None:
@@ -80,13 +93,9 @@ def crash(story: Story) -> None:
     screen.heading("The first load, with a crash")
     with screen.step("Run", "Reading the shop") as step:
         run = stage.first_run(story.sync)
-
-        def in_mid_write() -> bool:
-            _show_progress(step, stage.api.get(f"/runs/{run['id']}"))
-            return bool(stage.brevo("held"))
-
-        until("the first write", in_mid_write)
-        step.result = "The worker has read the shop and sent an import. Brevo has not answered yet"
+        read = _watch_first_read(stage, step)
+        stage.shop("configure", record_served=False, latency=0)
+        step.result = f"{read:,} customers read and an import sent, which Brevo has not answered yet"
 
     with screen.step("Kill", "Killing the worker") as step:
         stage.worker.stop(signal.SIGKILL)
@@ -97,16 +106,25 @@ def crash(story: Story) -> None:
 
     with screen.step("Resume", "Starting another worker") as step:
         stage.start_worker()
-        step.show(f"It takes over after {WORKER_TIMEOUT_SECONDS} s of silence, and asks Brevo what landed")
-        run = stage.outcome(run, lambda now: _show_progress(step, now))
+        run = stage.outcome(run, lambda now: _show_recovery(step, now))
         _expect(run["status"] == "succeeded", f"The run ended as {run['status']}: {run['error']}")
         _expect(run["attempt"] > 1, "The run was never interrupted.")
-        written = [write["email"] for write in stage.brevo("writes", api_only=True)]
-        counts = run["counts"]
+        writes = stage.brevo("writes", api_only=True)
+        sent = Counter(write["email"] for write in writes if write["after"]["mailable"])
+        twice = sum(times > 1 for times in sent.values())
         step.result = (
-            f"A new worker finished the same run: {counts['read']:,} read, "
-            f"{counts['delivered']:,} delivered, {len(written) - len(set(written)):,} written twice"
+            f"A new worker finished the run: {run['counts']['delivered']:,} subscribers delivered, "
+            f"{twice:,} of them twice"
         )
+
+
+def _show_recovery(step: Step, run: Json) -> None:
+    if read := run["progress"]["read"]:
+        step.show(f"{read:,} of {CUSTOMERS:,} customers settled", read, CUSTOMERS)
+    elif run["attempt"] > 1:
+        step.show("Asking Brevo what landed")
+    else:
+        step.show(f"A worker counts as dead after {WORKER_TIMEOUT_SECONDS} s of silence")
 
 
 def webhook(story: Story) -> None:
@@ -160,7 +178,7 @@ def false_silence(story: Story) -> None:
         stage.shop("add_customer", email=email, first_name="Late", last_name="Sample")
         alert = until("the alert", story.open_alerts)[0]
         until("the alert's webhook", lambda: _announced(stage, alert))
-        step.result = "The shop answered 200 with no customers. It was not believed, and the channel heard:"
+        step.result = "The shop hid a new subscriber behind a 200. The on-call channel was told:"
     screen.quote(alert["message"])
 
     with screen.step("Recovered", "The shop answers properly again") as step:
