@@ -1,10 +1,10 @@
 """Where a run's records come from: the source's pages, or the marks."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
-from app.contract import Fault, Page, Record
+from app.contract import Fault, Record
+from app.core.ahead import ReadAhead
 from app.engine import ledger, marks
 from app.engine.batch import Mark, Position
 from app.engine.context import Context
@@ -38,7 +38,8 @@ async def pages(ctx: Context, position: Position) -> AsyncGenerator[tuple[list[R
     bounded = ctx.source.events and ctx.run.kind in ("scheduled", "sweep")
     since = (ctx.publication.began_at or ctx.rt.clock.now()) if bounded else None
     ctx.source.first_load = position.first_load
-    async with aclosing(_ahead(ctx.source.read(position.cursor, since=since, page_size=limit))) as read:
+    source = ctx.source.read(position.cursor, since=since, page_size=limit)
+    async with aclosing(ReadAhead(source, _READ_AHEAD)) as read:
         async for page in read:
             tally.warn(page.warnings)
             tally.total = tally.total or (page.total and min(page.total, limit or page.total))
@@ -52,34 +53,6 @@ async def pages(ctx: Context, position: Position) -> AsyncGenerator[tuple[list[R
             if position.taken == limit:
                 break
     yield [], position._replace(ended=True)
-
-
-async def _ahead(source: AsyncGenerator[Page, None]) -> AsyncGenerator[Page, None]:
-    """Keep reading while earlier pages are planned and sent. A fault arrives in its turn."""
-    queue: asyncio.Queue[Page | Exception | None] = asyncio.Queue(_READ_AHEAD)
-
-    async def pump() -> None:
-        try:
-            async with aclosing(source):
-                async for page in source:
-                    await queue.put(page)
-        except Exception as fault:
-            await queue.put(fault)
-        else:
-            await queue.put(None)
-
-    task = asyncio.create_task(pump())
-    try:
-        while (item := await queue.get()) is not None:
-            if isinstance(item, Exception):
-                raise item
-            yield item
-    finally:
-        task.cancel()
-        # Closing the source may fail in turn, and that fault needs room.
-        with suppress(asyncio.QueueEmpty):
-            queue.get_nowait()
-        await asyncio.wait([task])
 
 
 async def _fetch(ctx: Context, keys: Iterable[bytes]) -> list[Record]:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from app.connectors.shopify import errors
 from app.connectors.shopify.search import Search, Span
+from app.core.ahead import ReadAhead
 
 MAX_LANES = 8
 COUNTS_PER_REQUEST = 48
@@ -62,23 +63,12 @@ async def in_order(
     Later readers run ahead by up to `depth` items each, while `has_room(running)` allows another.
     None does until the second item is wanted, so a preview pays for one page.
     """
-    lanes: deque[tuple[asyncio.Task[None], asyncio.Queue[T | Exception | None]]] = deque()
-
-    async def drain(reader: AsyncGenerator[T, None], queue: asyncio.Queue[T | Exception | None]) -> None:
-        try:
-            async with aclosing(reader):
-                async for item in reader:
-                    await queue.put(item)
-        except Exception as error:
-            await queue.put(error)
-        else:
-            await queue.put(None)
+    lanes: deque[ReadAhead[T]] = deque()
 
     async def start_another() -> bool:
         reader = await anext(readers, None)
         if reader is not None:
-            queue: asyncio.Queue[T | Exception | None] = asyncio.Queue(depth)
-            lanes.append((asyncio.create_task(drain(reader, queue)), queue))
+            lanes.append(ReadAhead(reader, depth))
         return reader is not None
 
     async def widen(besides: int) -> None:
@@ -93,15 +83,10 @@ async def in_order(
                 yield step
                 await widen(besides=1)
         while lanes or await start_another():
-            item = await lanes[0][1].get()
-            if isinstance(item, Exception):
-                raise item
-            if item is None:
-                lanes.popleft()
-            else:
+            async for item in lanes[0]:
                 yield item
+                await widen(besides=0)
+            lanes.popleft()
             await widen(besides=0)
     finally:
-        for task, _ in lanes:
-            task.cancel()
-        await asyncio.gather(*(task for task, _ in lanes), return_exceptions=True)
+        await asyncio.gather(*(lane.aclose() for lane in lanes))
