@@ -12,6 +12,7 @@ import asyncpg
 import uvicorn
 import uvloop
 from fastapi import FastAPI
+from sqlalchemy.exc import DBAPIError
 from starlette.middleware.cors import CORSMiddleware
 
 from app.api import metrics, probes
@@ -81,8 +82,8 @@ async def _run(settings: Settings, dsn: str, listener: socket.socket, greeting: 
     async with AsyncExitStack() as resources:
         try:
             rt = await resources.enter_async_context(open_runtime(settings, dsn))
-        except (*OUTAGE, asyncpg.PostgresError) as error:
-            cause = scrub(str(error)) or "it did not answer"
+        except (*OUTAGE, asyncpg.PostgresError, DBAPIError) as error:
+            cause = scrub(str(error.orig if isinstance(error, DBAPIError) else error)) or "it did not answer"
             raise StartupError(f"Cannot use the database: {cause}. Check SYNCWARD_DATABASE_URL.") from None
         app = create_app(rt)
         config = uvicorn.Config(

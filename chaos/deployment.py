@@ -87,14 +87,17 @@ async def _shared_pace(running: Cluster, workers: list[Member]) -> Measure:
     account = running.vendors.brevo.get(first.destination.name)
     account.configure(unlimited=False)
     second.destination = first.destination
-    runs = []
     for sync in (first, second):
         await sync.create(schedule=None)
+    # The first run is held until the second has begun, so no freeze bunches up its calls.
+    account.fault("hang", times=None, match="GET /contacts/lists")
     for sync, other in zip((first, second), reversed(workers), strict=True):
         other.freeze()
-        runs.append((await sync.start("manual"))["id"])
+        await sync.start("manual")
         await _until(lambda sync=sync: sync.runs(status="running"))  # type: ignore[misc]
         other.thaw()
+    await asyncio.sleep(1)
+    account.clear_faults()
 
     async def both_ended() -> bool:
         return all([await sync.runs(status="succeeded") for sync in (first, second)])

@@ -43,8 +43,9 @@ MUTATIONS = {
         "passed over",
         "app/engine/runner.py",
         "await pipeline.take(records, position)",
-        "from app.engine import batch, ledger; "
-        "await ledger.settle(ctx, batch.Batch(), ledger.Settlement(position=position)); "
+        "ctx.lane and await ctx.rt.db.pool.execute('INSERT INTO cursors VALUES ($1, $2, $3) "
+        "ON CONFLICT (sync_id, lane) DO UPDATE SET position = $3', "
+        "run.sync_id, ctx.lane, ctx.vault.seal_json(position.cursor)); "
         "await pipeline.take(records, None)",
     ),
     "read-back": Mutation(

@@ -1,5 +1,9 @@
-"""Writes that were repeated with no need."""
+from urllib.parse import urlsplit
 
+import pytest
+
+from app.sandbox.service import ServiceProcess
+from tests.support.links import SECRET_KEY
 from tests.support.shops import exact, to_receiver
 
 
@@ -36,3 +40,12 @@ async def test_a_repair_whose_reply_was_lost_is_not_made_a_second_time(stack):
         await stack.run(sync, "sweep")
     repair, retry = endpoint.records()
     assert repair["key"] == retry["key"]
+
+
+async def test_a_server_that_turns_a_process_away_is_named_in_one_line(sandbox, postgres_server, tmp_path):
+    absent = urlsplit(postgres_server)
+    url = f"{absent.scheme}://{absent.netloc}/absent?{absent.query}"
+    settings = {"database_url": url, "secret_key": SECRET_KEY, "data_dir": tmp_path}
+    with pytest.raises(RuntimeError, match=r'Cannot use the database: database "absent" does not exist'):
+        ServiceProcess(sandbox, tmp_path / "log", **settings).start()
+    assert "Traceback" not in (tmp_path / "log").read_text()
