@@ -83,7 +83,5 @@ def export(sync: SyncName, workspace: Workspace = None, as_json: AsJson = False)
         body = syncfile.of_sync(session.sync(sync), session.connections)
     if as_json:
         show.document(body)
-        return
-    text = yamlfile.dump(body, escaped=False)
-    printable = all(show.plain(line) == line for line in text.split("\n"))
-    print(text if printable else yamlfile.dump(body, escaped=True), end="")
+    else:
+        print(yamlfile.dump(body), end="")

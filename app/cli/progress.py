@@ -16,11 +16,13 @@ _OUTAGE_SECONDS = 60
 
 def _bar() -> Progress:
     return Progress(
-        BarColumn(),
+        BarColumn(bar_width=24),
         TimeElapsedColumn(),
         TextColumn("{task.description}", markup=False),
         console=Console(stderr=True),
         transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
         disable=not sys.stderr.isatty(),
     )
 

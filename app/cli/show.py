@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -36,6 +37,10 @@ def document(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
+def width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNWRAPPED
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
     """The first column is coloured where it is a status. In a pipe, each row is one line."""
     from rich.console import Console
@@ -50,7 +55,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str)
     if not grid.row_count:
         line(empty)
         return
-    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
+    console = Console(width=width())
     with console.capture() as drawn:
         console.print(grid)
     for text in drawn.get().splitlines():

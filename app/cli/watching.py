@@ -69,13 +69,15 @@ def runs(
         show.document(items)
         return
     names = {one["id"]: one["name"] for one in syncs}
+    headings = ["Status", "Sync", "Kind", "Created", "Result", *(["Id"] if show.width() >= 120 else [])]
 
     def row(run: dict[str, Any]) -> list[object]:
         result = ". ".join(filter(None, [show.counts(run["counts"]), show.run_remark(run)]))
         created = show.moment(run["created_at"])
-        return [run["status"], names.get(run["sync_id"]), run["kind"], created, run["id"], result]
+        cells = [run["status"], names.get(run["sync_id"]), run["kind"], created, result, run["id"]]
+        return cells[: len(headings)]
 
-    show.table(["Status", "Sync", "Kind", "Created", "Id", "Result"], map(row, items), "There are no runs.")
+    show.table(headings, map(row, items), "There are no runs.")
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -116,13 +118,25 @@ def alerts(
     with connected(workspace, as_json) as session:
         if session.sees_all and not sync:
             found = session.root.items("/v1/admin/alerts", state=state)
+            syncs = session.root.items("/v1/admin/syncs")
         else:
             found = session.api.items("/alerts", state=state, sync_id=sync and session.sync(sync)["id"])
+            syncs = session.api.items("/syncs")
         items = list(islice(found, limit))
+        names = {one["id"]: one["name"] for one in syncs} if items and not as_json else {}
     if as_json:
         show.document(items)
     else:
-        rows = [(one["state"], one["kind"], show.moment(one["opened_at"]), one["message"]) for one in items]
-        show.table(["State", "Kind", "Opened", "Message"], rows, "There are no open alerts.")
+        rows = [
+            (
+                one["state"],
+                one["kind"],
+                names.get(one["sync_id"]),
+                show.moment(one["opened_at"]),
+                one["message"],
+            )
+            for one in items
+        ]
+        show.table(["State", "Kind", "Sync", "Opened", "Message"], rows, "There are no open alerts.")
     if any(one["state"] == "open" for one in items):
         raise typer.Exit(Exit.BAD_NEWS)

@@ -4,6 +4,7 @@ import io
 import json
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
+from app.cli import show
 from app.cli.outcome import Failure
 
 MAX_BYTES = 256 * 1024
@@ -22,6 +24,8 @@ MAX_DEPTH = 30
 _MAX_EXPANDED = 1024 * 1024
 _NODE_COST = 16
 _TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
+# Raised with no position, for an unknown %YAML version or an escape that names no character.
+_UNMARKED = (AssertionError, ValueError, OverflowError)
 
 _TAG = "tag:yaml.org,2002:"
 _TEXT = {_TAG + name for name in ("str", "timestamp", "value", "merge")}
@@ -73,9 +77,8 @@ class YamlFile:
             raise self._fault(error.problem_mark.line, _TOO_DEEP) from None
         except MarkedYAMLError as error:
             raise self._fault(error.problem_mark.line, _syntax(error)) from None
-        except (AssertionError, ValueError, OverflowError) as error:
-            # An unknown %YAML version, or an escape that names no character.
-            raise Failure("invalid_file", f"{self.path}: It is not valid YAML: {error}.") from None
+        except _UNMARKED as error:
+            raise self._fault(_last_line_parsed(text), f"It is not valid YAML: {error}.") from None
         return root and self._value(root, "", 0)
 
     def _value(self, node: Node, where: str, depth: int) -> Any:
@@ -129,6 +132,14 @@ class YamlFile:
         return merged | own
 
 
+def _last_line_parsed(text: str) -> int:
+    line = 0
+    with suppress(*_UNMARKED):
+        for event in YAML(typ="safe", pure=True).parse(text):
+            line = event.end_mark.line
+    return line
+
+
 def _syntax(error: MarkedYAMLError) -> str:
     if "'\\t'" in error.problem:
         return "There is a tab here. Use spaces."
@@ -138,11 +149,13 @@ def _syntax(error: MarkedYAMLError) -> str:
     return f"It is not valid YAML: {context}{error.problem}."
 
 
-def dump(value: object, *, escaped: bool) -> str:
+def dump(value: object) -> str:
+    as_typed = json.dumps(value, ensure_ascii=False)
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.allow_unicode = not escaped
+    # Escapes carry what a terminal would act on, or could not show.
+    yaml.allow_unicode = show.plain(as_typed) == as_typed
     yaml.width = MAX_BYTES
     text = io.StringIO()
     yaml.dump(value, text)

@@ -1,0 +1,127 @@
+from pathlib import Path
+
+import pytest
+
+from app.client import Api
+from app.services import publishing
+from app.services.problems import Problem
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "sync.yaml"
+
+
+@pytest.fixture
+async def file(stack, tmp_path):
+    await stack.connect("shopify", name="Shop")
+    await stack.connect("brevo", name="Brevo")
+    stack.shop.add_customer()
+    path = tmp_path / "sync.yaml"
+    path.write_text(EXAMPLE.read_text().replace("list_id: 2", f"list_id: {stack.list_id}"))
+    return path
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+async def syncs(stack):
+    return (await stack.get("/syncs"))["items"]
+
+
+async def test_the_example_is_published_only_by_the_digest_that_was_planned(stack, cli, file):
+    plan = await cli.json("plan", file)
+    assert (plan["action"], plan["counts"]["read"]) == ("create", 1)
+    assert "--yes" in (await cli("apply", file, exits=2)).stderr
+    assert plan["digest"] in (await cli("apply", file, "--digest", "0" * 64, "--yes", exits=2)).stderr
+    assert await syncs(stack) == []
+
+    await cli("apply", file, "--digest", plan["digest"])
+    (sync,) = await syncs(stack)
+    assert (sync["state"], sync["digest"]) == ("active", plan["digest"])
+    assert await cli.json("apply", file) == {"action": "none", "sync": sync}
+
+
+async def test_a_plan_shows_the_changes_and_leaves_the_live_sync_alone(stack, cli, file):
+    await cli("apply", file, "--yes")
+    before = await syncs(stack), await stack.get("/audit-log")
+    edit(file, "> 0", "> 1")
+    edit(file, "policy:\n  pause_after_failures: 5\n", "")
+    shown = (await cli("plan", file)).stdout
+    assert 'rule.filter: "orders_count > 0" -> "orders_count > 1"' in shown
+    assert "policy.pause_after_failures: 5 -> null" in shown
+    assert (await syncs(stack), await stack.get("/audit-log")) == before
+
+    sync = (await cli.json("apply", file, "--yes"))["sync"]
+    assert (sync["state"], sync["version"], sync["policy"]["pause_after_failures"]) == ("active", 2, None)
+
+
+async def test_apply_does_not_end_a_pause_unasked(stack, cli, file):
+    await cli("apply", file, "--yes")
+    await cli("pause", "Buyers")
+    edit(file, "900", "1800")
+    sync = (await cli.json("apply", file, "--yes"))["sync"]
+    assert (sync["state"], sync["schedule"]) == ("paused", {"every_seconds": 1800})
+    edit(file, "> 0", "> 1")
+    assert "--resume" in (await cli("apply", file, "--yes", exits=2)).stderr
+    assert "is active, at version 2" in (await cli("apply", file, "--yes", "--resume")).stdout
+
+
+async def test_a_live_sync_is_put_back_when_its_new_rule_cannot_be_published(stack, cli, file, monkeypatch):
+    before = (await cli.json("apply", file, "--yes"))["sync"]
+    prepare = publishing._prepare
+
+    async def refuse_the_new_rule(rt, preview, ends):
+        if preview.digest != before["digest"]:
+            raise Problem(424, "vendor_busy", "The vendor is busy.")
+        return await prepare(rt, preview, ends)
+
+    monkeypatch.setattr(publishing, "_prepare", refuse_the_new_rule)
+    edit(file, "> 0", "> 1")
+    assert "was put back" in (await cli("apply", file, "--yes", exits=3)).stderr
+    (after,) = await syncs(stack)
+    assert all(after[part] == before[part] for part in ("state", "version", "rule", "digest"))
+
+
+async def test_what_changes_while_a_person_reads_the_plan_is_not_published(stack, cli, file, monkeypatch):
+    (shop,) = (await stack.get("/connections", kind="shopify"))["items"]
+    stack.sandbox.shopify.get("other").configure(unlimited=True)
+    moved = {"config": {"shop": "other"}, "secret": {"access_token": "shpat_other"}}
+
+    def move_the_connection(_):
+        api = Api.at(stack.url, stack.key).workspace(stack.workspace_id)
+        with api.http:
+            api.send("PATCH", f"/connections/{shop['id']}", moved)
+
+    monkeypatch.setattr("app.cli.declared._confirm", move_the_connection)
+    assert "The digest is now" in (await cli("apply", file, exits=2)).stderr
+    assert [sync["state"] for sync in await syncs(stack)] == ["draft"]
+
+
+async def test_a_blocked_plan_changes_nothing(stack, cli, file):
+    stack.shop.fault("scope_withdrawn", times=None)
+    assert "Blocked: " in (await cli("plan", file, exits=1)).stdout
+    await cli("apply", file, "--yes", exits=1)
+    assert await syncs(stack) == []
+
+
+@pytest.mark.parametrize("name", ["Café: no", "a\u202e\x1b[2J\nb"])
+async def test_an_export_plans_as_no_change(stack, cli, tmp_path, name):
+    await stack.published("orders", name=name, schedule={"cron": "0 9 * * 1"}, policy={"auto_resume": False})
+    text = (await cli("export", name)).stdout
+    assert "connection: shopify" in text and text.replace("\n", "").isprintable()
+    (tmp_path / "exported.yaml").write_text(text)
+    assert (await cli.json("plan", tmp_path / "exported.yaml"))["action"] == "none"
+
+
+async def test_what_the_server_refuses_is_shown_at_its_line(cli, file):
+    good = file.read_text()
+    for old, new, expected in [
+        ("orders_count", "order_count", ":14: rule.filter: The source has no field `order_count`"),
+        ("last_name | trim", "last_name |", ":18: rule.mapping.LASTNAME: "),
+        ("connection: Shop", "connection: Shops", ":8: rule.source.connection: There is no connection"),
+        ("stream: customers", "stream: people", ":9: rule.source.stream: "),
+        ("every_seconds: 900", "every_seconds: soon", ":22: schedule.every_seconds: "),
+        ("policy:", "polcy:", ":23: polcy: "),
+    ]:
+        file.write_text(good.replace(old, new))
+        assert f"{file}{expected}" in (await cli("plan", file, exits=2)).stderr
