@@ -24,6 +24,12 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
+def patch(stack, path, body):
+    api = Api.at(stack.url, stack.key).workspace(stack.workspace_id)
+    with api.http:
+        api.send("PATCH", path, body)
+
+
 async def syncs(stack):
     return (await stack.get("/syncs"))["items"]
 
@@ -86,13 +92,8 @@ async def test_what_changes_while_a_person_reads_the_plan_is_not_published(stack
     (shop,) = (await stack.get("/connections", kind="shopify"))["items"]
     stack.sandbox.shopify.get("other").configure(unlimited=True)
     moved = {"config": {"shop": "other"}, "secret": {"access_token": "shpat_other"}}
-
-    def move_the_connection(_):
-        api = Api.at(stack.url, stack.key).workspace(stack.workspace_id)
-        with api.http:
-            api.send("PATCH", f"/connections/{shop['id']}", moved)
-
-    monkeypatch.setattr("app.cli.declared._confirm", move_the_connection)
+    path = f"/connections/{shop['id']}"
+    monkeypatch.setattr("app.cli.declared._confirm", lambda _: patch(stack, path, moved))
     assert "The digest is now" in (await cli("apply", file, exits=2)).stderr
     assert [sync["state"] for sync in await syncs(stack)] == ["draft"]
 
@@ -125,3 +126,13 @@ async def test_what_the_server_refuses_is_shown_at_its_line(cli, file):
     ]:
         file.write_text(good.replace(old, new))
         assert f"{file}{expected}" in (await cli("plan", file, exits=2)).stderr
+
+
+async def test_an_edit_made_while_a_person_reads_the_plan_is_not_overwritten(stack, cli, file, monkeypatch):
+    sync = (await cli.json("apply", file, "--yes"))["sync"]
+    path = f"/syncs/{sync['id']}"
+    monkeypatch.setattr("app.cli.declared._confirm", lambda _: patch(stack, path, {"name": "Theirs"}))
+    edit(file, "> 0", "> 1")
+    assert "edited since" in (await cli("apply", file, exits=2)).stderr
+    after = await stack.sync(sync)
+    assert (after["name"], after["state"], after["rule"]) == ("Theirs", "active", sync["rule"])

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import pty
+import signal
 import socket
 import sys
 
@@ -112,7 +113,9 @@ async def test_a_wrong_key_or_url_is_one_line_and_its_own_exit_code(cli):
 
 async def _spawn(cli, *arguments, python=(), **streams):
     env = {name: value for name, value in (os.environ | cli.env).items() if value} | {"TERM": "xterm"}
-    command = [sys.executable, *python, "-c", "from app.cli import main; main()", *arguments]
+    # A background job inherits an ignored SIGINT, which a terminal's command does not.
+    start = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    command = [sys.executable, *python, "-c", start + "from app.cli import main; main()", *arguments]
     return await asyncio.create_subprocess_exec(*command, env=env, stdout=asyncio.subprocess.PIPE, **streams)
 
 
@@ -128,15 +131,33 @@ async def test_starting_imports_none_of_the_server(cli, command):
     )
 
 
+async def _read_until(screen, text):
+    drawn = b""
+    while text not in drawn:
+        drawn += await asyncio.to_thread(os.read, screen, 4096)
+    return drawn
+
+
 async def test_a_terminal_gets_a_progress_bar(stack, cli):
     await stack.published(name="Buyers")
     screen, terminal = pty.openpty()
     process = await _spawn(cli, "run", "Buyers", stderr=terminal)
     os.close(terminal)
-    drawn = b""
-    while b"queued" not in drawn:
-        drawn += await asyncio.to_thread(os.read, screen, 4096)
+    drawn = await _read_until(screen, b"queued")
     await stack.drain()
     output, _ = await process.communicate()
     os.close(screen)
     assert b"0:00:0" in drawn and b"succeeded" in output and b"\x1b" not in output
+
+
+async def test_interrupting_leaves_the_run_going_and_says_so(stack, cli):
+    sync = await stack.published(name="Buyers")
+    screen, terminal = pty.openpty()
+    process = await _spawn(cli, "run", "Buyers", stderr=terminal)
+    os.close(terminal)
+    await _read_until(screen, b"queued")
+    process.send_signal(signal.SIGINT)
+    await _read_until(screen, b"The run goes on")
+    assert await process.wait() == 130
+    os.close(screen)
+    assert [run["status"] for run in await stack.runs(sync)] == ["queued"]
