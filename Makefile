@@ -33,7 +33,7 @@ serve: .venv/.runtime ## Serve the API and run syncs
 test: .venv/.dev ## Run the tests
 	$(BIN)/python -m pytest -n $(JOBS) -m "not shipping" $(ARGS)
 
-test-shipping: .venv/.dev ## Run the tests that install packages: the wheel, and a TypeScript client
+test-shipping: .venv/.dev ## Run the slow tests: the wheel, a TypeScript client, the demo and the examples
 	$(BIN)/python -m pytest -m shipping $(ARGS)
 
 check: .venv/.dev ## Check lint, format, types and import layers
