@@ -7,12 +7,12 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.db.database import Sql, plain
 from app.db.outbox import emit
-from app.engine.rows import UNKNOWN_CONSENT, Doubt
+from app.engine.rows import UNKNOWN_CONSENT, UNREAD, Doubt
 from app.services import audit, keys
 from app.services.audit import Actor
 
 # With no consent counted as read, none is seen to turn on, so no block is lifted.
-_NEVER_READ = UNKNOWN_CONSENT << UNKNOWN_CONSENT.bit_length()
+_NEVER_READ = UNKNOWN_CONSENT << UNREAD
 _UNCONFIRMED = (
     "The service was restored from a backup before this write was confirmed. It will be sent again."
 )

@@ -224,14 +224,14 @@ async def test_reading_ahead_is_bounded_and_ends_with_the_read(rig):
     reading = rig.source(fields=LEAN).read(None, page_size=2)
     await anext(reading)
     await anext(reading)
-    lanes = [task for task in asyncio.all_tasks() if "drain" in task.get_coro().__qualname__]
+    lanes = [task for task in asyncio.all_tasks() if "ReadAhead" in task.get_coro().__qualname__]
     assert len(lanes) > 1
     await asyncio.wait(lanes)
     assert rig.shop.stats()["requests"] < 120
     for _ in range(20):
         await anext(reading)
     await reading.aclose()
-    assert not [task for task in asyncio.all_tasks() if "drain" in task.get_coro().__qualname__]
+    assert not [task for task in asyncio.all_tasks() if "ReadAhead" in task.get_coro().__qualname__]
 
 
 @pytest.mark.parametrize("seed", range(12))
