@@ -3,6 +3,8 @@ BIN := .venv/bin
 PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python3.14 python; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 JOBS ?= 2
+# The demo and the tests start many processes, and compiling in each would double their start-up.
+unexport PYTHONDONTWRITEBYTECODE
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 # uv is several times faster, but only pip reads pip's settings, such as a company's mirror.
@@ -12,7 +14,7 @@ define install
 	@index="$${PIP_INDEX_URL:-$$($(BIN)/python -m pip config list 2>/dev/null | \
 		sed -n "s/^[a-z]*\.index-url='\(.*\)'/\1/p" | tail -n 1)}"; \
 	[ -z "$$index" ] || export UV_INDEX_URL="$${UV_INDEX_URL:-$$index}"; \
-	$(BIN)/python -m uv pip install --quiet --python $(BIN)/python --no-deps -r $(1) -e . || \
+	$(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python --no-deps -r $(1) -e . || \
 		{ echo "Trying again with pip"; $(PIP) --no-deps -r $(1) -e .; }
 	@touch $@
 endef
