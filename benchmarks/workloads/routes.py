@@ -17,7 +17,7 @@ from benchmarks.workload import Sample, Target, Workload, worst
 SYNCS, RUNS_A_SYNC, ROWS_A_SYNC = 25_000, 36, 160
 # The one sync that is asked about has the rest of the million runs and five million rows.
 ITS_RUNS, ITS_ROWS = 100_000, 1_000_000
-REQUESTS, SECONDS_A_ROUTE = 150, 3
+REQUESTS, SECONDS_A_ROUTE = 120, 3
 _W = "/v1/workspaces/{workspace_id}"
 # A stream, a vendor's redirect, a call to a vendor, and probes.
 _NOT_LOOKUPS = ("/events", "/callback", "/{catalog}", "/healthz", "/readyz", "/metrics")

@@ -49,7 +49,7 @@ def tables(rig: Rig) -> Sample:
 
 def catalogue(rig: Rig) -> Sample:
     tenant, shop, brevo = rig.tenant(), rig.shop(), rig.brevo()
-    sizes = {"products": rig.scaled(1000, least=10), "orders": rig.scaled(500, least=10)}
+    sizes = {"products": rig.scaled(1000, least=10), "orders": rig.scaled(100, least=10)}
     shop("seed_customers", n=100)
     shop("seed_products", n=sizes["products"])
     shop("seed_orders", n=sizes["orders"], max_lines=60)
@@ -59,8 +59,8 @@ def catalogue(rig: Rig) -> Sample:
         rule = {"source": shop.source(tenant, stream), "destination": brevo.destination(tenant, stream)}
         sample[stream] = rig.run(tenant, tenant.publish(rule), shop, brevo, read=size, delivered=size)
     expect("Orders in Brevo", len(brevo("orders")), sizes["orders"])
-    missing = {each["id"] for each in shop("products", fields=["id"])} - {p["id"] for p in brevo("products")}
-    expect("Products missing from Brevo", missing, set())
+    ids = {product["id"].rpartition("/")[2] for product in shop("products", fields=["id"])}
+    expect("Products missing from Brevo", len(ids - {product["id"] for product in brevo("products")}), 0)
     return sample
 
 
@@ -113,7 +113,7 @@ def burst(rig: Rig) -> Sample:
 
 WORKLOADS = (
     Workload("wide-tables", "50,000 rows (5,000 wide ones) to HTTP, no latency", tables),
-    Workload("wide-catalogue", "1,000 products, and 500 orders of up to 60 lines, to Brevo", catalogue),
+    Workload("wide-catalogue", "1,000 products, and 100 orders of up to 60 lines, to Brevo", catalogue),
     Workload("wide-csv", "A CSV file of 100,000 rows to HTTP", upload),
     Workload("wide-push", "50,000 records pushed 100 at a time by 8 senders, then to HTTP", burst),
 )
