@@ -7,7 +7,7 @@ A page may wrap curl in a function called `api`.
 import re
 from dataclasses import dataclass
 
-_COMMAND = re.compile(r"""(?<![\w-])curl(?=\s+(?:[-"'$\\]|[a-z]\S*[:/.]\w))""")
+_COMMAND = re.compile(r"""(?<![\w-])curl(?=\s+(?:[-"'$\\]|[a-z][\w-]*[:/.][\w/]))""")
 _BLOCK = re.compile(r"^```sh\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _USES_AN_ANSWER = re.compile(r"""\bapi "?/|^jq """, re.MULTILINE)
 _FORBIDDEN = re.compile(r"\w+://|localhost|\d+\.\d+\.\d+\.\d+|\b(?:make|docker|syncward serve)\b")
