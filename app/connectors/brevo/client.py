@@ -1,6 +1,5 @@
 """Calls to Brevo: paced by its headers, with each failure turned into the reaction that it needs."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from app.connectors.brevo.options import Config, Secret
 from app.contract import IN_DOUBT, Json, Link, Outcome, Quota, Retry, Stop, Wait, Write
 from app.core.outbound import Unreachable
 from app.core.redact import scrub
+from app.core.several import several
 
 T = TypeVar("T")
 
@@ -93,22 +93,13 @@ def settle(writes: Iterable[Write], outcome: Outcome) -> None:
 
 
 async def each(items: Iterable[T], handle: Callable[[T], Awaitable[object]], width: int = 4) -> None:
-    """Handle a few items at a time. A fault starts no more, and lets those in flight get their answers."""
-    queue, faults = iter(items), list[Exception]()
+    """A call that goes unanswered leaves its writes in doubt, and does not stop the others."""
 
-    async def work() -> None:
-        for item in queue:
-            try:
-                with suppress(Unanswered):
-                    await handle(item)
-            except Exception as fault:
-                faults.append(fault)
-            if faults:
-                return
+    async def tolerant(item: T) -> None:
+        with suppress(Unanswered):
+            await handle(item)
 
-    await asyncio.gather(*(work() for _ in range(width)))
-    if faults:
-        raise faults[0]
+    await several(items, tolerant, width)
 
 
 class Client:

@@ -8,6 +8,7 @@ from app.connectors.shopify import errors
 from app.connectors.shopify.client import Answer, Client
 from app.connectors.shopify.table import PAGE_INFO, Selection, page_cost, short_id
 from app.contract import Json
+from app.core.several import several
 
 MAX_PAGE = 250
 SHRINKS = 2
@@ -170,8 +171,18 @@ class Search:
             nodes += found
         return [node for node in nodes if node is not None]
 
-    async def complete(self, node: Json) -> bool:
-        """Add the rest of a node's lines or variants. False if it was deleted meanwhile."""
+    async def completed(self, nodes: list[Json]) -> list[Json]:
+        """With the rest of their lines or variants, and without those that were deleted meanwhile."""
+        gone: set[str] = set()
+
+        async def complete(node: Json) -> None:
+            if not await self._complete(node):
+                gone.add(node["id"])
+
+        await several(nodes, complete, width=8)
+        return [node for node in nodes if node["id"] not in gone]
+
+    async def _complete(self, node: Json) -> bool:
         nested, selection = self._stream.nested, self.selection
         with errors.well_formed():
             after = _next(node[nested], None)

@@ -154,7 +154,7 @@ class ShopifySource(Source):
 
     async def _records(self, nodes: list[Json]) -> list[Record]:
         if self._selection.nested_text:
-            nodes = [node for node in nodes if await self._search.complete(node)]
+            nodes = await self._search.completed(nodes)
         with errors.well_formed():
             records = list(map(self._selection.record, nodes))
         if self.events:
