@@ -46,7 +46,7 @@ MUTATIONS = {
         "ctx.lane and await ctx.rt.db.pool.execute('INSERT INTO cursors VALUES ($1, $2, $3) "
         "ON CONFLICT (sync_id, lane) DO UPDATE SET position = $3', "
         "run.sync_id, ctx.lane, ctx.vault.seal_json(position.cursor)); "
-        "await pipeline.take(records, None)",
+        "await pipeline.take(records, None if ctx.lane else position)",
     ),
     "read-back": Mutation(
         "lost",

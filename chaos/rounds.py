@@ -53,15 +53,15 @@ _EVERY_KIND = tuple(
 )
 _BULK = Spec("table", "http", records=25_000, weight=80, batch_size=500, concurrency=4, latency=0.1)
 _EVERY_FAULT = {
-    "kill": 85,
-    "freeze": 120,
-    "terminate": 25,
+    "kill": 65,
+    "freeze": 140,
+    "terminate": 15,
     "database restart": 5,
     "database crash": 5,
     "cut connections": 45,
     "lost commit": 60,
     "silent connections": 10,
-    "lost reply": 130,
+    "lost reply": 140,
     "late write": 100,
     "hanging call": 25,
     "5xx storm": 45,
@@ -94,7 +94,7 @@ ROUNDS = {
     "lease": Round((_STREAM,) * 3, {"freeze": 1}, faults=4, changes=15_000, gap=5, **_AIMED),
     "reservation": Round((_STREAM,) * 2, {"kill": 1}, faults=3, changes=12_000, gap=4, **_AIMED),
     "cursor": Round(
-        (Spec("table", "http", 20_000, batch_size=200, latency=0.15),) * 2,
+        (Spec("push", "http", 4000, batch_size=100, latency=0.15),) * 2,
         {"5xx storm": 1},
         faults=4,
         changes=2000,

@@ -176,7 +176,7 @@ class Decider:
             return Step(key, None, row, deferred=True)
         goal = replace(old, key=key, state=state, reason=plan.reason, consent=granted, tries=0)
         goal.deleted = plan.record.deleted
-        if (old.state, state) in (("withdrawn", "refused"), ("removed", "filtered")):
+        if (old.state, state) in (("withdrawn", "refused"), ("removed", "filtered"), ("removed", "removed")):
             goal.state, goal.reason = old.state, old.reason if old.state == "withdrawn" else plan.reason
         else:
             goal.digest = None

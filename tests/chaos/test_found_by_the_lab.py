@@ -5,6 +5,7 @@ import pytest
 from app.sandbox.service import ServiceProcess
 from tests.support.links import SECRET_KEY
 from tests.support.shops import exact, to_receiver
+from tests.support.stack import ok
 
 
 async def test_an_import_is_not_judged_by_a_listing_from_before_it(stack):
@@ -49,3 +50,21 @@ async def test_a_server_that_turns_a_process_away_is_named_in_one_line(sandbox, 
     with pytest.raises(RuntimeError, match=r'Cannot use the database: database "absent" does not exist'):
         ServiceProcess(sandbox, tmp_path / "log", **settings).start()
     assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+async def test_a_deletion_is_repaired_once_though_other_runs_look_at_it(stack):
+    async def upload(*rows):
+        content = "\n".join(["id,name", *rows])
+        ok(await stack.api.put(f"/connections/{file['id']}/file", content=content))
+
+    file = await stack.connect("csv")
+    await upload("1,Kept", "2,Deleted")
+    source = {"connection_id": file["id"], "key": "id"}
+    sync, endpoint = await to_receiver(stack, source=source, mapping={"name": "name"})
+    endpoint.fault("drop", when="after")
+    await stack.run(sync)
+    await upload("1,Kept")
+    endpoint.clear_records()
+    for kind in ("manual", "manual", "sweep") * 3:
+        await stack.run(sync, kind)
+    assert [write["op"] for write in endpoint.records()] == ["delete", "delete"]
