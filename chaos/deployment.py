@@ -63,8 +63,10 @@ async def _completed(sync: Sync, run_id: str) -> tuple[bool, int]:
     return run["status"] == "succeeded" and not any(lost(sync.trace)), run["attempt"]
 
 
-async def _failover(running: Cluster, holder: Member, heir: Member, number: signal.Signals) -> Measure:
-    """From the signal until the endpoint gets the next call from another process."""
+async def handover(
+    running: Cluster, holder: Member, heir: Member, number: signal.Signals
+) -> tuple[float, bool]:
+    """Seconds from the signal to another process's next call, and whether the run then arrived whole."""
     await heir.stop(signal.SIGTERM)
     sync, run_id = await _held_run(running, number.name.lower())
     await heir.start()
@@ -73,8 +75,13 @@ async def _failover(running: Cluster, holder: Member, heir: Member, number: sign
     whole, _ = await _completed(sync, run_id)
     calls = [write.received for writes in sync.trace.writes.values() for write in writes]
     seconds = min(call for call in calls if call > signalled) - signalled
-    limit = 60 if number == signal.SIGKILL else 2
     await holder.start()
+    return seconds, whole
+
+
+async def _failover(running: Cluster, holder: Member, heir: Member, number: signal.Signals) -> Measure:
+    seconds, whole = await handover(running, holder, heir, number)
+    limit = 60 if number == signal.SIGKILL else 2
     return Measure(
         f"A run goes on elsewhere after {number.name}", f"{seconds:.1f} s", whole and seconds < limit
     )
