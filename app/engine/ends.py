@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from typing import Any, cast
 from uuid import UUID
 
-from app.contract import Destination, Json, Source, Stop
-from app.engine.halts import Forbidden, other_account
+from app.contract import Destination, Json, Source
+from app.engine.halts import other_account
 from app.engine.links import Permit, StoredConnection, open_link
 from app.rules.program import Program
 from app.rules.rule import Rule
@@ -115,11 +115,3 @@ async def open_ends(
     destination = await open_destination(rt, publication.destination, rule.destination.options, may_write)
     destination.schema = publication.schema
     return source, destination
-
-
-async def open_published(rt: Runtime, sync_id: UUID) -> tuple[Source, Destination]:
-    """The ends of a sync's current version, outside any run."""
-    try:
-        return await open_ends(rt, await load_publication(rt, sync_id))
-    except Forbidden as error:
-        raise Stop(error.code, error.message) from None
