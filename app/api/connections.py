@@ -75,7 +75,7 @@ async def get_connection(connection_id: UUID, rt: Rt, actor: Viewer) -> Connecti
 
 @router.patch("/{connection_id}")
 async def update_connection(connection_id: UUID, body: ConnectionChange, rt: Rt, actor: Editor) -> Connection:
-    """A new secret for the same account keeps its syncs published. With another account they stop."""
+    """Its syncs stay published while it leads to the same account. With another account they stop."""
     return Connection.model_validate(await connections.update(rt, actor, connection_id, **dict(body)))
 
 

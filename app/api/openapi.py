@@ -18,7 +18,7 @@ _DESCRIPTION = """\
 Connect two systems, save a rule as a draft sync, preview it, and publish the digest that the preview returns.
 
 Send `Authorization: Bearer KEY`. Lists are newest first and page by `next_cursor`. Every error is an
-RFC 9457 problem document whose `code` is stable. Another tenant's object is a 404."""
+RFC 9457 problem document whose `code` is stable. Ids from other workspaces answer 404."""
 
 # Each with the codes that it can carry, the commonest first.
 _ERRORS = {

@@ -1,4 +1,4 @@
-"""Turns a PostgreSQL URL, as hosts hand them out, into a DSN that asyncpg accepts."""
+"""Turns a hosting provider's PostgreSQL URL into a DSN that asyncpg accepts."""
 
 import ssl
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit

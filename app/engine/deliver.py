@@ -112,7 +112,7 @@ async def await_pending(ctx: Context, batch: Batch, writes: Sequence[Write]) -> 
 
 
 def _absolve(steps: list[Step]) -> None:
-    """When a whole large batch is rejected for one reason, the run fails and no record is blamed."""
+    """One reason for every record of a large batch points at the destination, so none of them is parked."""
     first = steps[0].write and steps[0].write.outcome
     if not first or first.state != "rejected" or any(s.write and s.write.outcome != first for s in steps):
         return

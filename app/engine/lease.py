@@ -1,4 +1,4 @@
-"""One run owns a sync, and proves it before every write."""
+"""The lease: a run's sole right to write for its sync."""
 
 from dataclasses import dataclass, field
 from typing import Any

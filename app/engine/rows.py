@@ -20,7 +20,7 @@ _MOST_TRIES = 30
 
 class Doubt(IntEnum):
     NONE = 0
-    # A write went unanswered, so it can still land late, on top of a newer one.
+    # A write went unanswered, so it may yet arrive and overwrite a later value.
     LINGERS = 1
     # A newer one has been made since. The next sweep writes it once more.
     REPAIR = 2

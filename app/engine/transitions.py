@@ -1,4 +1,4 @@
-"""Retry what passes, stop what lasts: the one function from why a run stopped to its next state."""
+"""The one function from why a run stopped to its next state."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A rule: what is read, how it is mapped, where it goes and how much one run may spend."""
+"""A rule: the part of a sync that is previewed and published."""
 
 from typing import Annotated, Any, Self
 from uuid import UUID
@@ -74,12 +74,12 @@ class Limits(BaseModel):
     max_calls: Cap | None = Field(default=None, description="Most vendor calls made by one run.")
     guard_mass_change: bool = Field(
         default=True,
-        description="Hold a run that would remove more than a fifth of the records, and more than 100.",
+        description="Hold a run whose removals exceed both 100 and 20% of the sync's records.",
     )
 
 
 class Rule(BaseModel):
-    """What is read, how it is mapped, where it goes and how much one run may spend."""
+    """A sync's two ends, the filter and mapping between them, and the limits of a run."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -1,4 +1,4 @@
-"""Promise 3: every repeat is a write that was in doubt, with the same key, or a repair.
+"""Promise 3: only a doubt, under its first key, or a repair explains a repeat.
 
 A fault nearby excuses nothing by itself. It must have struck while that very write could still be
 unsettled: before its run ended, and before the run had made so many more calls that it must have settled it.

@@ -1,4 +1,4 @@
-"""An alert that always fires is one that nobody reads."""
+"""Healthy syncs must raise no false alarms."""
 
 import random
 

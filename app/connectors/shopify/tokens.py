@@ -93,7 +93,7 @@ class Tokens:
                 "refresh_token": granted.get("refresh_token") or form.get("refresh_token"),
                 "renew_at": lifetime and asked_at + max(lifetime - RENEW_EARLY_SECONDS, lifetime / 2),
             }
-            # A refresh token stays good until its successor is used, so a crash before this loses nothing.
+            # Shopify honours the old refresh token while the new one is unused, so a crash here is safe.
             await link.state.save(fresh)
             self._held = fresh
             return True

@@ -82,7 +82,7 @@ class Tokens:
         now, expires = self._store.now(), self._refresh.get(token, -math.inf)
         if expires <= now:
             return _refusal(401, "invalid_request", "This request requires an active refresh_token.")
-        # It stays good until its successor is used. Using it again retires the earlier successor.
+        # It works while its successor is unused. Using it again retires the earlier successor.
         self._refresh = {token: min(expires, now + USED_REFRESH_TOKEN_SECONDS)}
         return reply(200, self._pair())
 

@@ -42,7 +42,7 @@ class Shopify:
         line = f"POST {request.path} {body.get('query')}"
         entry = {"kind": "graphql", "query": body.get("query"), "variables": body.get("variables")}
         response = await _serve(shop, request, line, entry, lambda: answer(shop, request.headers, body, line))
-        # A retired version raises no error: the oldest one left answers.
+        # Asking for a retired version silently gets the oldest supported one.
         version = request.match_info["version"]
         used = version if version in SUPPORTED_VERSIONS else SUPPORTED_VERSIONS[0]
         response.headers["X-Shopify-API-Version"] = used
