@@ -44,7 +44,8 @@ def summary(sync: Mapping[str, Any]) -> str:
     if sync["suspended"]:
         return "Its workspace is suspended, so it does not run. The operator can reinstate it."
     if sync["state"] == "paused":
-        return "Paused by a person. It writes nothing until it is published again."
+        cause = "a restore from a backup" if sync["pause_reason"] == "restore" else "a person"
+        return f"Paused by {cause}. It writes nothing until it is published again."
     if sync["state"] == "draft":
         return "An edit returned it to draft. It writes nothing until it is previewed and published."
     return "Running as it should." if sync["last_success_at"] else "Published. No run has finished yet."
