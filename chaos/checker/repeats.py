@@ -52,6 +52,20 @@ class Doubts:
     def sweeping(self, moment: float) -> bool:
         return any(kind == "sweep" and start <= moment <= end + IN_TRANSIT for start, end, kind in self._runs)
 
+    def decided_by_a_sweep(self, first: Write, repair: Write) -> bool:
+        """A sweep that a fault cut short leaves its repairs in doubt, for whichever run comes next."""
+        if self.sweeping(repair.received):
+            return True
+        if repair.key:
+            return self.sweeping(repair.version / 1000)
+        return any(
+            kind == "sweep"
+            and first.received < end
+            and start < repair.received
+            and self.struck_between(start, end)
+            for start, end, kind in self._runs
+        )
+
     def _unanswered(self, received: float) -> bool:
         return any(call.start - _TICK <= received <= call.end for call in self._trace.unanswered)
 
@@ -80,7 +94,7 @@ def repeats(trace: Trace, crashes: list[Span], tally: Counter[str]) -> Iterator[
     """Adds the repeats that are explained to `tally`, and yields the others."""
     doubts = Doubts(trace, crashes)
     for record, writes in trace.writes.items():
-        repaired = 0.0
+        repaired, overtaken = 0.0, 0
         pairs = _by_effect(writes) if trace.concurrency is None else _by_key(writes)
         for first, again in pairs:
             revisions = trace.revisions[record]
@@ -88,12 +102,17 @@ def repeats(trace: Trace, crashes: list[Span], tally: Counter[str]) -> Iterator[
                 tally["repeats of a write in doubt"] += 1
             elif first.key != again.key and _came_back(revisions, first, again):
                 continue
-            elif (first.key != again.key or again.key is None) and _repairs(
-                trace, doubts, revisions, writes, again, repaired
+            elif (
+                (first.key != again.key or again.key is None)
+                and doubts.decided_by_a_sweep(first, again)
+                and _repairs(trace, doubts, revisions, writes, again, repaired)
             ):
                 tally["repairs"] += 1
                 if _final(doubts, first, again):
                     repaired = again.received
+            elif again.key is None and overtaken < _withdrawals(doubts, revisions, again):
+                tally["repairs"] += 1
+                overtaken += 1
             else:
                 how = "under a new key" if first.key != again.key else "with no fault to put it in doubt"
                 yield Finding("unexplained repeat", f"A write was repeated {how}.", trace.name, record)
@@ -133,18 +152,25 @@ def _came_back(revisions: list[Revision], first: Write, again: Write) -> bool:
     )
 
 
+def _withdrawals(doubts: Doubts, revisions: list[Revision], again: Write) -> int:
+    """A withdrawal may pass a pending import, and when that ends the record is written once more."""
+    return sum(
+        before.consent == "yes" and after.consent != "yes" and doubts.struck_between(0, after.born)
+        for before, after in pairwise(revisions)
+        if after.born < again.received
+    )
+
+
 def _repairs(
     trace: Trace, doubts: Doubts, revisions: list[Revision], writes: list[Write], repair: Write, since: float
 ) -> bool:
-    """A sweep sent it, and since the last repair a fault struck an older write on its way."""
-    if not doubts.sweeping(repair.received):
-        return False
+    """Since the last repair, that one included, a fault struck an older write on its way."""
     changes = sorted([revision.born for revision in revisions] + list(trace.editions.values())[1:])
     changes = [born for born in changes if born < repair.received]
     arrivals = sorted(write.received for write in writes)
     for born, superseded in pairwise(changes):
         # Its write, which may never have arrived, was on its way until a later one did.
         until = arrivals[min(bisect_left(arrivals, superseded), len(arrivals) - 1)]
-        if until > since and doubts.struck_between(born, until + IN_TRANSIT):
+        if until >= since and doubts.struck_between(born, until + IN_TRANSIT):
             return True
     return False
