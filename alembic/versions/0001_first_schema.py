@@ -712,6 +712,13 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id", name="runs_pkey"),
     )
+    op.create_index(
+        "runs_by_error",
+        "runs",
+        [sa.literal_column("(error ->> 'code'::text)"), "created_at", "id"],
+        unique=False,
+        postgresql_where=sa.text("error IS NOT NULL"),
+    )
     op.create_index("runs_created_at_id_idx", "runs", ["created_at", "id"], unique=False)
     op.create_index(
         "runs_one_a_cursor",

@@ -61,6 +61,7 @@ class Write(Struct, gc=False):
     is not blocked once the person has a new one, and leaves a shared list only if email is withdrawn.
     """
 
+    # The delivery key, in hexadecimal.
     key: str
     id: str
     version: int

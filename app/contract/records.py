@@ -59,4 +59,5 @@ def _exact(value: object) -> str:
 
 def to_json(data: Json) -> bytes:
     """The one spelling of a payload, which digests are taken of. Decimals become strings, to stay exact."""
-    return orjson.dumps(data, _exact, _SPELLING)
+    # orjson's result keeps its whole 4 KB buffer, and a run holds tens of thousands of them. This copies it.
+    return b"%b" % orjson.dumps(data, _exact, _SPELLING)

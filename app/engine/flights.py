@@ -35,7 +35,10 @@ class Flights:
         self.fault: BaseException | None = None
 
     def carries(self, keys: Iterable[bytes]) -> bool:
-        return any(not flight.landing.done() and not flight.keys.isdisjoint(keys) for flight in self._flights)
+        wanted = set(keys)
+        return any(
+            not flight.landing.done() and not flight.keys.isdisjoint(wanted) for flight in self._flights
+        )
 
     async def launch(self, batch: Batch) -> None:
         """Reserve the batch and send it on its way. Waits only for room."""

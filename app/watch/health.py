@@ -33,9 +33,11 @@ SELECT s.id, CASE
 END AS status
 FROM syncs s
 JOIN workspaces w ON w.id = s.workspace_id
-CROSS JOIN LATERAL (
-    SELECT array_agg(kind) AS kinds FROM alerts WHERE sync_id = s.id AND state = 'open' AND NOT operator_only
-) AS a
+LEFT JOIN (
+    SELECT sync_id, array_agg(kind) AS kinds FROM alerts
+    WHERE state = 'open' AND NOT operator_only AND ($1::uuid IS NULL OR workspace_id = $1)
+    GROUP BY sync_id
+) AS a ON a.sync_id = s.id
 WHERE ($1::uuid IS NULL OR s.workspace_id = $1) AND ($2::uuid IS NULL OR s.id = $2)
 """
 _TOTALS = f"SELECT status, count(*) FROM ({_GRADED}) AS graded GROUP BY status"

@@ -141,8 +141,8 @@ class HttpDestination(Destination):
 
 def _encode(write: Write) -> bytes:
     op, data = (b"upsert", write.body) if write.op == "upsert" else (b"delete", b"null")
-    return b'{"key":%b,"id":%b,"version":%d,"op":"%b","data":%b}' % (
-        orjson.dumps(write.key),
+    return b'{"key":"%b","id":%b,"version":%d,"op":"%b","data":%b}' % (
+        write.key.encode(),
         orjson.dumps(write.id),
         write.version,
         op,

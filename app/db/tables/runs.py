@@ -30,6 +30,13 @@ class Run(SQLModel, table=True):
         Index(None, "workspace_id", "created_at", "id"),
         Index(None, "status", "created_at", "id"),
         Index(None, "created_at", "id"),
+        Index(
+            "runs_by_error",
+            text("(error ->> 'code'::text)"),
+            "created_at",
+            "id",
+            postgresql_where=text("error IS NOT NULL"),
+        ),
     )
 
     id: UUID = identifier()
