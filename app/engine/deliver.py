@@ -15,6 +15,8 @@ _ROUNDS = 4
 _PATIENCE_SECONDS = 60
 # So many rejections for one reason, and nothing accepted, are not the records' fault.
 _LARGE_BATCH = 100
+# The kinds of run that carry live events.
+KEEP_UP = ("scheduled", "recheck")
 STILL_PENDING = "The destination has accepted the writes and has not applied them yet."
 
 
@@ -69,7 +71,7 @@ def _only_history_waits(ctx: Context, steps: list[Step]) -> bool:
         for step in steps
         if (write := step.write) and (not write.outcome or write.outcome.state in ("pending", "in_doubt"))
     ]
-    return ctx.run.kind in ("scheduled", "recheck") and all(write.history for write in open_writes)
+    return ctx.run.kind in KEEP_UP and all(write.history for write in open_writes)
 
 
 async def _send(ctx: Context, batch: Batch, steps: list[Step]) -> None:

@@ -7,7 +7,7 @@ from app.engine import ledger
 from app.engine.batch import Batch
 from app.engine.context import Context
 from app.engine.decide import Step
-from app.engine.deliver import STILL_PENDING, await_pending
+from app.engine.deliver import KEEP_UP, STILL_PENDING, await_pending
 from app.engine.rows import Doubt, Row
 from app.engine.settle import settle
 
@@ -22,9 +22,12 @@ async def recover(ctx: Context) -> None:
         if not shown_as_pending:
             await _doubt(ctx, identifier)
     for identifier, own, _, seconds in await ledger.left_over(ctx) if found else ():
-        if seconds and seconds > 1:
+        # Live events do not wait behind pending history, which a later run takes over.
+        awaited = own and not (ctx.source.events and ctx.run.kind in KEEP_UP)
+        if not seconds or seconds <= 1:
+            await _resolve(ctx, identifier, awaited)
+        elif awaited:
             raise Wait(seconds, STILL_PENDING)
-        await _resolve(ctx, identifier, own)
 
 
 async def _reopen(ctx: Context, identifier: UUID) -> Batch:

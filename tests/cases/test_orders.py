@@ -141,3 +141,12 @@ async def test_a_new_mapping_or_a_resend_does_not_announce_an_order_again(stack)
     await settled(stack)
     assert [write["after"].get("storeId") for write in written(stack, "order")] == [None, "main", "main"]
     assert fired(stack) == [order]
+
+
+async def test_a_429_of_one_second_on_an_hourly_route_costs_only_that_second(stack):
+    add_past(stack, 1500)
+    sync = await stack.published("orders")
+    stack.brevo.fault("rate_limited", seconds=1, match="POST /orders/status/batch")
+    before = stack.rt.clock.time()
+    assert (await stack.run(sync))["counts"]["delivered"] == 1500
+    assert stack.rt.clock.time() - before < 300

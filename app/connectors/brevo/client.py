@@ -206,7 +206,8 @@ class Client:
         # The headers describe one window, a second's or an hour's. `reset` is the seconds left of it.
         hourly = pool == "other" or (reset or 0) > 1
         if limit and left is not None:
-            if pool == "other":
+            # A 429 may describe a second's window, and a limit of 10 taken for an hour's would stall us.
+            if pool == "other" and response.status_code != 429:
                 self._quotas[pool] = _per_hour(limit)
                 self._spare_from = self.clock.time() + (reset or 0) if left <= RESERVED_CALLS else 0
                 await pace.report(self._quotas[pool], left)
