@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from uuid import UUID
 
 from app.contract import Fault, Record
 from app.core.ahead import ReadAhead
+from app.db.database import Sql
 from app.engine import ledger, marks
 from app.engine.batch import Mark, Position
 from app.engine.context import Context
@@ -20,13 +22,18 @@ WHERE m.sync_id = $1 AND cause = 'missing' AND held AND key > $2 ORDER BY key LI
 _COUNT_MISSING = "SELECT count(*) FROM rechecks WHERE sync_id = $1 AND cause = 'missing'"
 
 
+async def sealed_cursor(sql: Sql, sync_id: UUID, lane: str) -> bytes | None:
+    query = "SELECT position FROM cursors WHERE sync_id = $1 AND lane = $2"
+    sealed: bytes | None = await sql.fetchval(query, sync_id, lane)
+    return sealed
+
+
 async def start_position(ctx: Context) -> Position:
     if ctx.run.cursor:
         return Position(*ctx.vault.open_json(ctx.run.cursor))
     if ctx.lane is None:
         return Position()
-    query = "SELECT position FROM cursors WHERE sync_id = $1 AND lane = $2"
-    if not ctx.run.from_start and (sealed := await ctx.rt.db.pool.fetchval(query, ctx.run.sync_id, ctx.lane)):
+    if not ctx.run.from_start and (sealed := await sealed_cursor(ctx.rt.db.pool, ctx.run.sync_id, ctx.lane)):
         return Position(ctx.vault.open_json(sealed))
     return Position(first_load=not await ledger.knows_a_record(ctx.rt, ctx.publication))
 

@@ -9,6 +9,7 @@ import structlog
 from app.contract import Fault, Halt, Json, Source, Wait
 from app.db.database import OUTAGE
 from app.engine.ends import Publication, load_publication, open_ends
+from app.engine.feeds import sealed_cursor
 from app.engine.ledger import knows_a_record
 from app.engine.proof import falsehood
 from app.runtime import Runtime
@@ -34,13 +35,12 @@ SELECT id, workspace_id, version, state_since FROM (
 ORDER BY row_number() OVER (PARTITION BY workspace_id ORDER BY probed_at NULLS FIRST), probed_at NULLS FIRST
 """
 _MARK = "UPDATE alerts SET probed_at = clock() WHERE sync_id = $1 AND kind = 'sync_paused' AND state = 'open'"
-_CURSOR = "SELECT position FROM cursors WHERE sync_id = $1 AND lane = 'scheduled'"
 
 
 async def _reads(rt: Runtime, publication: Publication, source: Source) -> bool:
     """Whether the source yields a record, or is believably empty."""
     must_hold_a_record = not source.events and await knows_a_record(rt, publication)
-    sealed = await rt.db.pool.fetchval(_CURSOR, publication.sync_id)
+    sealed = await sealed_cursor(rt.db.pool, publication.sync_id, "scheduled")
     cursor: Json = sealed and (await rt.vault(publication.workspace_id)).open_json(sealed)
     async with aclosing(source.read(cursor, since=publication.began_at if source.events else None)) as pages:
         async for page in pages:
