@@ -3,6 +3,7 @@
 import pytest
 
 from app.engine import marks
+from app.engine.pace import SharedPace
 from app.sandbox.shopify import routes
 from tests.support.hooks import push, push_connection
 from tests.support.shops import settled, to_receiver
@@ -139,14 +140,17 @@ async def test_one_tenants_retry_after_does_not_stall_another_on_the_same_url(st
 
 
 @pytest.mark.parametrize("end", ["shop", "brevo"])
-async def test_short_retry_waits_shorten_the_pauses_inside_an_attempt(stack, monkeypatch, end):
+async def test_short_retry_waits_shorten_the_pauses_inside_an_attempt(stack, monkeypatch, clock, end):
     quick_retries(stack, monkeypatch)
     stack.shop.add_customer()
     sync = await stack.published()
     getattr(stack, end).fault("status", status=503, times=None)
-    before = stack.rt.clock.offset
-    assert [(await stack.run(sync))["status"] for _ in range(3)] == ["failed"] * 3
-    assert stack.rt.clock.offset - before < 7
+    # Without quotas, every pause is a retry's.
+    monkeypatch.setattr(SharedPace, "call", lambda pace, *_, call=SharedPace.call: call(pace))
+    clock.pauses.clear()
+    run = await stack.run(sync)
+    assert (run["status"], run["attempt"]) == ("failed", 5)
+    assert set(clock.pauses) == {0.1}
 
 
 async def test_what_a_failed_run_left_is_taken_up_at_the_pace_of_the_retry_waits(stack, monkeypatch):

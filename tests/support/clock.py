@@ -9,6 +9,8 @@ class JumpingClock(Clock):
 
     def __init__(self):
         self.offset = 0.0
+        # What was asked of `sleep`. Assert on these: the offset depends on the machine's speed.
+        self.pauses = []
         self._pools = []
 
     def now(self):
@@ -26,6 +28,7 @@ class JumpingClock(Clock):
             await pool.execute("UPDATE test_clock SET seconds = greatest(seconds, $1)", self.offset)
 
     async def sleep(self, seconds):
+        self.pauses.append(seconds)
         until = self.time() + seconds
         # Tasks that sleep side by side must not add their waits up.
         await asyncio.sleep(0)
