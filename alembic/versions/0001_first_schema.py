@@ -634,6 +634,26 @@ def upgrade() -> None:
     )
     op.create_index("rechecks_sync_id_due_at_idx", "rechecks", ["sync_id", "due_at"], unique=False)
     op.create_table(
+        "repairs",
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("sync_id", sa.Uuid(), nullable=False),
+        sa.Column("run_id", sa.Uuid(), nullable=False),
+        sa.Column("cause", sa.Text(), nullable=False),
+        sa.Column(
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False
+        ),
+        sa.ForeignKeyConstraint(["sync_id"], ["syncs.id"], name="repairs_sync_id_fkey", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("key", "version", name="repairs_pkey"),
+    )
+    op.create_index("repairs_created_at_idx", "repairs", ["created_at"], unique=False)
+    op.create_index(
+        "repairs_sync_id_created_at_key_version_idx",
+        "repairs",
+        ["sync_id", "created_at", "key", "version"],
+        unique=False,
+    )
+    op.create_table(
         "reservations",
         sa.Column("id", sa.Uuid(), server_default=sa.text("gen_random_uuid()"), nullable=False),
         sa.Column("sync_id", sa.Uuid(), nullable=False),

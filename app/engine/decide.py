@@ -12,6 +12,10 @@ from app.engine.rows import OWED, UNREAD, Doubt, Row
 WITHDRAWN = "This person's consent to marketing email ended at the source."
 _UNSEEN = Row(b"", "unseen")
 _UNCONFIRMED = ("in_doubt", "rejected")
+# The marks that ask for a write even though nothing has changed.
+_AGAIN = ("resend", "overtaken")
+# Only a restore leaves these states without a digest.
+_DISTRUSTED = ("delivered", "in_doubt")
 _PARKED = frozenset({"refused", "filtered", "rejected"})
 _EMAIL = int(Channel.EMAIL)
 _ANY = int(Channel.EMAIL | Channel.SMS)
@@ -31,6 +35,8 @@ class Step(Struct, gc=False):
     doubted: bool = False
     # Its last write is still pending, so it is fetched again when that ends.
     deferred: bool = False
+    # Why a payload that was confirmed is written again, as `db.tables.Repair` records it.
+    repair: str | None = None
 
 
 def _noted(stored: int, read: int) -> int:
@@ -68,7 +74,7 @@ class Decider:
         elif old.consent & OWED:
             # The record can no longer say so, but its withdrawal was read.
             granted, lost = old.consent & ~(OWED | _EMAIL), _EMAIL
-        again = cause == "resend" or (self._thorough and old.doubt == Doubt.REPAIR)
+        again = cause in _AGAIN or (self._thorough and old.doubt == Doubt.REPAIR)
 
         op: Op
         if plan.data is not None:
@@ -95,8 +101,14 @@ class Decider:
                 return Step(key, "rejected", row)
 
         version = self.version if self.version > old.version else old.version + 1
-        if same and old.state in _UNCONFIRMED:
-            version = old.version
+        repair = None
+        if same:
+            if old.state in _UNCONFIRMED:
+                version = old.version
+            elif again:
+                repair = cause if cause in _AGAIN else "late_write"
+        elif row and old.digest is None and old.state in _DISTRUSTED:
+            repair = "restore"
         record = plan.record
         write = Write(
             self._keys.delivery_key(record.id, version, digest), record.id, version, op, plan.data, plan.body
@@ -116,7 +128,7 @@ class Decider:
             goal.doubt = self._doubt(old, same)
         if plan.addresses or old.addresses or op != "upsert":
             self._address(plan, old, write, goal, explicit, lost)
-        return Step(key, _COUNTS[op], row, goal, write)
+        return Step(key, _COUNTS[op], row, goal, write, False, False, repair)
 
     def _repeats_withdrawal(self, old: Row, again: bool) -> bool:
         return again and old.state == "withdrawn" and old.addresses is not None

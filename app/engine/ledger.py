@@ -38,9 +38,21 @@ _RESERVE = f"""
 WITH proof AS ({PROOF} FOR SHARE OF r),
 reserved AS (
     INSERT INTO reservations (id, sync_id, run_id, writes) SELECT $3, $4, $1, $5 FROM proof WHERE {MAY_WRITE}
-)
+) -- repairs
 SELECT * FROM proof
 """
+# A row that an erasure has just taken leaves no trace here either.
+_RESERVE_REPAIRS = _RESERVE.replace(
+    "-- repairs",
+    f""", repaired AS (
+    INSERT INTO repairs (key, version, sync_id, run_id, cause)
+    SELECT key, n.version, $4, $1,
+        CASE WHEN cause = 'late_write' AND l.updated_at <= s.restored_at THEN 'restore' ELSE cause END
+    FROM unnest($6::bytea[], $7::int8[], $8::text[]) n(key, version, cause) JOIN ledger l USING (key), syncs s
+    WHERE l.key = ANY($6) AND s.id = $4 AND EXISTS (SELECT FROM proof WHERE {MAY_WRITE})
+    ON CONFLICT (key, version) DO UPDATE SET run_id = $1, cause = excluded.cause
+)""",
+)
 
 _SETTLE = f"""
 WITH proof AS (
@@ -65,7 +77,7 @@ WITH proof AS (
     SELECT key, sync_id, cause, clock() + make_interval(secs => wait), asked
     FROM proof, unnest($15::bytea[], $16::text[], $17::float8[], $18::bigint[]) n(key, cause, wait, asked)
     ON CONFLICT (key) DO UPDATE SET due_at = excluded.due_at, cause = excluded.cause
-    WHERE m.asked = excluded.asked OR excluded.cause = 'resend'
+    WHERE m.asked = excluded.asked OR excluded.cause = 'overtaken'
 ), written AS (
     INSERT INTO ledger ({_COLUMNS}, deleted_at, ledger_id, run_id, updated_at)
     SELECT {_COLUMNS}, CASE WHEN deleted THEN clock() END, $19, $1, (SELECT clock())
@@ -150,14 +162,18 @@ async def look_up(ctx: Context, keys: Collection[bytes]) -> tuple[dict[bytes, Ro
 
 
 async def reserve(ctx: Context, batch: Batch) -> None:
-    """Commit the batch's delivery keys, unless the lease or the publication no longer holds."""
+    """Commit the batch's delivery keys and repairs, unless the lease or the publication no longer holds."""
     lease, identifier = ctx.run.lease, uuid4()
     reserved = Reserved(
         [step.goal for step in batch.sends if step.goal],
         [step.write for step in batch.sends if step.write] if ctx.destination.queues else [],
     )
     arguments = (lease.run_id, lease.token, identifier, ctx.run.sync_id, reserved.sealed(ctx))
-    lease.accept(await ctx.rt.db.pool.fetchrow(_RESERVE, *arguments))
+    repairs = [
+        (step.key, step.goal.version, step.repair) for step in batch.sends if step.repair and step.goal
+    ]
+    query = _RESERVE_REPAIRS if repairs else _RESERVE
+    lease.accept(await ctx.rt.db.pool.fetchrow(query, *arguments, *zip(*repairs, strict=True)))
     lease.stop_if_cancelled()
     batch.reservation = identifier
 

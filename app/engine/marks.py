@@ -9,10 +9,10 @@ from app.engine.batch import Mark
 from app.engine.keys import key_range
 from app.engine.rows import Doubt
 
-# A request never weakens a `resend` that is still waiting.
+# A request never weakens a `resend` or an `overtaken` that is still waiting.
 _UPSERT = """
 ON CONFLICT (key) DO UPDATE SET due_at = clock(), asked = m.asked + 1,
-    cause = CASE m.cause WHEN 'resend' THEN m.cause ELSE excluded.cause END
+    cause = CASE WHEN m.cause IN ('resend', 'overtaken') THEN m.cause ELSE excluded.cause END
 """
 _INSERT = "INSERT INTO rechecks AS m (key, sync_id, cause, due_at, asked)"
 _ASK = f"""

@@ -31,7 +31,8 @@ async def delete_in_steps(sql: Sql, table: str, condition: str, *arguments: obje
 
 async def prune_abandoned_ledgers(sql: Sql) -> None:
     for (ledger_id,) in await sql.fetch(_ABANDONED_LEDGERS):
-        await delete_in_steps(sql, "ledger", "key >= $1 AND key < $2", *key_range(ledger_id))
+        for table in ("repairs", "ledger"):
+            await delete_in_steps(sql, table, "key >= $1 AND key < $2", *key_range(ledger_id))
 
 
 async def prune(rt: Runtime) -> None:
@@ -42,6 +43,8 @@ async def prune(rt: Runtime) -> None:
         "created_at < clock() - make_interval(days => $1) AND finished_at < clock() - interval '1 day'",
         rt.settings.run_retention_days,
     )
+    # An erasure finds a repair through its ledger row, so the repair must go first.
+    await delete_in_steps(pool, "repairs", f"created_at < clock() - {_DELETED_ROWS_KEPT}")
     await delete_in_steps(pool, "ledger", f"deleted_at < clock() - {_DELETED_ROWS_KEPT}")
     await prune_abandoned_ledgers(pool)
     await delete_in_steps(pool, "heartbeats", "seen_at < clock() - interval '1 day'")

@@ -44,7 +44,7 @@ async def settle(ctx: Context, batch: Batch, *, may_move: bool) -> bool:
         if step.write.outcome.state == "pending":
             settlement.pending.add(step.goal, step.write)
         else:
-            settlement.mark.append((step.key, "resend", 0, 0))
+            settlement.mark.append((step.key, "overtaken", 0, 0))
     settlement.clear += [(key, mark.asked) for key, mark in unanswered.items()]
 
     gains = Counter(settlement.gains)

@@ -147,6 +147,7 @@ async def _remove(rt: Runtime, workspace_id: UUID, person: Person) -> Removed:
     )
     keys += [row["key"] for row in rows]
     await pool.execute("DELETE FROM rechecks WHERE key = ANY($1)", keys)
+    await pool.execute("DELETE FROM repairs WHERE key = ANY($1)", keys)
     await pool.execute(_UNSIGHT, workspace_id, keys)
     query = "DELETE FROM disclosure_requests WHERE workspace_id = $1 AND email_hash = ANY($2)"
     await pool.execute(query, workspace_id, hashes)

@@ -33,6 +33,7 @@ e AS (DELETE FROM disclosure_requests WHERE connection_id = $3),
 f AS (DELETE FROM files WHERE connection_id = $3),
 g AS (DELETE FROM journal_entries WHERE connection_id = $3),
 h AS (DELETE FROM journal_views WHERE connection_id = $3),
+r AS (DELETE FROM repairs WHERE sync_id = ANY($1)),
 i AS (UPDATE connections SET state = NULL WHERE id = $3)
 UPDATE syncs SET began_at = NULL, next_sweep_at = NULL, recheck_at = NULL, wake_at = NULL WHERE id = ANY($1)
 """

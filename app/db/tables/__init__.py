@@ -9,6 +9,7 @@ from app.db.tables.intake import HookReceipt as HookReceipt
 from app.db.tables.intake import PendingInstall as PendingInstall
 from app.db.tables.ledger import LedgerRow as LedgerRow
 from app.db.tables.ledger import Recheck as Recheck
+from app.db.tables.ledger import Repair as Repair
 from app.db.tables.ledger import Reservation as Reservation
 from app.db.tables.ledger import Sighting as Sighting
 from app.db.tables.runs import Bucket as Bucket

@@ -51,7 +51,7 @@ class Recheck(SQLModel, table=True):
 
     key: bytes = column(LargeBinary, primary_key=True)
     sync_id: UUID = belongs_to("syncs")
-    # `changed`, `resend`, `missing` or `retry`.
+    # `changed`, `resend`, `overtaken`, `missing` or `retry`.
     cause: str = column(Text)
     # Null while it waits for a pending write to end.
     due_at: datetime | None = moment()
@@ -72,6 +72,21 @@ class Reservation(SQLModel, table=True):
     handle: bytes | None = column(LargeBinary, null=True)
     # Set once the ledger shows these writes as pending: when to ask the destination again.
     check_at: datetime | None = moment()
+    created_at: datetime = stamp()
+
+
+class Repair(SQLModel, table=True):
+    """A confirmed payload, reserved again on purpose. It never outlives its ledger row."""
+
+    __tablename__ = "repairs"
+    __table_args__ = (Index(None, "sync_id", "created_at", "key", "version"), Index(None, "created_at"))
+
+    key: bytes = column(LargeBinary, primary_key=True)
+    version: int = column(BigInteger, primary_key=True)
+    sync_id: UUID = belongs_to("syncs")
+    run_id: UUID = column(Uuid)
+    # `late_write`, `overtaken`, `resend` or `restore`.
+    cause: str = column(Text)
     created_at: datetime = stamp()
 
 
