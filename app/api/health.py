@@ -70,14 +70,14 @@ def _view(row: dict[str, Any]) -> Health:
 
 
 async def health_page(rt: Rt, scope: Scope, paging: Paging, status: Status | None, runs: int) -> HealthPage:
-    rows = await health.worst_first(
+    rows, totals = await health.worst_first(
         rt.db.pool, scope, limit=paging.limit + 1, runs=runs, status=status, after=paging.after(int, UUID)
     )
     shown = rows[: paging.limit]
     return HealthPage(
         items=[_view(row) for row in shown],
         next_cursor=encode_cursor(shown[-1]["rank"], shown[-1]["sync_id"]) if rows != shown else None,
-        totals=await health.totals(rt.db.pool, scope),
+        totals=totals,
     )
 
 
@@ -91,7 +91,7 @@ async def list_health(
 
 @router.get("/syncs/{sync_id}/health")
 async def get_sync_health(sync_id: UUID, rt: Rt, actor: Viewer, runs: RecentRuns = 30) -> Health:
-    rows = await health.worst_first(rt.db.pool, Scope(actor.workspace_id, sync_id), limit=1, runs=runs)
+    rows, _ = await health.worst_first(rt.db.pool, Scope(actor.workspace_id, sync_id), limit=1, runs=runs)
     if not rows:
         raise not_found("sync")
     return _view(rows[0])

@@ -191,6 +191,8 @@ async def test_health_lists_the_worst_first_and_keeps_tenants_apart(stack, watch
     assert first["items"][1]["recent_runs"][0]["read"] == "unreadable"
 
     assert len(await watch.admin("health", status="draft")) == 2
+    nothing = await stack.get("/health", status="held")
+    assert (nothing["items"], nothing["totals"]) == ([], first["totals"])
     assert (await other.get("/alerts"))["items"] == []
     refused(await other.api.get(f"/syncs/{broken['id']}/health"), 404)
     for path in ("alerts", "syncs", "runs", "health", "channels"):
