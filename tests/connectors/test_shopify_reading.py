@@ -169,6 +169,24 @@ async def test_a_deleted_record_that_is_still_counted_is_told_from_a_dropped_one
     assert [(e.read, e.expected) for e in (await rig.read(stream, fields=LEAN)).doubts] == [(36, 37)]
 
 
+async def test_a_mass_deletion_that_is_still_counted_raises_no_alarm_and_hides_no_loss(rig):
+    rig.shop.configure(delete_lag=3600)
+    rig.shop.seed_customers(160)
+    ids = sorted(rig.ids(), key=int)
+    for id in ids[:60]:
+        rig.shop.delete_customer(id)
+    assert [(e.read, e.expected) for e in (await rig.read(fields=LEAN)).evidence] == [(100, 100)]
+    rig.shop.fault("missing_record", times=None, id=ids[-2])
+    assert [(e.read, e.expected) for e in (await rig.read(fields=LEAN)).doubts] == [(99, 100)]
+
+    for id in ids[60:150]:
+        rig.shop.delete_customer(id)
+    rig.shop.clear_faults()
+    too_many = await rig.read(fields=LEAN)
+    assert [(e.read, e.expected) for e in too_many.evidence] == [(10, None)]
+    assert (await rig.read(cursor=too_many.cursor, fields=LEAN)).ids == set(ids[150:])
+
+
 @every_stream
 @pytest.mark.parametrize("warn", [True, False])
 async def test_an_ignored_filter_yields_nothing(rig, stream, warn):

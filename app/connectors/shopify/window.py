@@ -126,27 +126,35 @@ class Window:
         deficit = ((expected if at.repeats else at.count) or 0) - at.read
         if deficit <= 0 and not missed:
             return self._verdict(expected, place)
-        if deficit > 0 and at.repeats and (dropped := await self._dropped(deficit)) is not None:
-            return self._verdict(at.read + dropped, place)
-        if at.repeats < MAX_REPEATS:
-            return None
-        # It never held still, which proves nothing. The next run reads it again.
-        verdict = self._verdict(None, place)
-        return replace(verdict, cursor=self._at.restart()) if self._last else verdict
+        if deficit > 0 and at.repeats and (verdict := await self._explained(deficit, place)):
+            return verdict
+        # It never held still.
+        return None if at.repeats < MAX_REPEATS else self._unproven(place)
 
-    async def _dropped(self, deficit: int) -> int | None:
-        """How many records a repeat has surely missed. None if this pass cannot tell."""
+    async def _explained(self, deficit: int, place: Witness) -> Step | None:
+        """The verdict on a repeat that is short of its count. None if this pass cannot tell."""
         at, unread_before = self._at, self._unread_before
         # A pass that was resumed does not know all its ids.
         knows_ids = len(self._seen) == at.read
-        unread = await trace(self._search, at.span, self._seen, deficit) if knows_ids else None
-        if unread is None:
+        traced = await trace(self._search, at.span, self._seen) if knows_ids else None
+        if traced is None:
             held_still = at.settled or self._seen == self._seen_before
-            return deficit if held_still and at.repeats >= MAX_REPEATS else None
-        self._unread_before = unread
-        if at.settled or not unread:
-            return len(unread)
-        return len(unread & unread_before) or None
+            return (
+                self._verdict(at.read + deficit, place) if held_still and at.repeats >= MAX_REPEATS else None
+            )
+        self._unread_before = traced.unread
+        if not traced.unread:
+            # After a mass deletion the count is stale, and says nothing of the records that were not traced.
+            return self._verdict(at.read, place) if traced.whole else self._unproven(place)
+        dropped = traced.unread if at.settled else traced.unread & unread_before
+        if not dropped:
+            return None
+        return self._verdict(at.read + (len(dropped) if traced.whole else deficit), place)
+
+    def _unproven(self, place: Witness) -> Step:
+        """No alarm and no proof. The next run reads a last window again."""
+        verdict = self._verdict(None, place)
+        return replace(verdict, cursor=self._at.restart()) if self._last else verdict
 
     def _place(self) -> Witness:
         if self._newest is None:
