@@ -63,7 +63,7 @@ async def move(sql: Sql, settings: Settings, sync: Any, run: Any, to: Transition
         # New data woke it, and no tick will come for that data.
         query = "UPDATE syncs SET wake_at = least(wake_at, clock() + make_interval(secs => $2)) WHERE id = $1"
         await sql.execute(query, sync["id"], _rest(settings, to))
-    await emit(sql, sync["workspace_id"], "run.finished", _event(run, to, tally))
+    await announce_end(sql, run, to, tally)
     if to.status == "cancelled" or not _counts(sync, run):
         return 0
     if to.status == "failed":
@@ -79,8 +79,8 @@ def _counts(sync: Any, run: Any) -> bool:
     return bool(sync["state"] == "active" and sync["version"] == run["version"])
 
 
-def _event(run: Any, to: Transition, tally: Tally) -> dict[str, Any]:
-    return {
+async def announce_end(sql: Sql, run: Any, to: Transition, tally: Tally) -> None:
+    event = {
         "run_id": str(run["id"]),
         "sync_id": str(run["sync_id"]),
         "kind": run["kind"],
@@ -90,6 +90,7 @@ def _event(run: Any, to: Transition, tally: Tally) -> dict[str, Any]:
         "counts": tally.counts,
         "error": to.error,
     }
+    await emit(sql, run["workspace_id"], "run.finished", event)
 
 
 async def _failed(sql: Sql, sync_id: UUID, kind: str, to: Transition) -> int:

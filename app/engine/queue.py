@@ -9,7 +9,7 @@ from app.core.settings import Settings
 from app.db.database import Sql, jsonb
 from app.engine import marks
 from app.engine.context import Claim
-from app.engine.finish import move
+from app.engine.finish import announce_end, move
 from app.engine.lease import Lease
 from app.engine.policy import effective_policy
 from app.engine.states import lock_sync, pause
@@ -35,7 +35,7 @@ FROM syncs, (
             AND (status IN ('running', 'held') OR kind = $2)
     ) AS busy
 ) others
-WHERE id = $1 RETURNING id, status
+WHERE id = $1 RETURNING id, workspace_id, sync_id, version, kind, status
 """
 
 # Workspaces take turns, and one takes a slot only while it would hold no more than are left free.
@@ -81,9 +81,16 @@ async def start_run(sql: Sql, sync_id: UUID, kind: str, limit: int | None, from_
     limit = limit or (TEST_LIMIT if kind == "test" else None)
     run = await sql.fetchrow(_START, sync_id, kind, limit, from_start, jsonb(ALREADY_RUNNING))
     assert run
+    await announce_if_skipped(sql, run)
     if kind == "manual" and not limit and run["status"] == "queued":
         await marks.hurry(sql, sync_id)
     return run["id"]  # type: ignore[no-any-return]
+
+
+async def announce_if_skipped(sql: Sql, run: Any) -> None:
+    """Such a run is born finished, so no worker will announce its end."""
+    if run["status"] == "skipped":
+        await announce_end(sql, run, Transition("skipped", ALREADY_RUNNING), Tally())
 
 
 async def claim(sql: Sql, worker_id: UUID, free_slots: int, lease_seconds: float) -> list[Claim]:

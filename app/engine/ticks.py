@@ -4,7 +4,7 @@ from typing import Any
 
 from app.db.database import Sql, jsonb
 from app.engine.policy import effective_policy
-from app.engine.queue import ALREADY_RUNNING
+from app.engine.queue import ALREADY_RUNNING, announce_if_skipped
 from app.engine.schedule import next_due, next_sweep, parse_schedule
 from app.runtime import Runtime
 
@@ -47,7 +47,7 @@ LATERAL (
             AND (kind = 'scheduled' OR status = 'held')
     ) AS busy
 ) others
-ON CONFLICT DO NOTHING
+ON CONFLICT DO NOTHING RETURNING id, workspace_id, sync_id, version, kind, status
 """
 
 _ADVANCE = """
@@ -89,5 +89,6 @@ async def _start(rt: Runtime, sql: Sql, syncs: list[Any]) -> None:
             )
         runs += [(sync["id"], kind, at) for kind, at in due or [("recheck", sync["recheck_at"])]]
         advances.append((sync["id"], run_at, sweep_at, sync["woken_at"] is not None))
-    await sql.execute(_CREATE, *zip(*runs, strict=True), jsonb(ALREADY_RUNNING))
+    for run in await sql.fetch(_CREATE, *zip(*runs, strict=True), jsonb(ALREADY_RUNNING)):
+        await announce_if_skipped(sql, run)
     await sql.execute(_ADVANCE, *zip(*advances, strict=True))

@@ -4,6 +4,7 @@ from uuid import uuid4
 import pytest
 
 from app.db.outbox import emit
+from app.engine import ticks
 from app.watch import notify
 from app.watch.notify import Notifier
 from tests.support.shops import until
@@ -149,3 +150,19 @@ async def test_mail_arrives_and_a_name_adds_no_header(stack, watch, mailbox, nam
     assert letter["Bcc"] is None
     assert letter["Subject"].startswith("[Syncward] Sync was paused (Test tenant / ")
     assert str(SYNC_ID) in letter.get_content()
+
+
+async def test_a_skipped_run_is_announced_like_any_other_that_ends(stack, watch):
+    await watch.channel(events=["run.finished"])
+    sync = await stack.published(schedule={"every_seconds": 900})
+    await stack.start(sync)
+    await stack.start(sync)
+    for _ in range(2):
+        await ticks.start_due(stack.rt)
+        await stack.rt.clock.advance(900)
+
+    assert sorted(await watch.heard()) == [("run.finished", "manual"), ("run.finished", "scheduled")]
+    told = [request["json"]["data"] for request in watch.endpoint().requests()]
+    assert {(run["run_id"], run["status"], run["error"]["code"]) for run in told} == {
+        (run["id"], "skipped", "already_running") for run in await stack.runs(sync, status="skipped")
+    }
