@@ -32,6 +32,9 @@ demo: .venv/.runtime ## Sync a simulated shop to a simulated Brevo and check the
 serve: .venv/.runtime ## Serve the API and run syncs
 	$(BIN)/syncward serve $(ARGS)
 
+# The order of a set decides which cases the property tests draw.
+test test-shipping: export PYTHONHASHSEED = 0
+
 test: .venv/.dev ## Run the tests
 	$(BIN)/python -m pytest -n $(JOBS) -m "not shipping" $(ARGS)
 

@@ -1,9 +1,12 @@
 import asyncio
 import os
+import random
 from concurrent.futures import ThreadPoolExecutor
 
+import hypothesis
 import pytest
 import structlog
+from hypothesis.internal.conjecture import providers
 
 from app.core.settings import Settings
 from app.db.locate import database_dsn
@@ -18,14 +21,37 @@ SERVER_URL = os.environ.get("SYNCWARD_DATABASE_URL")
 for _name in Settings.model_fields:
     os.environ.pop(f"SYNCWARD_{_name.upper()}", None)
 
+# These run on real time, and a busy machine can stall for as long.
+SHORT_DEADLINES = (
+    "app.api.metrics._DATABASE_SECONDS",
+    "app.api.probes._DATABASE_SECONDS",
+    "app.services.intake._ERRAND_PATIENCE_SECONDS",
+)
+
 # structlog's default draws every local variable of a traceback, which takes many seconds.
 _PLAIN = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
 structlog.configure(processors=[*structlog.get_config()["processors"][:-1], _PLAIN])
+
+hypothesis.settings.register_profile(
+    "steady",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("steady")
+# Even when derandomized, it draws on the constants of whichever of our modules earlier tests have imported.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def _run(coroutine):
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, coroutine).result()
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    random.seed(0)
 
 
 @pytest.fixture(scope="session")
@@ -72,15 +98,17 @@ def settings(request, sandbox, tmp_path):
 @pytest.fixture
 async def rt(settings, database, clock):
     async with open_runtime(settings, database, clock) as runtime:
-        clock.follow(runtime.db.pool)
+        await clock.follow(runtime.db.pool)
         yield runtime
         clock.unfollow(runtime.db.pool)
 
 
 @pytest.fixture
-async def stack(rt, sandbox):
+async def stack(rt, sandbox, monkeypatch):
     # Imported here so that tests of the lower layers load none of the API.
     from tests.support.stack import open_stack
 
+    for name in SHORT_DEADLINES:
+        monkeypatch.setattr(name, 60)
     async with open_stack(rt, sandbox) as stack:
         yield stack

@@ -131,7 +131,7 @@ class Receiver:
     def post(self, *records, secret=SECRET, age=0):
         body = json.dumps({"records": records}).encode()
         headers = sign(secret, uuid4().hex, time.time() - age, body)
-        return httpx.post(self.url, content=body, headers=headers, trust_env=False, verify=False)
+        return httpx.post(self.url, content=body, headers=headers, trust_env=False, timeout=60, verify=False)
 
 
 @pytest.fixture

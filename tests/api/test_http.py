@@ -108,7 +108,7 @@ async def test_a_database_outage_is_a_503_and_passes(stack, postgres_server, dat
     await execute(postgres_server, f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
     await execute(
         postgres_server,
-        f"SELECT pg_terminate_backend(pid, 2000) FROM pg_stat_activity WHERE datname = '{name}'",
+        f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = '{name}'",
     )
     refused(await stack.api.get("/api-keys"), 503, "database_unavailable")
     refused(await stack.anonymous.get("/readyz"), 503, "database_unavailable")

@@ -23,7 +23,8 @@ async def used_up(call):
 
 
 @pytest.mark.settings(requests_per_minute=4)
-async def test_a_key_and_its_browser_keys_share_a_limit_that_touches_nobody_else(stack):
+async def test_a_key_and_its_browser_keys_share_a_limit_that_touches_nobody_else(stack, clock):
+    await clock.stop()
     viewer = await stack.as_role("viewer")
     browser = stack.client((await stack.post("/browser-keys"))["key"], stack.path)
     wait = await used_up(lambda: browser.get("/syncs"))
@@ -34,9 +35,10 @@ async def test_a_key_and_its_browser_keys_share_a_limit_that_touches_nobody_else
 
 
 @pytest.mark.settings(failed_logins_per_minute=3)
-async def test_failed_logins_slow_their_address_and_never_lock_out_a_valid_key(stack):
+async def test_failed_logins_slow_their_address_and_never_lock_out_a_valid_key(stack, clock):
+    await clock.stop()
     guesser, here = stack.client("swk_wrong"), from_address("192.0.2.1")
-    assert 0 < await used_up(lambda: guesser.get("/v1/me", headers=here)) <= 20
+    assert await used_up(lambda: guesser.get("/v1/me", headers=here)) == 20
     ok(await stack.api.get("/syncs", headers=here))
     ok(await stack.operator.get("/v1/me", headers=here))
     refused(await guesser.get("/v1/me", headers=from_address("192.0.2.2")), 401)

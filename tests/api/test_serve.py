@@ -31,7 +31,7 @@ def test_serve_starts_from_nothing_and_stops_with_its_database(tmp_path):
             url = server.stdout.readline().split()[-1]
             token = Path(server.stdout.readline().partition(" is in ")[2].strip()).read_text().strip()
             headers = {"Authorization": f"Bearer {token}"}
-            with httpx.Client(base_url=url, headers=headers, trust_env=False) as client:
+            with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client:
                 assert client.get("/readyz").status_code == 200
                 assert client.post("/v1/workspaces", json={"name": "First"}).status_code == 201
                 assert list(tmp_path.rglob("postmaster.pid"))

@@ -143,7 +143,8 @@ async def test_a_new_mapping_or_a_resend_does_not_announce_an_order_again(stack)
     assert fired(stack) == [order]
 
 
-async def test_a_429_of_one_second_on_an_hourly_route_costs_only_that_second(stack):
+async def test_a_429_of_one_second_on_an_hourly_route_costs_only_that_second(stack, clock):
+    await clock.stop()
     add_past(stack, 1500)
     sync = await stack.published("orders")
     stack.brevo.fault("rate_limited", seconds=1, match="POST /orders/status/batch")

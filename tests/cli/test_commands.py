@@ -5,6 +5,7 @@ import pty
 import signal
 import socket
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -138,14 +139,23 @@ async def _read_until(screen, text):
     return drawn
 
 
+def _read_to_the_end(screen):
+    with suppress(OSError):
+        while os.read(screen, 4096):
+            pass
+
+
 async def test_a_terminal_gets_a_progress_bar(stack, cli):
     await stack.published(name="Buyers")
     screen, terminal = pty.openpty()
     process = await _spawn(cli, "run", "Buyers", stderr=terminal)
     os.close(terminal)
     drawn = await _read_until(screen, b"queued")
+    # A terminal that nobody reads fills up, and then holds the command.
+    watching = asyncio.create_task(asyncio.to_thread(_read_to_the_end, screen))
     await stack.drain()
     output, _ = await process.communicate()
+    await watching
     os.close(screen)
     assert b"0:00:0" in drawn and b"succeeded" in output and b"\x1b" not in output
 

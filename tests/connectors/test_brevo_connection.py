@@ -106,7 +106,7 @@ async def test_a_call_that_brevo_puts_off_is_sent_again_after_the_wait(brevo, cl
     write = brevo.upsert({"email": "a@example.com"})
     await brevo.destination.write([write])
     assert write.outcome.state == "delivered"
-    assert clock.offset > 0.9
+    assert clock.pauses == [1]
 
 
 async def test_a_long_rate_limit_is_a_wait_that_leaves_no_doubt(brevo):

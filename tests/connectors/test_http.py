@@ -1,3 +1,4 @@
+import asyncio
 from decimal import Decimal
 from email.utils import formatdate
 
@@ -8,7 +9,9 @@ from app.connectors.http import CONNECTOR
 from app.connectors.http.destination import MAX_REQUEST_BYTES, PROBES, SPLITS
 from app.contract import Invalid, Retry, Stop, Wait, Write, to_json
 from app.core.signing import new_secret, verify
+from tests.support.clock import skip_timers
 from tests.support.links import linked
+from tests.support.shops import until
 
 SECRET = {"signing_secret": new_secret(), "headers": {"Authorization": "Bearer synthetic"}}
 
@@ -67,13 +70,18 @@ async def test_batch_is_signed_and_confirmed(destination, endpoint, clock):
     assert states(writes) == ["delivered"] * 2
 
 
-@pytest.mark.settings(request_timeout_seconds=0.5)
 @pytest.mark.parametrize("fault", ["status", "drop", "hang"])
-async def test_unanswered_batch_is_in_doubt_and_its_retry_has_the_same_key(destination, endpoint, fault):
+async def test_unanswered_batch_is_in_doubt_and_its_retry_has_the_same_key(
+    destination, endpoint, settings, fault
+):
     endpoint.fault(fault, when="after")
     writes = upserts(2)
+    writing = asyncio.create_task(destination.write(writes))
+    if fault == "hang":
+        await until(endpoint.held)
+        skip_timers(settings.request_timeout_seconds)
     with pytest.raises(Retry):
-        await destination.write(writes)
+        await writing
     assert states(writes) == ["in_doubt"] * 2
     await destination.write(writes)
     await destination.write(writes[:1])
@@ -96,7 +104,7 @@ async def test_retry_after_is_obeyed(destination, endpoint, clock, as_date):
     endpoint.fault("rate_limited", seconds=formatdate(clock.time() + 20, usegmt=True) if as_date else 20)
     await destination.write(upserts(1))
     first, second = endpoint.requests()
-    assert second["time"] - first["time"] >= 18
+    assert second["time"] - first["time"] == pytest.approx(20, abs=0.001)
 
 
 @pytest.mark.parametrize("seconds", [600, 1])

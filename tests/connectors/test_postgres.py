@@ -9,6 +9,7 @@ import pytest
 from app.connectors.postgres.models import QueryOptions
 from app.contract import Invalid, Retry, Witness, to_json
 from tests.support.queries import query_sources, read_all
+from tests.support.shops import until
 from tests.support.warehouse import TRUSTED, warehouse  # noqa: F401
 
 
@@ -182,10 +183,7 @@ async def test_wide_rows_come_in_small_pages_and_an_abandoned_read_disconnects(d
     busy = (
         "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'syncward source' AND state <> 'idle'"
     )
-    for _ in range(1000):
-        if not await db.fetchval(busy):
-            return
-    pytest.fail("The connection stayed open.")
+    await until(lambda: db.fetchval(f"SELECT ({busy}) = 0"))
 
 
 async def test_query_that_writes_or_is_broken_is_refused_and_changes_nothing(db, source):

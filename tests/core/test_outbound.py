@@ -10,6 +10,8 @@ from app.core import outbound as outbound_module
 from app.core.guard import Refused
 from app.core.outbound import Outbound, ReplyTooLarge, Unreachable
 from app.core.settings import Settings
+from tests.support.clock import skip_timers
+from tests.support.shops import until
 
 
 def reply(body=b"", *headers, status="200 OK"):
@@ -109,8 +111,12 @@ async def test_a_refused_connection_was_surely_not_sent(http):
 )
 async def test_a_failure_after_sending_is_in_doubt(serve, http, answer, hang):
     url, requests = await serve(answer, hang)
+    call = asyncio.create_task(http.request("POST", url + "/planted?planted", timeout=600))
+    if hang:
+        await until(lambda: requests)
+        skip_timers(600)
     with pytest.raises(Unreachable) as caught:
-        await http.request("POST", url + "/planted?planted", timeout=0.5 if hang else None)
+        await call
     assert caught.value.sent
     assert len(requests) == 1
     assert "planted" not in str(caught.value)
@@ -149,6 +155,7 @@ async def test_a_hanging_host_holds_up_no_other(serve, monkeypatch):
     healthy, _ = await serve(reply(b"ok"))
     async with Outbound(Settings(allow_networks="127.0.0.0/8")) as outbound:
         stuck = [asyncio.create_task(outbound.guarded.request("GET", hanging)) for _ in range(120)]
+        await until(lambda: len(received) >= 2)
         with pytest.raises(Unreachable) as queued:
             await asyncio.create_task(outbound.guarded.request("GET", hanging, timeout=0.1))
         assert (await outbound.guarded.request("GET", healthy)).text == "ok"

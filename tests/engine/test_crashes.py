@@ -7,13 +7,11 @@ import pytest
 
 from app.sandbox.service import ServiceProcess
 from app.worker import Worker
+from tests.support.databases import WAITING_FOR_A_LOCK, statements_ended
 from tests.support.links import ADMIN_TOKEN, SECRET_KEY
 from tests.support.shops import exact, settled, subscribed, until
 
-BLOCKED = """
-SELECT pid FROM pg_stat_activity
-WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%WITH proof%'
-"""
+BLOCKED = f"{WAITING_FOR_A_LOCK} AND query LIKE '%WITH proof%'"
 
 
 @pytest.fixture
@@ -36,6 +34,7 @@ async def at_the_vendor(stack, service, route, when):
     await until(stack.brevo.held)
     service.stop(signal.SIGKILL)
     stack.brevo.release()
+    await statements_ended(stack.rt.db.pool)
 
 
 async def at_the_database(stack, service, table, commits):
@@ -47,8 +46,8 @@ async def at_the_database(stack, service, table, commits):
         pid = await until(lambda: pool.fetchval(BLOCKED))
         service.stop(signal.SIGKILL)
         if not commits:
-            await pool.execute("SELECT pg_terminate_backend($1, 5000)", pid)
-    await until(lambda: pool.fetchval("SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = $1)", pid))
+            await pool.execute("SELECT pg_terminate_backend($1, 60000)", pid)
+    await statements_ended(pool)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,8 @@ async def test_a_second_run_is_skipped_and_does_not_queue(stack, mid_run):
     assert (await go_on())["status"] == "succeeded"
 
 
-async def test_a_silent_process_loses_its_runs_but_not_straight_after_an_outage(stack, mid_run):
+async def test_a_silent_process_loses_its_runs_but_not_straight_after_an_outage(stack, mid_run, clock):
+    await clock.stop()
     run = mid_run[2]
     other = Worker(stack.rt)
     await other.heartbeat()

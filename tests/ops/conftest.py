@@ -27,9 +27,8 @@ async def process(stack, clock, blank):
         async def start(dsn, **settings):
             settings = type(stack.rt.settings)(**dict(stack.rt.settings) | settings)
             rt = await closing.enter_async_context(open_runtime(settings, dsn, clock))
-            clock.follow(rt.db.pool)
+            await clock.follow(rt.db.pool)
             closing.callback(clock.unfollow, rt.db.pool)
-            await clock.advance(0)
             other = await closing.enter_async_context(open_stack(rt, stack.sandbox))
             other.api, other.list_id = other.client(stack.key, stack.path), stack.list_id
             return other

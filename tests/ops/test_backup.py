@@ -33,7 +33,9 @@ def test_an_embedded_install_is_backed_up_and_rotated_while_it_serves(syncward, 
 
     def call(service, method, path, **body):
         headers = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
-        reply = httpx.request(method, service.url + path, json=body or None, headers=headers, trust_env=False)
+        reply = httpx.request(
+            method, service.url + path, json=body or None, headers=headers, trust_env=False, timeout=60
+        )
         return ok(reply)
 
     with ServiceProcess(urls, log, data_dir=home, admin_token=ADMIN_TOKEN) as service:

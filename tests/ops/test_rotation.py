@@ -9,6 +9,7 @@ from app.core.errors import StartupError
 from app.core.settings import replace_generated_key, with_secrets
 from app.runtime import open_runtime
 from app.services import rotation, workspaces
+from tests.support.databases import SESSIONS, WAITING_FOR_A_LOCK
 from tests.support.links import SECRET_KEY as OLD
 from tests.support.shops import until
 
@@ -18,11 +19,15 @@ BOTH = {"secret_key": NEW, "previous_secret_keys": [OLD]}
 
 async def forget_connections(rt):
     """As if the process had stopped: a rotation no longer sees its connections."""
+    name = await rt.db.pool.fetchval("SHOW application_name")
     await rt.db.engine.dispose()
     held = [await rt.db.pool.acquire() for _ in range(rt.db.pool.get_size())]
     for connection in held:
         await connection.execute("SET application_name = 'stopped'")
         await rt.db.pool.release(connection)
+    # The server lists a closed connection until its process has ended.
+    gone = f"SELECT count(*) = 0 {SESSIONS} AND application_name = $1"
+    await until(lambda: rt.db.pool.fetchval(gone, name))
 
 
 async def test_a_rolling_rotation_loses_no_secret_and_sends_nothing_again(stack, database, process):
@@ -53,14 +58,11 @@ async def test_a_rolling_rotation_loses_no_secret_and_sends_nothing_again(stack,
 async def test_a_workspace_created_during_the_rotation_ends_under_the_new_key(settings, database):
     settings = settings.model_copy(update={"secret_key": SecretStr(OLD), "previous_secret_keys": (NEW,)})
     turned = settings.model_copy(update={"secret_key": SecretStr(NEW), "previous_secret_keys": (OLD,)})
-    waiting = (
-        "SELECT true FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
-    )
     async with open_runtime(settings, database) as rt, open_runtime(turned, database) as rotator:
         async with rt.db.transaction() as sql:
             key = await rt.new_wrapped_key(sql)
             rotating = asyncio.create_task(rotation.to_configured_key(rotator))
-            await until(lambda: rt.db.pool.fetchval(waiting))
+            await until(lambda: rt.db.pool.fetchval(WAITING_FOR_A_LOCK))
             await sql.execute("INSERT INTO workspaces (name, key) VALUES ('During', $1)", key)
         await rotating
         await workspaces.create(rt, "After", {})

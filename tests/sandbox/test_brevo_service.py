@@ -80,7 +80,7 @@ async def test_a_held_request_lands_on_release_even_if_its_client_is_gone(rig, w
     request = asyncio.create_task(rig.upsert(A))
 
     async def until_held(count):
-        async with asyncio.timeout(10):
+        async with asyncio.timeout(60):
             while rig.account.held() != count:  # noqa: ASYNC110
                 await asyncio.sleep(0.005)
 

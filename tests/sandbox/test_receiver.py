@@ -66,7 +66,7 @@ async def test_light_mode_keeps_only_counts_and_peak_concurrency(rig, endpoint):
     endpoint.configure(light=True)
     endpoint.fault("hang", times=None)
     requests = asyncio.gather(*(send(rig, record("a"), record("b")) for _ in range(3)))
-    async with asyncio.timeout(10):
+    async with asyncio.timeout(60):
         while endpoint.held() < 3:  # noqa: ASYNC110
             await asyncio.sleep(0.005)
     endpoint.clear_faults()

@@ -23,6 +23,7 @@ def test_what_is_steered_is_what_is_served(process):
         json={"query": "{ shop { name } customersCount { count } }"},
         headers={"X-Shopify-Access-Token": "shpat_acme"},
         trust_env=False,
+        timeout=60,
     )
     assert response.json()["data"] == {"shop": {"name": "Acme"}, "customersCount": {"count": 7}}
     assert len(process.call("shopify", "acme", "customers")) == 7
@@ -32,7 +33,7 @@ def test_what_is_steered_is_what_is_served(process):
 def test_all_three_systems_are_mounted_and_steerable(process):
     process.call("brevo", "key", "fault", kind="status", status=502)
     process.call("receiver", "hook", "fault", kind="status", status=503)
-    with httpx.Client(trust_env=False) as client:
+    with httpx.Client(trust_env=False, timeout=60) as client:
         assert client.get(f"{process.brevo_url}/account", headers={"api-key": "key"}).status_code == 502
         assert client.post(process.receiver_url("hook"), json={}).status_code == 503
 

@@ -22,7 +22,7 @@ async def world():
     world.shop = sandbox.shopify.get("acme")
     async with (
         sandbox.serve() as url,
-        httpx.AsyncClient(base_url=f"{url}/shopify/acme/admin", trust_env=False) as world.http,
+        httpx.AsyncClient(base_url=f"{url}/shopify/acme/admin", trust_env=False, timeout=60) as world.http,
     ):
         yield world
 

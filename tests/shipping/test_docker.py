@@ -6,7 +6,6 @@ import pwd
 import re
 import shlex
 import shutil
-import socket
 import stat
 import subprocess
 import sys
@@ -16,6 +15,8 @@ from pathlib import Path
 
 import pytest
 import yaml
+
+from tests.support.ports import reserved_port
 
 pytestmark = pytest.mark.shipping
 
@@ -118,13 +119,8 @@ def image(run):
             os.umask(mask)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
-
-
 def test_the_dockerfile_gives_a_healthy_server_that_is_not_root(image):
-    port, declared = free_port(), image.declared
+    port, declared = str(reserved_port()), image.declared
 
     def command(text):
         return json.loads(text.replace(declared["EXPOSE"], port).replace("0.0.0.0", "127.0.0.1"))

@@ -44,7 +44,7 @@ async def serving():
     async with rig.sandbox.serve() as rig.root:
         rig.url = f"{rig.root}/brevo/v3"
         # Plain HTTP only: not loading certificates saves most of a test's time.
-        options = {"headers": {"api-key": KEY}, "trust_env": False, "verify": False}
+        options = {"headers": {"api-key": KEY}, "trust_env": False, "verify": False, "timeout": 60}
         async with httpx.AsyncClient(base_url=rig.url, **options) as rig.http:
             yield rig
 

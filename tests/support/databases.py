@@ -7,12 +7,16 @@ from uuid import uuid4
 import asyncpg
 
 from app.db.migrate import migrate
+from tests.support.shops import until
 
 MOVABLE_CLOCK = """
-CREATE UNLOGGED TABLE test_clock AS SELECT 0::float8 AS seconds;
+CREATE UNLOGGED TABLE test_clock AS SELECT 0::float8 AS seconds, NULL::timestamptz AS stopped_at;
 CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE
-AS 'SELECT now() + make_interval(secs => seconds) FROM test_clock';
+AS 'SELECT coalesce(stopped_at, now()) + make_interval(secs => seconds) FROM test_clock';
 """
+# Tests that run side by side may share a server, and its views show them all.
+SESSIONS = "FROM pg_stat_activity WHERE datname = current_database()"
+WAITING_FOR_A_LOCK = f"SELECT pid {SESSIONS} AND wait_event_type = 'Lock'"
 
 
 async def execute(dsn, sql):
@@ -21,6 +25,12 @@ async def execute(dsn, sql):
         await connection.execute(sql)
     finally:
         await connection.close()
+
+
+async def statements_ended(pool):
+    """What a killed process had sent, such as a heartbeat, still runs after its death."""
+    busy = "state <> 'idle' AND backend_type = 'client backend' AND pid <> pg_backend_pid()"
+    await until(lambda: pool.fetchval(f"SELECT count(*) = 0 {SESSIONS} AND {busy}"))
 
 
 def name_of(dsn):

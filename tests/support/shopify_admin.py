@@ -48,5 +48,5 @@ class Admin:
 @asynccontextmanager
 async def serving():
     admin = Admin()
-    async with admin.sandbox.serve(), httpx.AsyncClient(trust_env=False) as admin.client:
+    async with admin.sandbox.serve(), httpx.AsyncClient(trust_env=False, timeout=60) as admin.client:
         yield admin

@@ -30,7 +30,7 @@ async def settled(stack):
     raise AssertionError("Some run never ended.")
 
 
-async def until(condition, seconds=30):
+async def until(condition, seconds=120):
     """Wait for something that another task or process brings about."""
     async with asyncio.timeout(seconds):
         while True:

@@ -164,7 +164,10 @@ class Stack:
 @asynccontextmanager
 async def open_stack(rt, sandbox):
     app = create_app(rt)
-    config = uvicorn.Config(app, lifespan="off", log_config=None, access_log=False, ws="none")
+    # By default both ends drop an idle connection after 5 s, and a request at that moment is lost.
+    config = uvicorn.Config(
+        app, lifespan="off", log_config=None, access_log=False, ws="none", timeout_keep_alive=3600
+    )
     config.load()
     server = uvicorn.Server(config)
 

@@ -1,6 +1,5 @@
 """A tenant's PostgreSQL server: on a loopback port, with a password, from the embedded binaries."""
 
-import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -13,6 +12,7 @@ import pytest
 
 from app.db.embedded import host
 from tests.support.databases import scratch_database
+from tests.support.ports import reserved_port
 
 USER, PASSWORD = "warehouse", "warehouse-password"
 # The one role that gets in over TCP without a password.
@@ -33,8 +33,6 @@ class Warehouse:
 @contextmanager
 def warehouse_server():
     """Yields a superuser's DSN."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     with (
         tempfile.TemporaryDirectory(dir=host.temp_root(), prefix="warehouse-") as folder,
         tempfile.TemporaryFile() as log,
@@ -53,6 +51,7 @@ def warehouse_server():
         (data / "pg_hba.conf").write_text(
             f"local all all trust\nhost all {TRUSTED} 127.0.0.1/32 trust\nhost all all all scram-sha-256\n"
         )
+        port = reserved_port()
         options = f"-h 127.0.0.1 -p {port} -k {run / 'socket'} -F --io_method=sync --work_mem=16MB"
         execute("pg_ctl", "start", "--silent", "-o", options)
         try:

@@ -23,6 +23,7 @@ async def test_kill_9_in_the_middle_of_sending_loses_no_notification(stack, watc
     service = ServiceProcess(
         stack.sandbox, tmp_path / "log", database_url=database, data_dir=tmp_path, secret_key=SECRET_KEY
     )
+    await stack.rt.clock.stop()
     await asyncio.to_thread(service.start)
     try:
         await until(lambda: endpoint.held() == 3)

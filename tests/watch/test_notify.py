@@ -37,10 +37,12 @@ async def test_only_committed_events_reach_only_subscribed_channels_of_their_wor
         assert await watch.heard(name) == []
 
 
-async def test_a_failed_delivery_is_retried_under_its_id_and_holds_back_what_follows_it(stack, watch):
+async def test_a_failed_delivery_is_retried_under_its_id_and_holds_back_what_follows_it(stack, watch, clock):
+    await clock.stop()
     channel = await watch.channel(events=EVENTS)
     watch.endpoint().fault("status", times=2, status=503, body="someone@example.com")
     await happen(stack, "sync.paused")
+    await stack.advance(1)
     await happen(stack, "sync.resumed")
 
     assert await watch.heard() == []

@@ -1,6 +1,8 @@
 import asyncio
 
 from app.watch import hourly
+from tests.support.databases import WAITING_FOR_A_LOCK
+from tests.support.shops import until
 from tests.support.stack import ok
 from tests.support.watching import DAY, HOUR, Watching
 
@@ -137,8 +139,7 @@ async def test_a_job_that_dies_halfway_is_taken_up_again(stack, watch):
     async with stack.rt.db.transaction() as sql:
         await sql.execute("SELECT FROM syncs FOR NO KEY UPDATE")
         dying = asyncio.create_task(hourly.run_due(stack.rt))
-        while not await pool.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted"):
-            assert not dying.done()
+        await until(lambda: pool.fetchval(WAITING_FOR_A_LOCK))
         dying.cancel()
         await asyncio.wait([dying])
 
