@@ -77,7 +77,10 @@ class Journal(Protocol):
     """
 
     async def append(self, receipt: str, entries: Sequence[Entry]) -> bool:
-        """All or nothing. False, with nothing stored, if this receipt was seen before."""
+        """All or nothing. False, with nothing stored, if this receipt was seen before.
+
+        Entries of erased people are left out.
+        """
 
     async def head(self, key: str) -> int:
         """The last position. Nothing can commit at or before it any more. Call it before the next three."""
@@ -98,6 +101,26 @@ class Journal(Protocol):
         """Delete the entries that hold this address. No earlier value takes their place."""
 
 
+@dataclass(frozen=True, slots=True)
+class Addresses:
+    """Those of one record, as `emails_in` finds them: in its `email` field, and in any field."""
+
+    own: set[str]
+    anywhere: set[str]
+
+
+class Erasures(Protocol):
+    """Whom the workspace has erased. Their records must not be stored again."""
+
+    async def exist(self) -> bool: ...
+
+    async def among(self, records: Sequence[Addresses]) -> set[int]:
+        """The places of those whose own address was erased, or whose every address was.
+
+        Any other may be someone else's, and dropping it could lose their opt-out.
+        """
+
+
 class Store(Protocol):
     @property
     def identity(self) -> str:
@@ -108,6 +131,9 @@ class Store(Protocol):
 
     @property
     def journal(self) -> Journal: ...
+
+    @property
+    def erasures(self) -> Erasures: ...
 
 
 def emails_in(text: str) -> set[str]:

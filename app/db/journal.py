@@ -10,9 +10,10 @@ from uuid import UUID
 import asyncpg
 
 from app.contract import Json
-from app.contract.store import KEPT_DAYS, MAX_ID_LENGTH, Current, Entry, emails_in
+from app.contract.store import KEPT_DAYS, MAX_ID_LENGTH, Addresses, Current, Entry, emails_in
 from app.core.crypto import Vault
 from app.db.database import Database, Sql
+from app.db.erased import DatabaseErasures
 
 _STEP = 2000
 _STEP_BYTES = 4 * 1024 * 1024
@@ -44,7 +45,8 @@ class DatabaseJournal:
         self._connection_id = connection_id
 
     async def append(self, receipt: str, entries: Sequence[Entry]) -> bool:
-        rows = await asyncio.to_thread(lambda: [self._seal(entry) for entry in entries])
+        kept = await self._without_erased(entries)
+        rows = await asyncio.to_thread(lambda: [self._seal(entry) for entry in kept])
         async with self._db.transaction() as sql:
             fresh = await sql.fetchval(
                 """
@@ -173,6 +175,13 @@ class DatabaseJournal:
                 after,
             )
 
+    async def _without_erased(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        erasures = DatabaseErasures(self._db, self._vault, self._connection_id)
+        if not await erasures.exist():
+            return entries
+        theirs = await erasures.among(await asyncio.to_thread(lambda: list(map(_addresses, entries))))
+        return [entry for place, entry in enumerate(entries) if place not in theirs]
+
     async def _advance_all(self) -> None:
         query = "SELECT field FROM journal_views WHERE connection_id = $1"
         for view in await self._db.pool.fetch(query, self._connection_id):
@@ -253,6 +262,10 @@ def _record_id(value: Json) -> str | None:
         return None
     id = str(value).strip()
     return id if 0 < len(id) <= MAX_ID_LENGTH else None
+
+
+def _addresses(entry: Entry) -> Addresses:
+    return Addresses(set(_emails(entry.fields.get("email"))), set(_emails(entry.fields)))
 
 
 def _emails(value: Json) -> Iterator[str]:

@@ -5,6 +5,7 @@ from uuid import UUID
 
 from app.core.crypto import Vault
 from app.db.database import Database
+from app.db.erased import DatabaseErasures
 from app.db.files import DatabaseFiles, prune_files
 from app.db.journal import DatabaseJournal
 
@@ -14,6 +15,7 @@ class DatabaseStore:
 
     def __init__(self, db: Database, vault: Vault, connection_id: UUID) -> None:
         self.identity = str(connection_id)
+        self.erasures = DatabaseErasures(db, vault, connection_id)
         self.files = DatabaseFiles(db, vault, connection_id)
         self.journal = DatabaseJournal(db, vault, connection_id)
 

@@ -1,13 +1,12 @@
 """Ledger keys, digests and delivery keys. All of these are stored or sent, so none may ever change."""
 
-from collections.abc import Callable
 from functools import cached_property
-from struct import Struct
 from uuid import UUID
 
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from app.core.crypto import Vault
+from app.db.erased import as_bigint, email_hasher
 
 # A ledger key must fit in an index entry. A record with a longer id is parked under the start of it.
 LONGEST_ID = 500
@@ -15,16 +14,6 @@ _PLAIN, _SEALED = b"\x00", b"\x01"
 _LEDGER_BYTES = 6
 # A number this short cannot be a phone number with its country code.
 _PLAIN_DIGITS = 8
-
-
-# The first eight bytes of a hash, as PostgreSQL's bigint.
-_short: Callable[[bytes], tuple[int]] = Struct(">q").unpack_from
-
-
-def email_hasher(vault: Vault) -> Callable[[str], int]:
-    """How an email is searched for, across a workspace."""
-    keyed = vault.hasher("email")
-    return lambda email: _short(keyed(email.strip().lower().encode()))[0]
 
 
 def key_range(ledger_id: int) -> tuple[bytes, bytes]:
@@ -69,7 +58,7 @@ class Keys(RowKeys):
         self._delivery = vault.hasher(f"delivery/{sync_id}/{source_identity}")
 
     def digest(self, payload: bytes) -> int:
-        return _short(self._payload(payload))[0]
+        return as_bigint(self._payload(payload))[0]
 
     def delivery_key(self, record_id: str, version: int, digest: int) -> str:
         """No cursor or position goes in: a record read again elsewhere derives the same key."""

@@ -9,8 +9,9 @@ import orjson
 
 from app.core.crypto import Vault
 from app.db.database import Sql, jsonb, plain
+from app.db.erased import email_hasher
 from app.db.tables import Connection
-from app.engine.keys import RowKeys, email_hasher
+from app.engine.keys import RowKeys
 from app.engine.links import open_link
 from app.runtime import Runtime
 from app.services import audit, traces

@@ -10,7 +10,7 @@ from msgspec import msgpack
 from app.contract.store import emails_in
 from app.core.crypto import Vault
 from app.db.database import Sql, plain
-from app.engine.keys import email_hasher
+from app.db.erased import email_hasher
 from app.engine.ledger import Reserved
 from app.engine.links import open_link
 from app.runtime import Runtime

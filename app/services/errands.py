@@ -9,8 +9,8 @@ import structlog
 from app.contract import Fault, Notice, Wait
 from app.core.crypto import Vault
 from app.db.database import Sql
+from app.db.erased import email_hasher
 from app.db.tables import Connection
-from app.engine.keys import email_hasher
 from app.runtime import Runtime
 from app.services import erasure, revocation
 from app.services.audit import WEBHOOK, Actor

@@ -8,9 +8,10 @@ from typing import Any, Literal, get_args
 from uuid import UUID
 
 from app.db.database import Sql, plain
+from app.db.erased import email_hasher
 from app.db.tables import Run, Sync
 from app.engine import marks
-from app.engine.keys import RowKeys, email_hasher
+from app.engine.keys import RowKeys
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor

@@ -11,8 +11,9 @@ from sqlmodel import select
 from app.contract import Connector, Write, to_json
 from app.core.crypto import Vault
 from app.db.database import Sql
+from app.db.erased import email_hasher
 from app.db.tables import Connection
-from app.engine.keys import RowKeys, email_hasher, key_range
+from app.engine.keys import RowKeys, key_range
 from app.engine.ledger import Reserved
 from app.engine.rows import Row
 from app.runtime import Runtime

@@ -168,6 +168,34 @@ async def test_uploaded_and_pushed_records_are_disclosed_and_erased(stack):
         assert [entry["id"] for entry in (await stack.preview(sync))["sample"]] == ["2"]
 
 
+async def test_an_erased_person_is_not_stored_again_until_it_is_lifted(stack):
+    people = [
+        {"id": "1", "email": GONE.upper(), "other": "staff@example.com"},
+        {"id": "2", "email": "", "other": f"Gone <{GONE}>"},
+        {"id": "3", "email": "stays@example.com", "other": GONE},
+        {"id": "4", "email": "", "other": ""},
+    ]
+    text = "\n".join(map(",".join, [people[0], *(person.values() for person in people)]))
+
+    async def stored_by(owner):
+        file, pushed = (await owner.connect("csv"))["id"], await push_connection(owner)
+        upload = ok(await owner.api.put(f"/connections/{file}/file", content=text))
+        ok(await push(owner, pushed, people))
+        held = (await owner.post("/disclosures", email=GONE))["stored_records"]
+        return upload, sorted(
+            record["fields"]["id"] for record in held if record["connection_id"] in (file, pushed)
+        )
+
+    await erase(stack)
+    upload, held = await stored_by(stack)
+    assert (upload["rows"], held) == (2, ["3", "3"])
+    assert upload["notes"] == ["Rows of people who were erased were not stored: 2 of 4."]
+
+    assert len((await stored_by(await stack.new_workspace()))[1]) == 6
+    await stack.post("/erasures/lift", email=GONE)
+    assert len((await stored_by(stack))[1]) == 6
+
+
 async def test_a_cursor_and_an_id_that_are_the_address_go_and_nothing_is_sent_twice(stack, warehouse):
     await warehouse.db.execute(
         f"""CREATE TABLE people AS

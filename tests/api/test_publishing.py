@@ -1,6 +1,6 @@
 import asyncio
 
-from app.engine.keys import email_hasher
+from app.db.erased import email_hasher
 from tests.support.stack import ok, refused
 
 SPENDING = {"email": "email", "TOTAL_SPENT": "total_spent"}

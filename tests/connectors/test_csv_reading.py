@@ -47,7 +47,7 @@ def read(data, **options):
     spool = Spool(io.BytesIO())
     spool.write(data)
     reading = Reading(spool, UploadOptions(**options), None)
-    blocks = [Block(**orjson.loads(block)) for block in iter(reading.next_block, None)]
+    blocks = [Block(**orjson.loads(reading.take(block))) for block in iter(reading.table.next_block, None)]
     summary = reading.summary()
     rows = Rows(StoredFile("", len(blocks), asdict(summary)), summary.columns[0].name, None)
     return summary, [record for block in blocks for record in rows.records(block, None)]

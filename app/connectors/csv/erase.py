@@ -9,7 +9,7 @@ import orjson
 
 from app.connectors.csv.stored import Block, load, summary_of
 from app.contract import Link, Retry
-from app.contract.store import Files, StoredFile, emails_in
+from app.contract.store import Addresses, Erasures, Files, StoredFile, emails_in
 
 
 async def disclose(link: Link[Any, Any], email: str) -> list[dict[str, Any]]:
@@ -46,13 +46,27 @@ async def _erase_from(files: Files, file: StoredFile, email: str) -> int | None:
     async def blocks() -> AsyncIterator[bytes]:
         for number in range(file.blocks):
             block = await load(files, file, number)
-            kept = [place for place, line in enumerate(block.lines) if line not in doomed.get(number, ())]
-            yield orjson.dumps(Block([block.lines[at] for at in kept], [block.rows[at] for at in kept]))
+            yield orjson.dumps(_without(block, doomed.get(number, set())))
 
     summary = file.summary | {"rows": file.summary["rows"] - erased}
     if erased and not await files.replace(blocks(), lambda: summary, instead_of=file.id):
         return None
     return erased
+
+
+async def without_erased(erasures: Erasures, names: list[str], block: Block) -> Block:
+    own = [place for place, name in enumerate(names) if name == "email"]
+
+    def addresses(row: list[str]) -> Addresses:
+        return Addresses(emails_in(" ".join(row[place] for place in own)), emails_in(" ".join(row)))
+
+    theirs = await erasures.among(await asyncio.to_thread(lambda: list(map(addresses, block.rows))))
+    return _without(block, {block.lines[place] for place in theirs})
+
+
+def _without(block: Block, lines: set[int]) -> Block:
+    kept = [place for place, line in enumerate(block.lines) if line not in lines]
+    return Block([block.lines[at] for at in kept], [block.rows[at] for at in kept])
 
 
 def _lines_of(email: str, block: Block) -> set[int]:

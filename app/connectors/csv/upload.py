@@ -11,10 +11,12 @@ from zoneinfo import available_timezones
 import orjson
 
 from app.connectors.csv.columns import KINDS, Tally, decide
+from app.connectors.csv.erase import without_erased
 from app.connectors.csv.spool import Spool
-from app.connectors.csv.stored import refusal, summary_of
+from app.connectors.csv.stored import Block, refusal, summary_of
 from app.connectors.csv.table import Table
 from app.contract import Link, Upload, UploadOptions
+from app.contract.store import Erasures
 
 _CHUNK_BYTES = 1024 * 1024
 _NOT_FOR_FILES = ("punycode", "unicode-escape", "raw-unicode-escape", "utf-7")
@@ -32,7 +34,7 @@ async def upload(link: Link[Any, Any], chunks: AsyncIterable[bytes], options: Up
         await asyncio.to_thread(spool.write, bytes(pending))
         before = await link.store.files.find()
         reading = await asyncio.to_thread(Reading, spool, options, summary_of(before) if before else None)
-        await link.store.files.replace(reading.blocks(), lambda: asdict(reading.summary()))
+        await link.store.files.replace(reading.blocks(link.store.erasures), lambda: asdict(reading.summary()))
     return reading.summary()
 
 
@@ -40,9 +42,10 @@ class Reading:
     def __init__(self, spool: Spool, options: UploadOptions, before: Upload | None) -> None:
         self._options = options
         self._ends_in_total = False
+        self._kept = 0
         self._encoding = options.encoding or spool.encoding()
         try:
-            self._table = table = Table(spool.text(self._encoding), self._encoding, options)
+            self.table = table = Table(spool.text(self._encoding), self._encoding, options)
         except UnicodeError:
             raise refusal(f"The file is not {self._encoding} text.", "encoding") from None
         if not options.types.keys() <= set(table.names):
@@ -55,27 +58,32 @@ class Reading:
             for name, header in zip(table.names, table.headers, strict=True)
         ]
 
-    async def blocks(self) -> AsyncIterator[bytes]:
-        while data := await asyncio.to_thread(self.next_block):
-            yield data
+    async def blocks(self, erasures: Erasures) -> AsyncIterator[bytes]:
+        screened = await erasures.exist()
+        while block := await asyncio.to_thread(self.table.next_block):
+            if screened:
+                block = await without_erased(erasures, self.table.names, block)
+            if block.rows:
+                yield await asyncio.to_thread(self.take, block)
 
     def summary(self) -> Upload:
-        table, options = self._table, self._options
+        table, options = self.table, self._options
         columns, notes = decide(self._tallies, options)
         if self._encoding == "cp1252" and not options.encoding:
             notes.append("The file is not Unicode and was read as Windows-1252. ?encoding= names another.")
         if self._ends_in_total:
             notes.append("The last row looks like a total, and is read as a record. Remove it if it is none.")
-        if not table.rows:
+        if erased := table.rows - self._kept:
+            notes.append(f"Rows of people who were erased were not stored: {erased:,} of {table.rows:,}.")
+        if not self._kept:
             notes.append("The file has no rows, so its syncs will remove every record that they sent.")
         return Upload(
-            table.rows, columns, self._encoding, table.delimiter, table.header_line, options.timezone, notes
+            self._kept, columns, self._encoding, table.delimiter, table.header_line, options.timezone, notes
         )
 
-    def next_block(self) -> bytes | None:
-        block = self._table.next_block()
-        if block is None:
-            return None
+    def take(self, block: Block) -> bytes:
+        """Count it towards the summary, and give it as it is stored."""
+        self._kept += len(block.rows)
         for tally, cells in zip(self._tallies, zip(*block.rows, strict=True), strict=True):
             tally.add(cells, block.lines)
         self._ends_in_total = block.rows[-1][0].lower().rstrip(":s") in ("total", "grand total", "sum")

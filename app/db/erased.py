@@ -1,0 +1,46 @@
+"""The keyed hashes that keep erased people out."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from struct import Struct
+from uuid import UUID
+
+from app.contract.store import Addresses
+from app.core.crypto import Vault
+from app.db.database import Database
+
+_OURS = "erasures WHERE workspace_id = (SELECT workspace_id FROM connections WHERE id = $1)"
+
+# The first eight bytes of a hash, as PostgreSQL's bigint.
+as_bigint: Callable[[bytes], tuple[int]] = Struct(">q").unpack_from
+
+
+def email_hasher(vault: Vault) -> Callable[[str], int]:
+    """How an email is searched for, across a workspace. It is stored, so it may never change."""
+    keyed = vault.hasher("email")
+    return lambda email: as_bigint(keyed(email.strip().lower().encode()))[0]
+
+
+class DatabaseErasures:
+    def __init__(self, db: Database, vault: Vault, connection_id: UUID) -> None:
+        self._db = db
+        self._vault = vault
+        self._connection_id = connection_id
+
+    async def exist(self) -> bool:
+        return bool(await self._db.pool.fetchval(f"SELECT EXISTS (SELECT FROM {_OURS})", self._connection_id))
+
+    async def among(self, records: Sequence[Addresses]) -> set[int]:
+        hashed = email_hasher(self._vault)
+        emails = await asyncio.to_thread(
+            lambda: {hashed(email): email for record in records for email in record.anywhere}
+        )
+        query = f"SELECT email_hash FROM {_OURS} AND email_hash = ANY($2)"
+        erased = {
+            emails[row[0]] for row in await self._db.pool.fetch(query, self._connection_id, list(emails))
+        }
+        return {
+            place
+            for place, record in enumerate(records)
+            if record.own & erased or (record.anywhere and record.anywhere <= erased)
+        }
