@@ -57,6 +57,7 @@ BODIES: dict[str, dict[str, Any]] = {
     },
     "preview_proposal": {"Before saving": {"name": "Buyers", "rule": _RULE}},
     "publish_sync": {"The preview's digest": {"digest": "9f" * 32}},
+    "apply_sync": {"A previewed rule": {"name": "Buyers", "rule": _RULE, "digest": "9f" * 32}},
     "start_run": {"Try five records": {"kind": "test", "limit": 5}, "All history": {"from_start": True}},
     "look_up_record": _PERSON | {"By id": {"id": "42"}},
     "resend_records": {"All that were rejected": {"state": "rejected"}, "By id": {"ids": ["42"]}},

@@ -9,7 +9,7 @@ from pydantic import Field
 from app.api.access import WORKSPACE, Editor, Rt, Viewer
 from app.api.paging import Page, Paging, matching
 from app.api.schemas import Input, Output
-from app.api.syncs import IfMatch, Sync, reply
+from app.api.syncs import IfMatch, NewSync, Sync, reply
 from app.contract import Finding
 from app.db import tables
 from app.rules.rule import Rule
@@ -74,6 +74,11 @@ class Publication(Input):
     """From the preview."""
 
 
+class Application(NewSync):
+    digest: str = Field(max_length=200)
+    """From a preview of this rule."""
+
+
 class PublishedSync(Sync):
     warnings: list[Finding]
 
@@ -102,6 +107,16 @@ async def publish_sync(
 ) -> PublishedSync:
     """Also resumes a paused sync. It is a 409 unless the digest was previewed and is current."""
     sync, warnings = await publishing.publish(rt, actor, sync_id, body.digest)
+    return PublishedSync(**dict(await reply(rt, response, sync)), warnings=warnings)
+
+
+@router.post("/apply", responses={412: {}, 424: {}})
+async def apply_sync(
+    sync_id: UUID, body: Application, rt: Rt, actor: Editor, expected: IfMatch, response: Response
+) -> PublishedSync:
+    """Replaces the sync's name, rule, schedule and policy and publishes it, or changes nothing."""
+    given = {name: getattr(body, name) for name in NewSync.model_fields}
+    sync, warnings = await publishing.apply(rt, actor, sync_id, given, body.digest, expected)
     return PublishedSync(**dict(await reply(rt, response, sync)), warnings=warnings)
 
 

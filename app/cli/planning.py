@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.cli import show, syncfile
-from app.cli.outcome import Failure, as_failure
+from app.cli.outcome import Failure
 from app.cli.session import Session
 from app.client import Api, Json, Refused
 
@@ -81,7 +81,8 @@ def describe(plan: Plan) -> None:
     total = preview["counts"]["total"]
     in_all = "" if total is None else f" The source has {total:,}."
     show.line(f"Sample: {show.counts(preview['counts'])}.{in_all}")
-    show.findings(preview["warnings"])
+    for finding in show.findings(preview["warnings"]):
+        show.line(finding)
     show.line(f"Digest: {preview['digest']}")
 
 
@@ -94,46 +95,15 @@ def require_digest(preview: Json, digest: str) -> None:
         )
 
 
-def _publish(api: Api, sync: Json, digest: str) -> Json:
-    require_digest(api.post(f"/syncs/{sync['id']}/preview"), digest)
-    published: Json = api.post(f"/syncs/{sync['id']}/publish", digest=digest)
-    return published
-
-
-def _replace(api: Api, sync: Json, parts: Json) -> Json:
-    """A policy is merged, so what the new one leaves out is unset by name."""
-    whole = parts | {"policy": dict.fromkeys(sync["policy"]) | parts["policy"]}
-    saved: Json = api.send("PATCH", f"/syncs/{sync['id']}", whole, sync["revision"])
-    return saved
-
-
-def _put_back(api: Api, before: Json | None, saved: Json) -> str:
-    """Saving a rule stops a live sync, and a failure to publish must not leave it stopped."""
-    if before is None or before["state"] != "active":
-        return "The file was saved, but it may not be published. Apply it again."
-    try:
-        with as_failure():
-            parts = {name: before[name] for name in ("name", "rule", "schedule", "policy")}
-            if _replace(api, saved, parts)["state"] == "draft":
-                api.post(f"/syncs/{before['id']}/publish", digest=before["digest"])
-    except Failure as failure:
-        return f"The sync may be stopped, since its earlier rule could not be published again: {failure}"
-    return "The sync was put back, and runs with its earlier rule."
-
-
 def carry_out(api: Api, plan: Plan) -> Json:
-    if plan.sync is None:
-        saved: Json = api.send("POST", "/syncs", plan.body)
+    sync = plan.sync or api.send("POST", "/syncs", plan.body)
+    path, body = f"/syncs/{sync['id']}", plan.body | {"schedule": plan.preview["schedule"]}
+    if plan.publishes:
+        saved: Json = api.send(
+            "POST", f"{path}/apply", body | {"digest": plan.preview["digest"]}, sync["revision"]
+        )
     else:
-        saved = _replace(api, plan.sync, plan.body | {"schedule": plan.preview["schedule"]})
-    if not plan.publishes:
-        return saved
-    try:
-        with as_failure():
-            return _publish(api, saved, plan.preview["digest"])
-    except Failure as failure:
-        aftermath = _put_back(api, plan.sync, saved)
-        raise Failure(failure.code, *failure.lines, aftermath, status=failure.status) from None
-    except KeyboardInterrupt:
-        show.note(_put_back(api, plan.sync, saved))
-        raise
+        # A policy is merged, so what the new one leaves out is unset by name.
+        policy = dict.fromkeys(sync["policy"]) | body["policy"]
+        saved = api.send("PATCH", path, body | {"policy": policy}, sync["revision"])
+    return saved

@@ -10,11 +10,12 @@ import orjson
 from sqlalchemy import delete, func
 from sqlalchemy.dialects.postgresql import insert
 from sqlmodel import col, select
+from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.contract import Field, Finding, Invalid, Json, Record, Source, Stop
+from app.db.erased import email_hasher
 from app.db.tables import Erasure, Preview, Sync
 from app.engine.ends import open_destination
-from app.engine.keys import email_hasher
 from app.engine.plan import Plan, Planner
 from app.rules.digest import digest
 from app.rules.expressions import ExpressionError
@@ -136,43 +137,46 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends) -> Report:
     )
 
 
-async def _remember(rt: Runtime, seen: Sync, ends: Ends, report: Report) -> None:
-    values = {
-        "draft": seen.rule,
-        "rule": report.rule.model_dump(mode="json"),
-        "destination_schema": report.schema,
-        "source_identity": ends.source.identity,
-        "destination_identity": ends.destination.identity,
-        "blockers": [asdict(finding) for finding in report.findings if finding.blocking],
-        "created_at": func.clock(),
-    }
-    store = insert(Preview).values(sync_id=seen.id, digest=report.digest, **values)
-    ours = col(Preview.sync_id) == seen.id
+def as_stored(sync: Sync, ends: Ends, report: Report) -> Preview:
+    return Preview(
+        sync_id=sync.id,
+        digest=report.digest,
+        draft=sync.rule,
+        rule=report.rule.model_dump(mode="json"),
+        destination_schema=report.schema,
+        source_identity=ends.source.identity,
+        destination_identity=ends.destination.identity,
+        blockers=[asdict(finding) for finding in report.findings if finding.blocking],
+    )
+
+
+async def remember(session: AsyncSession, sync: Sync, shown: Preview) -> None:
+    """In a transaction that has locked the sync."""
+    values = shown.model_dump(exclude={"created_at"}) | {"created_at": func.clock()}
+    store = insert(Preview).values(values)
+    await session.exec(store.on_conflict_do_update(index_elements=["sync_id", "digest"], set_=values))
+    ours = col(Preview.sync_id) == sync.id
     latest = select(Preview.digest).where(ours).order_by(col(Preview.created_at).desc()).limit(_PREVIEWS_KEPT)
-    async with rt.db.session() as session, session.begin():
-        sync = await owned(session, Sync, seen.workspace_id, seen.id, lock=True)
-        await session.exec(store.on_conflict_do_update(index_elements=["sync_id", "digest"], set_=values))
-        await session.exec(
-            delete(Preview).where(
-                ours, col(Preview.digest).not_in(latest), col(Preview.digest).is_distinct_from(sync.digest)
-            )
+    await session.exec(
+        delete(Preview).where(
+            ours, col(Preview.digest).not_in(latest), col(Preview.digest).is_distinct_from(sync.digest)
         )
+    )
 
 
-async def preview_unsaved(rt: Runtime, sync: Sync) -> Report:
+async def preview_unsaved(rt: Runtime, sync: Sync) -> tuple[Ends, Report]:
     draft = Rule.model_validate(sync.rule)
     async with rt.db.session() as session:
         ends = await drafts.ends_of(session, sync.workspace_id, draft)
     async with live():
-        return await _rehearse(rt, draft, ends)
+        return ends, await _rehearse(rt, draft, ends)
 
 
 async def preview(rt: Runtime, workspace_id: UUID, sync_id: UUID) -> Report:
     async with rt.db.session() as session:
-        sync = await owned(session, Sync, workspace_id, sync_id)
-        draft = Rule.model_validate(sync.rule)
-        ends = await drafts.ends_of(session, workspace_id, draft)
-    async with live():
-        report = await _rehearse(rt, draft, ends)
-    await _remember(rt, sync, ends, report)
+        seen = await owned(session, Sync, workspace_id, sync_id)
+    ends, report = await preview_unsaved(rt, seen)
+    async with rt.db.session() as session, session.begin():
+        sync = await owned(session, Sync, workspace_id, sync_id, lock=True)
+        await remember(session, sync, as_stored(seen, ends, report))
     return report

@@ -1,5 +1,7 @@
 """Publishing what was previewed, and pausing it."""
 
+from collections.abc import Mapping
+from typing import Any
 from uuid import UUID
 
 from sqlmodel.ext.asyncio.session import AsyncSession
@@ -11,10 +13,11 @@ from app.engine import states
 from app.engine.ends import open_destination
 from app.rules.rule import Rule
 from app.runtime import Runtime
-from app.services import audit, drafts
+from app.services import audit, drafts, syncs
 from app.services.audit import Actor
 from app.services.drafts import Ends
 from app.services.live import live
+from app.services.preview import as_stored, preview_unsaved, remember
 from app.services.problems import Problem
 from app.services.tenancy import owned
 from app.watch.alerts import reconcile
@@ -43,10 +46,14 @@ async def _publishable(
     if previewed != (ends.source.identity, ends.destination.identity):
         detail = "A connection now leads to another account than in this preview. Preview the sync again."
         raise Problem(409, "digest_stale", detail)
+    _refuse_if_blocked(preview)
+    return sync, preview, ends
+
+
+def _refuse_if_blocked(preview: Preview) -> None:
     if blockers := [Finding(**blocker) for blocker in preview.blockers]:
         detail = f"The preview found what prevents publishing. {blockers[0].message} Then preview again."
         raise Problem(409, "preview_blocked", detail, errors=drafts.causes(blockers))
-    return sync, preview, ends
 
 
 async def _prepare(rt: Runtime, preview: Preview, ends: Ends) -> Version:
@@ -73,29 +80,61 @@ def _pins(version: Version) -> tuple[str, object]:
     return version.digest, version.destination_schema
 
 
+async def _activate(
+    rt: Runtime, session: AsyncSession, actor: Actor, version: Version
+) -> tuple[Sync, list[Finding]]:
+    # Anything may have changed while the destination was being prepared.
+    sync, _, _ = await _publishable(session, actor, version.sync_id, version.digest, lock=True)
+    number = sync.version or 0
+    current = await session.get(Version, (sync.id, number))
+    # The same rule needs a new version too where the destination's types have changed under it.
+    is_new = current is None or _pins(current) != _pins(version)
+    if is_new:
+        number = version.number = number + 1
+        session.add(version)
+    sql = await plain(session)
+    if is_new or sync.state != "active":
+        await states.activate(sql, rt.settings, sync.id, number)
+        audit.record(session, actor, "sync.published", sync.id, version=number, digest=version.digest)
+        await session.refresh(sync)
+    return sync, [] if await sql.fetchval(_HAS_CHANNEL, actor.workspace_id) else [_NO_CHANNEL]
+
+
 async def publish(rt: Runtime, actor: Actor, sync_id: UUID, digest: str) -> tuple[Sync, list[Finding]]:
     async with rt.db.session() as session:
         _, preview, ends = await _publishable(session, actor, sync_id, digest, lock=False)
     version = await _prepare(rt, preview, ends)
-
     async with rt.db.session() as session, session.begin():
-        # Anything may have changed while the destination was being prepared.
-        sync, _, _ = await _publishable(session, actor, sync_id, digest, lock=True)
-        number = sync.version or 0
-        current = await session.get(Version, (sync_id, number))
-        # The same rule needs a new version too where the destination's types have changed under it.
-        is_new = current is None or _pins(current) != _pins(version)
-        if is_new:
-            number = version.number = number + 1
-            session.add(version)
-        sql = await plain(session)
-        if is_new or sync.state != "active":
-            await states.activate(sql, rt.settings, sync_id, number)
-            audit.record(session, actor, "sync.published", sync_id, version=number, digest=digest)
-            await session.refresh(sync)
-        heard = await sql.fetchval(_HAS_CHANNEL, actor.workspace_id)
+        published = await _activate(rt, session, actor, version)
     await reconcile(rt, sync_id)
-    return sync, [] if heard else [_NO_CHANNEL]
+    return published
+
+
+async def apply(
+    rt: Runtime, actor: Actor, sync_id: UUID, given: Mapping[str, Any], digest: str, expected: syncs.Expected
+) -> tuple[Sync, list[Finding]]:
+    """Saves and publishes in one commit, so no failure leaves a draft. `given` is as for `syncs.create`."""
+    async with rt.db.session() as session:
+        await syncs.current(session, actor, sync_id, expected, lock=False)
+    proposed = await syncs.unsaved(rt, actor, **given)
+    proposed.id = sync_id
+    ends, report = await preview_unsaved(rt, proposed)
+    if report.digest != digest:
+        detail = (
+            "The rule, its default mapping or an account has changed since this digest was previewed, "
+            "so nothing was changed. Preview it again."
+        )
+        raise Problem(409, "digest_stale", detail)
+    preview = as_stored(proposed, ends, report)
+    _refuse_if_blocked(preview)
+    version = await _prepare(rt, preview, ends)
+    async with rt.db.session() as session, session.begin():
+        sync = await syncs.current(session, actor, sync_id, expected, lock=True)
+        await syncs.save(rt, session, actor, sync, proposed.model_dump(include=syncs.PARTS))
+        await remember(session, sync, preview)
+        published = await _activate(rt, session, actor, version)
+    await reconcile(rt, sync_id)
+    return published
 
 
 async def pause(rt: Runtime, actor: Actor, sync_id: UUID) -> Sync:

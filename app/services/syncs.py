@@ -21,6 +21,8 @@ from app.watch.alerts import reconcile
 
 # The revisions that the client expects to change. None takes any.
 Expected = Collection[str] | None
+# What a person writes of a sync.
+PARTS = {"name", "rule", "schedule", "policy"}
 
 
 def _stored_schedule(rt: Runtime, schedule: Schedule | None) -> dict[str, Any] | None:
@@ -32,25 +34,25 @@ def _stored_schedule(rt: Runtime, schedule: Schedule | None) -> dict[str, Any] |
     return schedule.model_dump(mode="json")
 
 
-def _stored_policy(rt: Runtime, current: Mapping[str, Any], change: Policy) -> dict[str, Any]:
+def _stored_policy(rt: Runtime, stored: Mapping[str, Any], change: Policy) -> dict[str, Any]:
     if change.sweep_seconds is not None and change.sweep_seconds < rt.settings.min_interval_seconds:
         least = rt.settings.min_interval_seconds
         raise invalid("policy.sweep_seconds", f"Sweeps must be at least {least:g} seconds apart.")
-    merged = {**current, **change.model_dump(exclude_unset=True)}
+    merged = {**stored, **change.model_dump(exclude_unset=True)}
     return {name: value for name, value in merged.items() if value is not None}
 
 
-async def _stored_rule(rt: Runtime, workspace_id: UUID, rule: Rule, current: object = None) -> dict[str, Any]:
+async def _stored_rule(rt: Runtime, workspace_id: UUID, rule: Rule, before: object = None) -> dict[str, Any]:
     async with rt.db.session() as session:
         ends = await drafts.ends_of(session, workspace_id, rule)
     rule = drafts.normalised(rt, rule, ends)
     stored = rule.model_dump(mode="json")
-    if stored != current:
+    if stored != before:
         await drafts.check(rt, rule, ends)
     return stored
 
 
-async def _current(
+async def current(
     session: AsyncSession, actor: Actor, sync_id: UUID, expected: Expected, *, lock: bool
 ) -> Sync:
     sync = await owned(session, Sync, actor.workspace_id, sync_id, lock=lock)
@@ -90,7 +92,7 @@ async def update(
 ) -> Sync:
     """`given` has any of the arguments of `create`. Only a rule that differs unpublishes the sync."""
     async with rt.db.session() as session:
-        seen = await _current(session, actor, sync_id, expected, lock=False)
+        seen = await current(session, actor, sync_id, expected, lock=False)
     values = dict(given)
     if "schedule" in given:
         values["schedule"] = _stored_schedule(rt, given["schedule"])
@@ -98,23 +100,30 @@ async def update(
         values["rule"] = await _stored_rule(rt, actor.workspace_id, given["rule"], seen.rule)
 
     async with rt.db.session() as session, session.begin():
-        sync = await _current(session, actor, sync_id, expected, lock=True)
+        sync = await current(session, actor, sync_id, expected, lock=True)
         if "policy" in given:
             values["policy"] = _stored_policy(rt, sync.policy, given["policy"])
-        changes = {name: value for name, value in values.items() if getattr(sync, name) != value}
-        if not changes:
-            return sync
-        sync.sqlmodel_update(changes | {"revision": sync.revision + 1, "updated_at": rt.clock.now()})
-        audit.record(session, actor, "sync.changed", sync_id, fields=sorted(changes), revision=sync.revision)
-        sql = await plain(session)
-        if "rule" in changes:
-            await drafts.ends_of(session, actor.workspace_id, given["rule"], lock=True)
-            await states.unpublish(sql, rt.settings, sync_id)
-        if changes.keys() & {"schedule", "policy"}:
-            await states.reschedule(sql, rt.settings, sync_id, new_schedule="schedule" in changes)
-        await session.refresh(sync)
+        await save(rt, session, actor, sync, values)
     await reconcile(rt, sync_id)
     return sync
+
+
+async def save(
+    rt: Runtime, session: AsyncSession, actor: Actor, sync: Sync, values: Mapping[str, Any]
+) -> None:
+    """In a transaction that has locked the sync. `values` are checked, and as they are stored."""
+    changes = {name: value for name, value in values.items() if getattr(sync, name) != value}
+    if not changes:
+        return
+    sync.sqlmodel_update(changes | {"revision": sync.revision + 1, "updated_at": rt.clock.now()})
+    audit.record(session, actor, "sync.changed", sync.id, fields=sorted(changes), revision=sync.revision)
+    sql = await plain(session)
+    if "rule" in changes:
+        await drafts.ends_of(session, actor.workspace_id, Rule.model_validate(sync.rule), lock=True)
+        await states.unpublish(sql, rt.settings, sync.id)
+    if changes.keys() & {"schedule", "policy"}:
+        await states.reschedule(sql, rt.settings, sync.id, new_schedule="schedule" in changes)
+    await session.refresh(sync)
 
 
 async def purge(sql: Sql, sync_ids: list[UUID]) -> None:
@@ -125,6 +134,6 @@ async def purge(sql: Sql, sync_ids: list[UUID]) -> None:
 
 async def delete(rt: Runtime, actor: Actor, sync_id: UUID, expected: Expected = None) -> None:
     async with rt.db.session() as session, session.begin():
-        sync = await _current(session, actor, sync_id, expected, lock=True)
+        sync = await current(session, actor, sync_id, expected, lock=True)
         audit.record(session, actor, "sync.deleted", sync_id, name=sync.name)
         await purge(await plain(session), [sync_id])

@@ -58,8 +58,7 @@ async def diff(
 async def diff_unsaved(rt: Runtime, sync_id: UUID, proposed: Sync) -> list[Change]:
     async with rt.db.session() as session:
         sync = await owned(session, Sync, proposed.workspace_id, sync_id)
-    parts = {"name", "rule", "schedule", "policy"}
-    return list(_changes(sync.model_dump(include=parts), proposed.model_dump(include=parts)))
+    return list(_changes(sync.model_dump(include=syncs.PARTS), proposed.model_dump(include=syncs.PARTS)))
 
 
 async def restore(rt: Runtime, actor: Actor, sync_id: UUID, number: int, expected: syncs.Expected) -> Sync:

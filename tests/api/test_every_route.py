@@ -61,7 +61,9 @@ async def test_another_tenant_finds_and_changes_nothing(confined):
     ]
     assert {one.id for one, _ in with_ids} >= {"create_sync", "update_sync"}
     for one, body in with_ids:
-        ok(await one.call(stranger, theirs, _with_list(body, other.list_id)))
+        own = await one.call(stranger, theirs, _with_list(body, other.list_id))
+        # An example's digest is never the right one, which shows only after both ends have been read.
+        ok(own, 409 if "digest" in body else None)
         for name in ("source", "destination"):
             response = await one.call(stranger, theirs | {name: ours[name]}, _with_list(body, other.list_id))
             assert response.status_code in (404, 422) and "connection" in response.json()["detail"]

@@ -117,6 +117,7 @@ async def test_another_tenant_reaches_no_sync_run_or_connection_by_its_id(stack)
     ids = {"sync_id": sync["id"], "run_id": (await stack.start(sync))["id"], "number": 1, "catalog": "lists"}
     ids["connection_id"] = sync["rule"]["destination"]["connection_id"]
     bodies = {"publish_sync": {"digest": sync["digest"]}, "list_fields": {"end": "destination"}}
+    bodies["apply_sync"] = {name: sync[name] for name in ("name", "rule", "digest")}
     other = await stack.new_workspace()
     for route in (
         *connections.router.routes,

@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 
 from app.client import Api
-from app.services import publishing
 from app.services.problems import Problem
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sync.yaml"
@@ -72,20 +71,24 @@ async def test_apply_does_not_end_a_pause_unasked(stack, cli, file):
     assert "is active, at version 2" in (await cli("apply", file, "--yes", "--resume")).stdout
 
 
-async def test_a_live_sync_is_put_back_when_its_new_rule_cannot_be_published(stack, cli, file, monkeypatch):
-    before = (await cli.json("apply", file, "--yes"))["sync"]
-    prepare = publishing._prepare
-
-    async def refuse_the_new_rule(rt, preview, ends):
-        if preview.digest != before["digest"]:
-            raise Problem(424, "vendor_busy", "The vendor is busy.")
-        return await prepare(rt, preview, ends)
-
-    monkeypatch.setattr(publishing, "_prepare", refuse_the_new_rule)
+async def test_a_live_sync_is_untouched_when_its_new_rule_cannot_be_published(stack, cli, file, monkeypatch):
+    await cli("apply", file, "--yes")
+    before = await syncs(stack), await stack.get("/audit-log")
     edit(file, "> 0", "> 1")
-    assert "was put back" in (await cli("apply", file, "--yes", exits=3)).stderr
-    (after,) = await syncs(stack)
-    assert all(after[part] == before[part] for part in ("state", "version", "rule", "digest"))
+
+    async def fail(*_):
+        raise Problem(424, "vendor_busy", "The vendor is busy.")
+
+    # Before anything is saved, and as the last step of the commit.
+    for step in ("_prepare", "states.activate"):
+        with monkeypatch.context() as patched:
+            patched.setattr(f"app.services.publishing.{step}", fail)
+            assert "is busy" in (await cli("apply", file, "--yes", exits=3)).stderr
+        assert (await syncs(stack), await stack.get("/audit-log")) == before
+
+    await cli("apply", file, "--yes")
+    await cli("pause", "Buyers")
+    assert "is active, at version 2" in (await cli("resume", "Buyers")).stdout
 
 
 async def test_what_changes_while_a_person_reads_the_plan_is_not_published(stack, cli, file, monkeypatch):
@@ -94,7 +97,7 @@ async def test_what_changes_while_a_person_reads_the_plan_is_not_published(stack
     moved = {"config": {"shop": "other"}, "secret": {"access_token": "shpat_other"}}
     path = f"/connections/{shop['id']}"
     monkeypatch.setattr("app.cli.declared._confirm", lambda _: patch(stack, path, moved))
-    assert "The digest is now" in (await cli("apply", file, exits=2)).stderr
+    assert "an account has changed" in (await cli("apply", file, exits=2)).stderr
     assert [sync["state"] for sync in await syncs(stack)] == ["draft"]
 
 
