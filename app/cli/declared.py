@@ -67,11 +67,9 @@ def apply(
         if planned.action != "none" and not (digest or yes):
             _confirm(as_json)
         sync = planning.carry_out(session.api, planned)
-    if as_json:
-        show.document({"action": planned.action, "sync": sync})
-    else:
-        show.line(f"`{sync['name']}` is {sync['state']}, at version {sync['version']}.")
-        show.findings(sync.get("warnings", ()))
+    said = f"`{sync['name']}` is {sync['state']}, at version {sync['version']}."
+    result = {"action": planned.action, "sync": sync}
+    show.answer(as_json, result, [said, *show.findings(sync.get("warnings", ()))])
 
 
 @commands.command(rich_help_panel=PANEL)

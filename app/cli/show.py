@@ -37,6 +37,15 @@ def document(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
+def answer(as_json: bool, value: object, lines: Iterable[str]) -> None:
+    """A command's result: the document for a script, or the lines for a person."""
+    if as_json:
+        document(value)
+    else:
+        for text in lines:
+            line(text)
+
+
 def width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNWRAPPED
 
@@ -79,6 +88,5 @@ def run_remark(run: Mapping[str, Any]) -> str | None:
     return "Another run was in progress." if run["status"] == "skipped" else None
 
 
-def findings(found: Iterable[Mapping[str, Any]]) -> None:
-    for finding in found:
-        line(f"{'Blocked' if finding.get('blocking') else 'Warning'}: {finding['message']}")
+def findings(found: Iterable[Mapping[str, Any]]) -> list[str]:
+    return [f"{'Blocked' if one.get('blocking') else 'Warning'}: {one['message']}" for one in found]

@@ -1,5 +1,6 @@
 """Commands that start and stop things."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -16,13 +17,13 @@ PANEL = "Steer syncs"
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a sync for its current run.")]
 
 
-def _report(run: dict[str, Any]) -> None:
-    show.line(f"Run {run['id']} {run['status']}: {show.counts(run['counts'])}.")
+def _report(run: dict[str, Any]) -> Iterator[str]:
+    yield f"Run {run['id']} {run['status']}: {show.counts(run['counts'])}."
     if remark := show.run_remark(run):
-        show.line(remark)
-    show.findings(run["warnings"])
+        yield remark
+    yield from show.findings(run["warnings"])
     if run["status"] == "held":
-        show.line(f"Use `syncward approve {run['id']}`, or `syncward cancel` with that id.")
+        yield f"Use `syncward approve {run['id']}`, or `syncward cancel` with that id."
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -47,10 +48,7 @@ def run(
         except KeyboardInterrupt:
             show.note(f"The run goes on. To stop it: syncward cancel {started['id']}")
             raise
-    if as_json:
-        show.document(latest)
-    else:
-        _report(latest)
+    show.answer(as_json, latest, _report(latest))
     if latest["finished_at"] and latest["status"] != "succeeded":
         raise typer.Exit(Exit.BAD_NEWS)
     if wait and not latest["finished_at"]:
@@ -70,10 +68,8 @@ def approve(run: RunName, workspace: Workspace = None, as_json: AsJson = False) 
     with connected(workspace, as_json) as session:
         held = _find_run(session, run)
         approved = session.api.post(f"/runs/{held['id']}/approve")
-    if as_json:
-        show.document(approved)
-    else:
-        show.line(f"Approved run {held['id']}. It was held for this: {show.run_remark(held)}")
+    said = f"Approved run {held['id']}. It was held for this: {show.run_remark(held)}"
+    show.answer(as_json, approved, [said])
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -81,12 +77,8 @@ def cancel(run: RunName, workspace: Workspace = None, as_json: AsJson = False) -
     """End a run. What it has written stays."""
     with connected(workspace, as_json) as session:
         cancelled = session.api.post(f"/runs/{_find_run(session, run)['id']}/cancel")
-    if as_json:
-        show.document(cancelled)
-    elif cancelled["finished_at"]:
-        _report(cancelled)
-    else:
-        show.line(f"Run {cancelled['id']} will stop at its next call or batch.")
+    said = f"Run {cancelled['id']} will stop at its next call or batch."
+    show.answer(as_json, cancelled, _report(cancelled) if cancelled["finished_at"] else [said])
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -94,10 +86,8 @@ def pause(sync: SyncName, workspace: Workspace = None, as_json: AsJson = False) 
     """Stop a sync until it is resumed."""
     with connected(workspace, as_json) as session:
         paused = session.api.post(f"/syncs/{session.sync(sync)['id']}/pause")
-    if as_json:
-        show.document(paused)
-    else:
-        show.line(f"Paused `{paused['name']}`. It writes nothing, opt-outs included, until it is resumed.")
+    said = f"Paused `{paused['name']}`. It writes nothing, opt-outs included, until it is resumed."
+    show.answer(as_json, paused, [said])
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -109,8 +99,5 @@ def resume(sync: SyncName, workspace: Workspace = None, as_json: AsJson = False)
             advice = "Publish it with `syncward export`, then `syncward apply`."
             raise Failure("sync_not_active", f"`{found['name']}` is a draft. {advice}")
         resumed = session.api.post(f"/syncs/{found['id']}/publish", digest=found["digest"])
-    if as_json:
-        show.document(resumed)
-    else:
-        show.line(f"`{resumed['name']}` is active, at version {resumed['version']}.")
-        show.findings(resumed["warnings"])
+    said = f"`{resumed['name']}` is active, at version {resumed['version']}."
+    show.answer(as_json, resumed, [said, *show.findings(resumed["warnings"])])

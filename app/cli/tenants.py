@@ -44,11 +44,8 @@ def create(name: str, as_json: AsJson = False) -> None:
     """Create a workspace and print its owner key. It takes the operator's token."""
     with connected(None, as_json) as session:
         created = session.root.post("/v1/workspaces", name=name)
-    if as_json:
-        show.document(created)
-    else:
-        show.line(f"Created `{created['name']}` ({created['id']}). Its owner key is shown only this once:")
-        show.line(created["api_key"])
+    said = f"Created `{created['name']}` ({created['id']}). Its owner key is shown only this once:"
+    show.answer(as_json, created, [said, created["api_key"]])
 
 
 @connections.callback(invoke_without_command=True)
