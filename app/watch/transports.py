@@ -2,6 +2,7 @@
 
 import asyncio
 import html
+import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from email.message import EmailMessage
@@ -19,6 +20,7 @@ from app.watch.events import Event, body, headline
 SEND_SECONDS = 15
 _MAX_REPLY_BYTES = 1024 * 1024
 _LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
+_LOGIN_REQUIRED = 530
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,8 +109,9 @@ async def _mail(rt: Runtime, target: Target, event: Event, seconds: float) -> No
         raise NotSent("Mail is not set up. The operator must set SYNCWARD_SMTP_URL.")
     server = urlsplit(rt.settings.smtp_url)
     tls = server.scheme == "smtps"
+    remote = server.hostname not in _LOCAL_HOSTS
     # STARTTLS is used where it is offered, and required before a password crosses a network.
-    needs_start_tls = bool(server.password) and server.hostname not in _LOCAL_HOSTS
+    needs_start_tls = bool(server.password) and remote
     try:
         async with asyncio.timeout(seconds):
             await aiosmtplib.send(
@@ -120,15 +123,25 @@ async def _mail(rt: Runtime, target: Target, event: Event, seconds: float) -> No
                 password=unquote(server.password) if server.password else None,
                 use_tls=tls,
                 start_tls=False if tls else needs_start_tls or None,
+                # A relay on this machine seldom has more than the certificate that it made itself.
+                validate_certs=remote,
                 timeout=seconds,
             )
     except TimeoutError:
         raise NotSent(f"The mail server did not answer within {seconds:g} seconds.") from None
-    except aiosmtplib.SMTPRecipientsRefused:
-        raise NotSent("The mail server refused every recipient.") from None
-    except aiosmtplib.SMTPResponseException as error:
-        raise NotSent(f"The mail server answered with code {error.code}.") from None
-    except (aiosmtplib.SMTPException, OSError):
-        raise NotSent(
-            "The mail server could not be reached, or lacks TLS or a feature that is needed."
-        ) from None
+    except (aiosmtplib.SMTPException, OSError) as error:
+        raise NotSent(_mail_trouble(error)) from None
+
+
+def _mail_trouble(error: Exception) -> str:
+    if isinstance(error.__cause__ or error, ssl.CertificateError):
+        return "The mail server's TLS certificate is not trusted for its name, so nothing was sent to it."
+    if isinstance(error, aiosmtplib.SMTPAuthenticationError):
+        return "The mail server refused the login. The operator must check SYNCWARD_SMTP_URL."
+    if isinstance(error, aiosmtplib.SMTPRecipientsRefused):
+        return "The mail server refused every recipient."
+    if isinstance(error, aiosmtplib.SMTPResponseException):
+        if error.code == _LOGIN_REQUIRED:
+            return "The mail server wants a login. The operator must add one to SYNCWARD_SMTP_URL."
+        return f"The mail server answered with code {error.code}."
+    return "The mail server could not be reached, or lacks TLS or a feature that is needed."

@@ -20,11 +20,13 @@ class Mailbox:
 
 
 @asynccontextmanager
-async def open_mailbox():
+async def open_mailbox(implicit_tls=None, **options):
+    """`options` are those of aiosmtpd's server."""
     mailbox = Mailbox()
     loop = asyncio.get_running_loop()
     async with await loop.create_server(
-        lambda: SMTP(mailbox, hostname="localhost"), "127.0.0.1", 0
+        lambda: SMTP(mailbox, hostname="localhost", **options), "127.0.0.1", 0, ssl=implicit_tls
     ) as server:
-        mailbox.url = f"smtp://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        mailbox.port = server.sockets[0].getsockname()[1]
+        mailbox.url = f"smtp://127.0.0.1:{mailbox.port}"
         yield mailbox
