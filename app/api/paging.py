@@ -8,7 +8,7 @@ from functools import cache
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Depends, Query
-from pydantic import Field, StringConstraints, TypeAdapter
+from pydantic import AfterValidator, Field, StringConstraints, TypeAdapter
 from pydantic_core import to_json
 from sqlalchemy import BigInteger, literal, tuple_
 from sqlmodel import select
@@ -23,6 +23,7 @@ RowT = TypeVar("RowT")
 
 # A cursor is the client's to forge, so its values are held to what PostgreSQL takes.
 _STORABLE: dict[type, Any] = {
+    bytes: Annotated[str, AfterValidator(lambda text: bytes.fromhex(text))],
     datetime: Moment,
     int: Annotated[int, Field(ge=-(2**63), lt=2**63)],
     str: Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")],

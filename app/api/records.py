@@ -9,11 +9,11 @@ from pydantic import Field, StrictInt, StringConstraints, model_validator
 from app.api.access import WORKSPACE, Editor, Rt, Viewer
 from app.api.idempotency import IDEMPOTENT
 from app.api.paging import Page, Paging, encode_cursor
+from app.api.repairs import Repair
 from app.api.schemas import Input, Output
 from app.engine.keys import LONGEST_ID
-from app.services import records
+from app.services import records, repairs
 from app.services.explain import explain
-from app.services.problems import invalid
 from app.services.records import State
 
 router = APIRouter(prefix=WORKSPACE, tags=["Records"])
@@ -42,6 +42,8 @@ class ExplainedRecord(Record):
     """When it is due to be fetched afresh, if it is."""
     others: list[Record]
     """Further records with the same email, up to 49."""
+    repairs: list[Repair]
+    """Why it was written again though it had not changed: the latest 50 times."""
 
 
 class RecordQuery(Input):
@@ -77,15 +79,6 @@ class Resent(Output):
     """How many records will be fetched afresh."""
 
 
-def _place(paging: Paging) -> records.Place | None:
-    if not (after := paging.after(datetime, str)):
-        return None
-    try:
-        return after[0], bytes.fromhex(after[1])
-    except ValueError:
-        raise invalid("cursor", "It is not a `next_cursor` of this list.", "invalid_cursor") from None
-
-
 @router.get("/syncs/{sync_id}/records")
 async def list_records(
     sync_id: UUID,
@@ -96,7 +89,8 @@ async def list_records(
     run_id: UUID | None = None,
 ) -> Page[Record]:
     """The most recently changed first. `run_id` keeps those that this run was the last to change."""
-    entries, last = await records.page(rt, actor, sync_id, state, run_id, paging.limit, _place(paging))
+    after = paging.after(datetime, bytes)
+    entries, last = await records.page(rt, actor, sync_id, state, run_id, paging.limit, after)
     return Page(
         items=[Record.model_validate(entry) for entry in entries],
         next_cursor=encode_cursor(last[0], last[1].hex()) if last else None,
@@ -107,12 +101,14 @@ async def list_records(
 async def look_up_record(sync_id: UUID, body: RecordQuery, rt: Rt, actor: Viewer) -> ExplainedRecord:
     """Why a record is, or is not, at the destination. A POST keeps the email out of access logs."""
     found = await records.look_up(rt, actor, sync_id, None if body.id is None else str(body.id), body.email)
+    repaired = await repairs.of_record(rt, actor, found.sync["ledger_id"], found.record.id)
     return ExplainedRecord(
         **asdict(found.record),
         explanation=explain(found),
         erased=found.erased,
         recheck_at=found.recheck_at,
         others=[Record.model_validate(entry) for entry in found.others],
+        repairs=[Repair.model_validate(entry) for entry in repaired],
     )
 
 

@@ -19,6 +19,7 @@ _RESOURCES = (
     "runs",
     "progress",
     "records",
+    "repairs",
     "hooks",
     "installs",
     "erasures",
