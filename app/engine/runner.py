@@ -7,6 +7,7 @@ from app.contract import Fault, Wait
 from app.engine import feeds, marks
 from app.engine.context import Claim, Context, open_context
 from app.engine.halts import GiveWay, Hold
+from app.engine.handover import pass_on_doubts
 from app.engine.pipeline import Pipeline
 from app.engine.proof import verdict
 from app.engine.recover import recover
@@ -36,6 +37,8 @@ async def _run(ctx: Context, pipeline: Pipeline) -> None:
     if run.kind == "manual" and not run.record_limit:
         # A person's run tries what is parked first, so that the read does not count it as still rejected.
         await _recheck(ctx, pipeline)
+    if run.kind == "sweep" and ctx.destination.audience:
+        await pass_on_doubts(ctx)
     if run.kind != "recheck":
         await _read(ctx, pipeline)
     if ctx.whole:
