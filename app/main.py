@@ -25,7 +25,7 @@ from app.core.errors import StartupError
 from app.core.logging import configure_logging
 from app.core.redact import scrub
 from app.core.settings import Settings, with_secrets
-from app.db.database import OUTAGE
+from app.db.database import OUTAGE, refuse_shared_sessions
 from app.db.locate import database_dsn
 from app.jobs import running
 from app.runtime import Runtime, open_runtime
@@ -81,6 +81,8 @@ def _url(listener: socket.socket) -> str:
 async def _run(settings: Settings, dsn: str, listener: socket.socket, greeting: str) -> None:
     async with AsyncExitStack() as resources:
         try:
+            if settings.database_url:
+                await refuse_shared_sessions(dsn)
             rt = await resources.enter_async_context(open_runtime(settings, dsn))
         except (*OUTAGE, asyncpg.PostgresError, DBAPIError) as error:
             cause = scrub(str(error.orig if isinstance(error, DBAPIError) else error)) or "it did not answer"

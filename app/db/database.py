@@ -6,7 +6,7 @@ Each has its own pool, so neither a busy API nor a busy worker starves the other
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,6 +14,8 @@ import asyncpg
 import orjson
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlmodel.ext.asyncio.session import AsyncSession
+
+from app.core.errors import StartupError
 
 Sql: TypeAlias = "asyncpg.Connection[Any] | asyncpg.pool.PoolConnectionProxy[Any] | asyncpg.Pool[Any]"
 
@@ -30,14 +32,15 @@ OUTAGE = (
 )
 
 APPLICATION = "syncward"
-_SESSION = {
-    "timezone": "UTC",
-    # A frozen process must not keep its row locks.
-    "idle_in_transaction_session_timeout": "15s",
-    # A plan cached while the ledger was empty would scan all of it for every batch.
-    "plan_cache_mode": "force_custom_plan",
-    "jit": "off",
-}
+# Not start-up parameters, which a pooler refuses or drops.
+_SESSION = """
+SET timezone = 'UTC';
+-- A frozen process must not keep its row locks.
+SET idle_in_transaction_session_timeout = '15s';
+-- A plan cached while the ledger was empty would scan all of it for every batch.
+SET plan_cache_mode = force_custom_plan;
+SET jit = off
+"""
 _CONNECT_SECONDS = 10
 _CLOSE_SECONDS = 3
 
@@ -46,15 +49,43 @@ def jsonb(value: Any) -> str | None:
     return None if value is None else orjson.dumps(value).decode()
 
 
+async def _connect(dsn: str, name: str, deadline: float | None, **options: Any) -> "asyncpg.Connection[Any]":
+    connection: asyncpg.Connection[Any] = await asyncpg.connect(
+        dsn,
+        server_settings={"application_name": name},
+        timeout=_CONNECT_SECONDS,
+        command_timeout=deadline,
+        **options,
+    )
+    try:
+        await connection.execute(_SESSION, timeout=_CONNECT_SECONDS)
+    except BaseException:
+        connection.terminate()
+        raise
+    return connection
+
+
+async def refuse_shared_sessions(dsn: str) -> None:
+    """Two open connections have the same backend only behind a pooler in transaction mode."""
+    async with AsyncExitStack() as opened:
+        backends = set()
+        for _ in range(2):
+            connection = await asyncpg.connect(dsn, timeout=_CONNECT_SECONDS, statement_cache_size=0)
+            opened.push_async_callback(connection.close, timeout=_CLOSE_SECONDS)
+            backends.add(await connection.fetchval("SELECT pg_backend_pid()", timeout=_CONNECT_SECONDS))
+    if len(backends) == 1:
+        raise StartupError(
+            "SYNCWARD_DATABASE_URL leads to a pooler in transaction mode, where prepared statements and "
+            "session settings get lost. Nothing was changed. Connect directly, or in session mode."
+        )
+
+
 def sqlalchemy_engine(
     dsn: str, name: str = APPLICATION, deadline: float | None = None, **options: Any
 ) -> AsyncEngine:
-    session = _SESSION | {"application_name": name}
     return create_async_engine(
         "postgresql+asyncpg://",
-        async_creator=lambda: asyncpg.connect(
-            dsn, server_settings=session, timeout=_CONNECT_SECONDS, command_timeout=deadline
-        ),
+        async_creator=lambda: _connect(dsn, name, deadline),
         json_serializer=lambda value: orjson.dumps(value).decode(),
         json_deserializer=orjson.loads,
         hide_parameters=True,
@@ -105,11 +136,9 @@ async def open_database(
         dsn,
         min_size=1,
         max_size=pool_size,
+        connect=lambda dsn, **options: _connect(dsn, name, deadline, **options),
         init=_decode_json,
         reset=_keep_session,
-        server_settings=_SESSION | {"application_name": name},
-        timeout=_CONNECT_SECONDS,
-        command_timeout=deadline,
     )
     try:
         yield Database(engine, pool)
