@@ -115,9 +115,7 @@ async def _run(settings: Settings, dsn: str, listener: socket.socket, greeting: 
 def serve(settings: Settings, host: str, port: int) -> None:
     """Until SIGTERM or SIGINT. What prevents the start is raised as a `StartupError`."""
     configure_logging(settings.log_level)
-    # A batch makes many short-lived objects and no cycles, so the default collector only wastes time.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
     token = "SYNCWARD_ADMIN_TOKEN" if settings.admin_token else settings.data_dir / "admin_token"
     settings = with_secrets(settings)
     with _listen(host, port) as listener, database_dsn(settings) as dsn:

@@ -3,6 +3,7 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 
 from app.api.access import WORKSPACE, Rt, Viewer
 from app.api.alerts import Alert
@@ -59,8 +60,7 @@ class Health(Output):
 
 
 class HealthPage(Page[Health]):
-    totals: dict[Status, int]
-    """Of all pages, whatever the filter."""
+    totals: dict[Status, int] = Field(description="Of all pages, whatever the filter.")
 
 
 def _view(row: dict[str, Any]) -> Health:

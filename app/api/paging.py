@@ -8,7 +8,7 @@ from functools import cache
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Depends, Query
-from pydantic import AfterValidator, Field, StringConstraints, TypeAdapter
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, TypeAdapter
 from pydantic_core import to_json
 from sqlalchemy import BigInteger, literal, tuple_
 from sqlmodel import select
@@ -31,9 +31,11 @@ _STORABLE: dict[type, Any] = {
 
 
 class Page(Output, Generic[ItemT]):
+    # Each `Page[...]` is a class with no source, which pydantic would search the whole stack for.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     items: list[ItemT]
-    next_cursor: str | None
-    """Pass it as `cursor` for the next page. Null on the last."""
+    next_cursor: str | None = Field(description="Pass it as `cursor` for the next page. Null on the last.")
 
 
 def matching(table: type[RowT], **filters: object) -> SelectOfScalar[RowT]:

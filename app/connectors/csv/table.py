@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO
 
-from clevercsv import Detector
-
 from app.connectors.csv.stored import Block, refusal
 from app.contract import UploadOptions
 
@@ -162,6 +160,9 @@ class Table:
 
 
 def _detect(sample: str) -> str:
+    # Its import would add a tenth to every process's start, and most never take an upload.
+    from clevercsv import Detector
+
     # The library sees only the layout: its patterns for URLs and numbers take minutes on some cells.
     layout = re.sub(r'(?:"[^"]*"|[^,;\t|\n])++', "x", sample[:_SAMPLE_LENGTH])
     layout = layout.rpartition("\n")[0] or layout
