@@ -30,6 +30,8 @@ CANDIDATE = re.compile(
 # Digits whose spelling matters: marked as text, with a leading zero or plus, or too many for a quantity.
 _CODE = re.compile(r"""(?:'[+(]?|="\+?|\+|0)\d[\d ()"-]*|\d{16,}""")
 _PLAIN = re.compile(r"-?(?:0|[1-9]\d{0,14})", re.ASCII)
+# Most fractions, for speed. Three digits after the point could be a group of thousands.
+_PLAIN_FRACTION = re.compile(rf"{_PLAIN.pattern}\.(?:\d\d?|\d{{4,}})", re.ASCII)
 _DECORATION = str.maketrans("−\xa0\u202f’'", "-    ", "$€£¥")
 _NUMBERS = {
     spelling: re.compile(
@@ -53,6 +55,8 @@ _MOMENT = re.compile(
 
 def readings(cell: str) -> tuple[str, ...]:
     """Its kind, and then how it can be read. Plain text has none."""
+    if _PLAIN_FRACTION.fullmatch(cell):
+        return ("number", "point", "point fraction")
     word = cell.lower()
     if word in _BLANKS:
         return ("blank",)
