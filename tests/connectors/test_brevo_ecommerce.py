@@ -1,3 +1,4 @@
+import asyncio
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -5,6 +6,7 @@ import pytest
 
 from app.contract import Channel, Consent, Invalid, Stop, Unfit
 from tests.support.brevo_driver import driving
+from tests.support.shops import until
 
 BATCH = "POST /orders/status/batch"
 NO_CONSENT, EMAIL_CONSENT = Consent(), Consent(Channel.EMAIL)
@@ -183,6 +185,14 @@ async def test_many_products_go_in_batches_whose_counts_are_checked(products):
     assert set(await products.deliver(*(products.upsert(product(n)) for n in range(40)))) == {"delivered"}
     assert len(offered(products)) == 120
     assert (products.calls("POST /products/batch"), products.calls("POST /products")) == (2, 20)
+
+
+async def test_a_product_batch_that_hangs_does_not_hold_up_the_next(products):
+    products.account.fault("hang", match="POST /products/batch", after=1)
+    sending = asyncio.create_task(products.deliver(*(products.upsert(product(n)) for n in range(100))))
+    await until(lambda: len(offered(products)) >= 200 and products.account.held())
+    products.account.release()
+    assert (set(await sending), products.calls("POST /products/batch")) == ({"delivered"}, 3)
 
 
 async def test_products_go_singly_while_the_hourly_quota_is_spent(products):

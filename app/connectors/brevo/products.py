@@ -7,7 +7,7 @@ from typing import Any
 
 from app.connectors.brevo import values
 from app.connectors.brevo.chunks import chunked
-from app.connectors.brevo.client import Unanswered, each
+from app.connectors.brevo.client import each
 from app.connectors.brevo.ecommerce import Ecommerce, Slot, meta_info, objects, optional, present, required
 from app.contract import DELIVERED, IN_DOUBT, Consent, Json, Outcome, Shaped, Unfit, Wait, Write
 
@@ -118,14 +118,15 @@ class Products(Ecommerce):
 
     async def _send(self, items: Sequence[Item]) -> None:
         singly: list[Item] = []
-        for chunk in chunked(items, lambda _: 1, BATCH):
-            with suppress(Unanswered):
-                if (
-                    len(chunk) < BATCH_FROM
-                    or self.client.spare_calls_in()
-                    or not await self._send_batch(chunk)
-                ):
-                    singly += chunk
+
+        async def send(chunk: Sequence[Item]) -> None:
+            if len(chunk) < BATCH_FROM or self.client.spare_calls_in() or not await self._send_batch(chunk):
+                singly.extend(chunk)
+
+        # The first goes alone: its answer tells how much of the hourly quota is left.
+        chunks = list(chunked(items, lambda _: 1, BATCH))
+        await each(chunks[:1], send)
+        await each(chunks[1:], send)
         await each(singly, self._send_one, width=2)
 
     async def _send_batch(self, items: Sequence[Item]) -> bool:
