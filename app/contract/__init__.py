@@ -17,7 +17,7 @@ from app.contract.faults import Fault, Halt, Invalid, Retry, Stop, Wait
 from app.contract.fields import Field, FieldType, Finding
 from app.contract.link import Link, Pace, Quota, State
 from app.contract.records import Channel, Consent, Json, Record, to_json
-from app.contract.source import Evidence, Page, Source, Witness
+from app.contract.source import Evidence, Page, Source, Unparsed, Witness
 from app.contract.store import Store
 from app.contract.upload import Upload, UploadOptions
 
@@ -59,6 +59,7 @@ __all__ = [
     "Stop",
     "Store",
     "Unfit",
+    "Unparsed",
     "Upload",
     "UploadOptions",
     "Wait",

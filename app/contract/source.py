@@ -1,10 +1,11 @@
 """The reading end. It has no way to write."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import Enum, auto
+from typing import Any, Self, overload
 
 from app.contract.fields import Field, Finding
 from app.contract.records import Json, Record
@@ -35,8 +36,40 @@ class Evidence:
 
 
 @dataclass(frozen=True, slots=True)
+class Unparsed(Sequence[Record]):
+    """Records that are made only when asked for, so that a row which has not changed costs next to nothing.
+
+    Equal `rows` under an equal `layout` must give equal records, with the same id.
+    """
+
+    ids: list[str]
+    # Text, numbers, booleans and None, in lists or tuples.
+    rows: list[Any]
+    # All else that `parse` goes by, such as the columns' names and types.
+    layout: str
+    parse: Callable[[Any], Record]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[Record]:
+        return map(self.parse, self.rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+
+    def __getitem__(self, index: int | slice) -> Record | Self:
+        if isinstance(index, slice):
+            return replace(self, ids=self.ids[index], rows=self.rows[index])
+        return self.parse(self.rows[index])
+
+
+@dataclass(frozen=True, slots=True)
 class Page:
-    records: list[Record]
+    records: Sequence[Record]
     # Resumes after this page. After a read's last page, it is where the next run begins.
     cursor: Json
     # On the page that closes a window. A read is one window or several.

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
@@ -11,21 +12,7 @@ from asyncpg.types import Type
 from app.contract import FieldType, Json, to_json
 
 _TEXT = ("text", "varchar", "bpchar", "name", "citext")
-# By type: what it is, how it is selected, and which of its values Python can hold. Others arrive as text.
-_NATIVE: dict[str, tuple[FieldType, str, str | None]] = {
-    "bool": ("boolean", "{0}", None),
-    "int2": ("integer", "{0}", None),
-    "int4": ("integer", "{0}", None),
-    "int8": ("integer", "{0}", None),
-    "numeric": ("decimal", "{0}", "{0} - {0} = 0"),
-    "money": ("decimal", "{0}::numeric", None),
-    "float4": ("decimal", "{0}::text::float8", "{0} - {0} = 0"),
-    "float8": ("decimal", "{0}", "{0} - {0} = 0"),
-    "date": ("date", "{0}", "{0} BETWEEN '0001-01-01' AND '9999-12-31'"),
-    "timestamp": ("datetime", "{0}", "{0} >= '0001-01-01' AND {0} < '10000-01-01'"),
-    "timestamptz": ("datetime", "{0}", "{0} >= '0001-01-01 00:00Z' AND {0} < '10000-01-01 00:00Z'"),
-    "time": ("text", "{0}", "{0} < '24:00'"),
-}
+_NATIVE: dict[str, FieldType] = {"bool": "boolean", "int2": "integer", "int4": "integer", "int8": "integer"}
 _NARROW = ("uuid", "interval", "timetz", "inet")
 
 
@@ -38,7 +25,7 @@ class Column:
     cast: str
     type: FieldType
     value: str
-    holds: str | None = None
+    # Turns the selected text into the value.
     parse: Callable[[str], Any] | None = None
     # Its size has no small bound.
     wide: bool = False
@@ -55,8 +42,11 @@ class Column:
 def plan_column(name: str, position: int, type: Type, cast: str) -> Column:
     ref = f"c{position}"
     if type.schema == "pg_catalog" and type.name in _NATIVE:
-        kind, value, holds = _NATIVE[type.name]
-        return Column(name, ref, cast, kind, value.format(ref), holds and holds.format(ref))
+        return Column(name, ref, cast, _NATIVE[type.name], ref)
+    if type.schema == "pg_catalog" and type.name in _SPELLED:
+        kind, parse = _SPELLED[type.name]
+        value = f"{ref}::numeric::text" if type.name == "money" else f"{ref}::text"
+        return Column(name, ref, cast, kind, value, parse)
     if type.name in ("json", "jsonb"):
         return Column(name, ref, cast, "any", f"{ref}::text", parse=_parse_json, wide=True)
     if type.kind in ("array", "composite") or type.name == "record":
@@ -65,6 +55,49 @@ def plan_column(name: str, position: int, type: Type, cast: str) -> Column:
         return Column(name, ref, cast, kind, f"to_json({ref})::text", parse=parse, wide=True)
     wide = type.name not in _NARROW
     return Column(name, ref, cast, "text", f"{ref}::text", wide=wide, can_be_empty=type.name in _TEXT)
+
+
+def _decimal(text: str) -> Decimal | str:
+    return Decimal(text) if text[-1] <= "9" else text
+
+
+def _float(text: str) -> float | str:
+    return float(text) if text[-1] <= "9" else text
+
+
+def _time(text: str) -> time | str:
+    return time.fromisoformat(text) if text < "24" else text
+
+
+def _instant(text: str) -> datetime | str:
+    try:
+        return datetime.fromisoformat(text).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return text
+
+
+def _calendar(kind: type[date]) -> Callable[[str], date | str]:
+    def parse(text: str) -> date | str:
+        try:
+            return kind.fromisoformat(text)
+        except ValueError:
+            return text
+
+    return parse
+
+
+# These are several times cheaper to fetch as text, and most rows are never parsed.
+# What Python cannot hold, such as `NaN`, `infinity` or a year BC, stays text.
+_SPELLED: dict[str, tuple[FieldType, Callable[[str], Any]]] = {
+    "numeric": ("decimal", _decimal),
+    "money": ("decimal", _decimal),
+    "float4": ("decimal", _float),
+    "float8": ("decimal", _float),
+    "date": ("date", _calendar(date)),
+    "timestamp": ("datetime", _calendar(datetime)),
+    "timestamptz": ("datetime", _instant),
+    "time": ("text", _time),
+}
 
 
 def _whole(text: str) -> int | Decimal:

@@ -76,6 +76,6 @@ async def _prove_select(session: Session, rows: str) -> None:
 def _ordering_column(columns: dict[str, Column], name: str, option: str) -> Column:
     if name not in columns:
         raise bad_query(f"The query returns no column `{name}`. It has: {', '.join(columns)}.", option)
-    if columns[name].parse:
+    if columns[name].type in ("any", "list", "object"):
         raise bad_query(f"`{name}` is JSON, an array or a row. Choose a column of single values.", option)
     return columns[name]

@@ -76,7 +76,7 @@ class PostgresSource(Source):
                 arguments = Arguments()
                 scope = statements.having_ids(arguments, ids, indexed=indexed)
                 sql = statements.select(arguments, scope, None, careful=True)
-                return statements.records(await session.connection.fetch(sql, *arguments))
+                return list(statements.records(await session.connection.fetch(sql, *arguments)))
 
             if not any(id.startswith(KEYLESS) for id in ids):
                 with suppress(asyncpg.DataError):

@@ -1,6 +1,7 @@
 """The statements that are built around the tenant's query, and their rows as records."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import asyncpg
@@ -8,7 +9,7 @@ import orjson
 
 from app.connectors.postgres.columns import Column
 from app.connectors.postgres.query import Query
-from app.contract import Record
+from app.contract import Record, Unparsed
 
 MAX_ROW_BYTES = 16 * 1024 * 1024
 NARROW_ROW_BYTES = 8 * 1024
@@ -19,8 +20,9 @@ _PROBLEMS = {
     "cursorless": "The row's cursor column is null, so its changes cannot be seen. Fill it in.",
     "oversized": "The row is over 16 MB. Leave its large column out of the query or the mapping.",
 }
-# Every row of `select` ends with these four.
-_ID, _CURSOR, _ODD, _PROBLEM = -4, -3, -2, -1
+# Every row of `select` ends with these three.
+_ID, _CURSOR, _PROBLEM = -3, -2, -1
+_id, _as_tuple = itemgetter(_ID), itemgetter(slice(None))
 
 
 class Arguments(list[Any]):
@@ -41,7 +43,7 @@ class Statements:
         self.query = query
         self._selected = query.selected(used)
         self._names = [column.name for column in self._selected]
-        self._guarded = [column for column in self._selected if column.holds]
+        self._layout = repr([(column.name, column.cast) for column in self._selected])
         self._parsed = [(column.name, column.parse) for column in self._selected if column.parse]
 
         keys, cursor = query.keys, query.cursor
@@ -92,12 +94,12 @@ class Statements:
     def select(self, arguments: Arguments, scope: str, after: list[str] | None, *, careful: bool) -> str:
         cursor = self.query.cursor
         order = ", ".join(f"q.{column.ref}" for column in self.query.order)
-        values = [f"CASE WHEN {c.holds} THEN {c.value} END" if c.holds else c.value for c in self._selected]
+        values = [column.value for column in self._selected]
         position = cursor.text if cursor else "NULL"
         if not careful:
             # The inner ORDER BY also keeps a costly column from being computed once per mention.
             return f"""
-                SELECT {", ".join([*values, self._id, position, self._odd(), "NULL"])}
+                SELECT {", ".join([*values, self._id, position, "NULL"])}
                 FROM (SELECT * FROM {self.query.rows} WHERE {scope} AND {self._after(arguments, after)}
                       ORDER BY {order}) AS q
                 ORDER BY {order}"""
@@ -106,7 +108,7 @@ class Statements:
             CASE WHEN {self._keyless} THEN 'keyless' WHEN {self._unplaced} THEN 'cursorless'
                  WHEN copies > 1 THEN 'repeated' WHEN width > {MAX_ROW_BYTES} THEN 'oversized' END"""
         return f"""
-            SELECT {", ".join([*values, "id", position, self._odd(), problem])}
+            SELECT {", ".join([*values, "id", position, problem])}
             FROM (SELECT *, count(*) OVER (PARTITION BY id) AS copies,
                          row_number() OVER (PARTITION BY id ORDER BY {self.query.order[0].ref} DESC) AS nth
                   FROM (SELECT *, ({self._any_id}) COLLATE "C" AS id, {self._width} AS width
@@ -114,24 +116,21 @@ class Statements:
             WHERE nth = 1 AND ({self._after(arguments, after)} OR {self._unplaced})
             ORDER BY {self._unplaced}, {order}, q.id"""
 
-    def records(self, rows: Sequence[asyncpg.Record]) -> list[Record]:
-        names = self._names
-        records = [Record(row[_ID], dict(zip(names, row))) for row in rows]  # noqa: B905
-        for record, row in zip(records, rows, strict=True):
-            if row[_PROBLEM]:
-                record.problem = _PROBLEMS[row[_PROBLEM]]
-            if row[_ODD]:
-                record.fields |= {
-                    c.name: text for c, text in zip(self._guarded, row[_ODD], strict=True) if text
-                }
+    def records(self, rows: Sequence[asyncpg.Record]) -> Unparsed:
+        return Unparsed(list(map(_id, rows)), list(map(_as_tuple, rows)), self._layout, self._record)
+
+    def _record(self, row: tuple[Any, ...]) -> Record:
+        fields = dict(zip(self._names, row))  # noqa: B905
+        record = Record(row[_ID], fields)
+        if row[_PROBLEM]:
+            record.problem = _PROBLEMS[row[_PROBLEM]]
         for name, parse in self._parsed:
-            for record in records:
-                try:
-                    if (text := record.fields[name]) is not None:
-                        record.fields[name] = parse(text)
-                except (ValueError, TypeError, ArithmeticError, RecursionError):
-                    record.problem = f"The JSON in `{name}` is nested too deeply or holds an invalid value."
-        return records
+            try:
+                if (text := fields[name]) is not None:
+                    fields[name] = parse(text)
+            except (ValueError, TypeError, ArithmeticError, RecursionError):
+                record.problem = f"The JSON in `{name}` is nested too deeply or holds an invalid value."
+        return record
 
     def placed(self, rows: list[asyncpg.Record]) -> list[asyncpg.Record]:
         """The rows that a read can resume after. The others come last, and again after a resumption."""
@@ -147,14 +146,6 @@ class Statements:
             return "true"
         values = [arguments.of(column, text) for column, text in zip(self.query.order, position, strict=True)]
         return f"({_refs(self.query.order)}) > ({', '.join(values)})"
-
-    def _odd(self) -> str:
-        """Null for most rows. Else the text of each value that Python cannot hold, such as `infinity`."""
-        if not self._guarded:
-            return "NULL"
-        usual = " AND ".join(f"({column.holds})" for column in self._guarded)
-        texts = ", ".join(f"CASE WHEN NOT ({c.holds}) THEN {c.ref}::text END" for c in self._guarded)
-        return f"CASE WHEN NOT ({usual}) THEN ARRAY[{texts}] END"
 
 
 def _refs(columns: Sequence[Column]) -> str:
