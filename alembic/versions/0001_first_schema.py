@@ -57,6 +57,7 @@ def upgrade() -> None:
         sa.Column("tries", sa.SmallInteger(), nullable=False),
         sa.Column("email_hash", sa.BigInteger(), nullable=True),
         sa.Column("addresses", sa.LargeBinary(), nullable=True),
+        sa.Column("fingerprint", sa.BigInteger(), nullable=True),
         sa.Column("run_id", sa.Uuid(), nullable=False),
         sa.Column(
             "updated_at", sa.DateTime(timezone=True), server_default=sa.text("clock()"), nullable=False

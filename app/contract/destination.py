@@ -108,6 +108,8 @@ class Destination(ABC):
     removes: bool = True
     # A write may be accepted now and applied later. Its rows are then stored until `resolve` has spoken.
     queues: bool = False
+    # False where `write` needs only each write's `body`. Its `data` is then None, which saves memory.
+    needs_data: bool = True
     # `Inspection.schema`. The engine sets it before it calls anything but `describe` and `inspect`.
     schema: Json = None
 

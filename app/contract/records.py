@@ -53,7 +53,8 @@ _SPELLING = orjson.OPT_SORT_KEYS | orjson.OPT_UTC_Z
 
 def _exact(value: object) -> str:
     if isinstance(value, Decimal):
-        return format(value, "f")
+        text = str(value)
+        return format(value, "f") if "E" in text else text
     raise TypeError
 
 

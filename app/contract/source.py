@@ -39,7 +39,7 @@ class Evidence:
 class Unparsed(Sequence[Record]):
     """Records that are made only when asked for, so that a row which has not changed costs next to nothing.
 
-    Equal `rows` under an equal `layout` must give equal records, with the same id.
+    Equal `rows` under an equal `layout` must give records with the same id and the same fields.
     """
 
     ids: list[str]

@@ -7,6 +7,7 @@ A blob is a format byte, a 12-byte nonce, and AES-256-GCM's ciphertext and tag.
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -15,10 +16,13 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from siphashc import siphash
 
 _FORMAT = b"\x01"
 _NONCE_BYTES = 12
 _HEADER_BYTES = len(_FORMAT) + _NONCE_BYTES
+# Taken from a short hash, so that it fits PostgreSQL's bigint.
+TO_BIGINT = 2**63
 
 
 class WrongKey(Exception):
@@ -101,6 +105,10 @@ class Vault:
             return state.digest()
 
         return digest
+
+    def short_hasher(self, purpose: str) -> Callable[[bytes], int]:
+        """The same in 64 bits, by SipHash-2-4, which is several times faster."""
+        return partial(siphash, _derive(self._key, f"short-hash/{purpose}")[:16])
 
 
 def _wrapper(secret_key: str) -> AESGCM:

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Iterable
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 import httpx
@@ -68,6 +69,7 @@ class Guard:
         await self.resolve(parsed.raw_host.decode("ascii"), port, plain_http=plain_http)
 
 
+@lru_cache(maxsize=256)
 def parse_url(url: str) -> httpx.URL:
     """A tenant's URL, refused unless it is HTTP or HTTPS with a host and without credentials."""
     try:

@@ -2,23 +2,19 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from struct import Struct
 from uuid import UUID
 
 from app.contract.store import Addresses
-from app.core.crypto import Vault
+from app.core.crypto import TO_BIGINT, Vault
 from app.db.database import Database
 
 _OURS = "erasures WHERE workspace_id = (SELECT workspace_id FROM connections WHERE id = $1)"
 
-# The first eight bytes of a hash, as PostgreSQL's bigint.
-as_bigint: Callable[[bytes], tuple[int]] = Struct(">q").unpack_from
-
 
 def email_hasher(vault: Vault) -> Callable[[str], int]:
     """How an email is searched for, across a workspace. It is stored, so it may never change."""
-    keyed = vault.hasher("email")
-    return lambda email: as_bigint(keyed(email.strip().lower().encode()))[0]
+    keyed = vault.short_hasher("email")
+    return lambda email: keyed(email.strip().lower().encode()) - TO_BIGINT
 
 
 class DatabaseErasures:

@@ -37,7 +37,8 @@ class Batch:
     parks: list[Step] = field(default_factory=list)
     # Records that need nothing. They count only if the position moves, or they would count twice.
     idle: Counter[str] = field(default_factory=Counter)
-    sighted: list[bytes] = field(default_factory=list)
+    # New fingerprints for rows that need nothing else.
+    fingerprints: dict[bytes, int] = field(default_factory=dict)
     # The marks that these records were fetched for.
     marks: dict[bytes, Mark] = field(default_factory=dict)
     # Where the run stands once all of this is settled. None if no page ends here.

@@ -37,12 +37,22 @@ class Step(Struct, gc=False):
     deferred: bool = False
     # Why a payload that was confirmed is written again, as `db.tables.Repair` records it.
     repair: str | None = None
+    # The record's fingerprint, where the row needs nothing else.
+    fingerprint: int | None = None
 
 
 def _noted(stored: int, read: int) -> int:
     """The consent to keep where nothing is written. The first reading of SMS is not worth a new row."""
     unread = stored >> UNREAD & _ANY & ~_EMAIL
     return read if (stored ^ read) & ~(unread | unread << UNREAD) else stored
+
+
+def _fingerprinted(step: Step, fingerprint: int | None) -> Step:
+    if step.goal:
+        step.goal.fingerprint = fingerprint
+    else:
+        step.fingerprint = fingerprint
+    return step
 
 
 class Decider:
@@ -54,6 +64,7 @@ class Decider:
         self._vault = vault
         self._audience = destination.audience
         self._removes = destination.removes
+        self._needs_data = destination.needs_data
         self._began_at = began_at
         self._thorough = thorough
         # New versions follow the clock, so they never repeat: not after pruning, nor after a restore.
@@ -61,7 +72,14 @@ class Decider:
         # For this long after a newer write the doubtful one may yet land, so a repair is not final.
         self.late_milliseconds = 0
 
-    def decide(self, plan: Plan, key: bytes, row: Row | None, cause: str | None = None) -> Step:
+    def decide(
+        self,
+        plan: Plan,
+        key: bytes,
+        row: Row | None,
+        cause: str | None = None,
+        fingerprint: int | None = None,
+    ) -> Step:
         """`cause` is that of the mark that the record was fetched for."""
         old = row or _UNSEEN
         granted, explicit, lost = old.consent, 0, 0
@@ -89,14 +107,14 @@ class Decider:
             op = "remove"
             digest = self._keys.digest(b"r")
         else:
-            return self._park(plan, key, row, _noted(old.consent, granted))
+            return _fingerprinted(self._park(plan, key, row, _noted(old.consent, granted)), fingerprint)
 
         same = digest == old.digest
         if old.state == "pending" and (same or op != "withdraw"):
             return Step(key, None, row, deferred=True)
         if same and not (again or lost) and old.state != "in_doubt":
             if old.state != "rejected" or not old.tries:
-                return self._unchanged(plan, old, granted)
+                return _fingerprinted(self._unchanged(plan, old, granted), fingerprint)
             if not (cause or self._thorough):
                 return Step(key, "rejected", row)
 
@@ -110,8 +128,9 @@ class Decider:
         elif row and old.digest is None and old.state in _DISTRUSTED:
             repair = "restore"
         record = plan.record
+        data = plan.data if self._needs_data else None
         write = Write(
-            self._keys.delivery_key(record.id, version, digest), record.id, version, op, plan.data, plan.body
+            self._keys.delivery_key(record.id, version, digest), record.id, version, op, data, plan.body
         )
         # A doubtful withdrawal of someone whom we never wrote cannot have created them.
         write.held = old.held or (old.doubt != 0 and not old.consent & OWED)
@@ -124,6 +143,7 @@ class Decider:
         goal = Row(
             key, "delivered", plan.reason, digest, version, True, granted, 0, 0, self._email(plan, old)
         )
+        goal.fingerprint = fingerprint
         if old.doubt or old.state == "pending":
             goal.doubt = self._doubt(old, same)
         if plan.addresses or old.addresses or op != "upsert":

@@ -1,6 +1,6 @@
 """Where a run's records come from: the source's pages, or the marks."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from uuid import UUID
 
@@ -38,7 +38,7 @@ async def start_position(ctx: Context) -> Position:
     return Position(first_load=not await ledger.knows_a_record(ctx.rt, ctx.publication))
 
 
-async def pages(ctx: Context, position: Position) -> AsyncGenerator[tuple[list[Record], Position], None]:
+async def pages(ctx: Context, position: Position) -> AsyncGenerator[tuple[Sequence[Record], Position], None]:
     """Each page, with where the run stands after it. The last position has `ended`."""
     limit, tally = ctx.run.record_limit, ctx.run.tally
     # Past events go only when a person starts a manual or a test run.

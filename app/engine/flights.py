@@ -35,10 +35,8 @@ class Flights:
         self.fault: BaseException | None = None
 
     def carries(self, keys: Iterable[bytes]) -> bool:
-        wanted = set(keys)
-        return any(
-            not flight.landing.done() and not flight.keys.isdisjoint(wanted) for flight in self._flights
-        )
+        flying = [flight.keys for flight in self._flights if not flight.landing.done()]
+        return bool(flying) and not all(map(set(keys).isdisjoint, flying))
 
     async def launch(self, batch: Batch) -> None:
         """Reserve the batch and send it on its way. Waits only for room."""
@@ -53,7 +51,11 @@ class Flights:
             delivery = asyncio.create_task(self._deliver(batch))
         previous = self._flights[-1].landing if self._flights else None
         landing = asyncio.create_task(self._settle(batch, delivery, previous))
-        keys = {step.key for step in batch.sends} | {step.key for step in batch.parks}
+        keys = (
+            {step.key for step in batch.sends}
+            | {step.key for step in batch.parks}
+            | batch.fingerprints.keys()
+        )
         self._flights.append(_Flight(keys, addresses, delivery, landing))
 
     async def land(self) -> None:

@@ -1,12 +1,17 @@
-"""Ledger keys, digests and delivery keys. All of these are stored or sent, so none may ever change."""
+"""Ledger keys, digests and delivery keys, which are stored or sent and may never change; and fingerprints."""
 
+from collections.abc import Iterable
 from functools import cached_property
+from struct import Struct
+from typing import Any
 from uuid import UUID
 
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+from msgspec import msgpack
 
-from app.core.crypto import Vault
-from app.db.erased import as_bigint, email_hasher
+from app import __version__
+from app.core.crypto import TO_BIGINT, Vault
+from app.db.erased import email_hasher
 
 # A ledger key must fit in an index entry. A record with a longer id is parked under the start of it.
 LONGEST_ID = 500
@@ -14,6 +19,8 @@ _PLAIN, _SEALED = b"\x00", b"\x01"
 _LEDGER_BYTES = 6
 # A number this short cannot be a phone number with its country code.
 _PLAIN_DIGITS = 8
+_signed_pair, _pair = Struct(">qq").pack, Struct(">QQ").pack
+_pack = msgpack.Encoder().encode
 
 
 def key_range(ledger_id: int) -> tuple[bytes, bytes]:
@@ -53,13 +60,22 @@ class Keys(RowKeys):
 
     def __init__(self, vault: Vault, ledger_id: int, sync_id: UUID, source_identity: str) -> None:
         super().__init__(vault, ledger_id)
+        self._sync_id = sync_id
         self.email_hash = email_hasher(vault)
-        self._payload = vault.hasher(f"payload/{sync_id}")
-        self._delivery = vault.hasher(f"delivery/{sync_id}/{source_identity}")
+        self._payload = vault.short_hasher(f"payload/{sync_id}")
+        self._front, self._back = (
+            vault.short_hasher(f"delivery/{half}/{sync_id}/{source_identity}") for half in (1, 2)
+        )
 
     def digest(self, payload: bytes) -> int:
-        return as_bigint(self._payload(payload))[0]
+        return self._payload(payload) - TO_BIGINT
+
+    def fingerprints(self, version: int, layout: str, rows: Iterable[Any]) -> list[int]:
+        """A row gives the same plan for as long as its layout, the rule and our own code are the same."""
+        keyed = self._vault.short_hasher(f"fingerprint/{self._sync_id}/{version}/{__version__}/{layout}")
+        return [each - TO_BIGINT for each in map(keyed, map(_pack, rows))]
 
     def delivery_key(self, record_id: str, version: int, digest: int) -> str:
         """No cursor or position goes in: a record read again elsewhere derives the same key."""
-        return self._delivery(f"{version}/{digest}/{record_id}".encode()).hex()
+        write = _signed_pair(version, digest) + record_id.encode()
+        return _pair(self._front(write), self._back(write)).hex()

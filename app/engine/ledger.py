@@ -1,37 +1,38 @@
-"""The ledger's statements: one a batch, each conditional on the lease."""
+"""Reading the ledger, and reserving writes on condition of the lease: one statement a batch."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from typing import Any
 from uuid import UUID, uuid4
 
 from msgspec import Struct, msgpack
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from app.contract import Json, Write
 from app.db.database import jsonb
-from app.engine.batch import Batch, Position
+from app.db.statement import Statement, bytea_array
+from app.engine.batch import Batch
 from app.engine.context import Context
 from app.engine.ends import Publication
-from app.engine.halts import LeaseLost
 from app.engine.keys import key_range
 from app.engine.lease import HOLDS_LEASE, MAY_WRITE, PROOF
-from app.engine.rows import Row
+from app.engine.rows import Doubt, Row
 from app.runtime import Runtime
 
 _COLUMNS = "key, state, reason, digest, version, held, consent, doubt, tries, email_hash, addresses"
-# The type of each column after the key, by its parameter's number.
-_TYPES = dict(
-    enumerate(["text", "text", "int8", "int8", "bool", "int2", "int2", "int2", "int8", "bytea", "bool"], 21)
-)
-# The rows, from one array a column. An array of one value stands for all of them.
-_UNPACK = "SELECT key, {} FROM (SELECT unnest($20::bytea[]) AS key, {}) arrays".format(
-    ", ".join(
-        f"CASE cardinality(${n}::{kind}[]) WHEN 1 THEN ${n}[1] ELSE c{n} END" for n, kind in _TYPES.items()
-    ),
-    ", ".join(f"unnest(${n}::{kind}[]) AS c{n}" for n, kind in _TYPES.items()),
-)
-
-_LOOK_UP = f"SELECT {_COLUMNS}, deleted_at IS NOT NULL, run_id = $2 FROM ledger WHERE key = ANY($1)"
+# The subquery hides the keys from the planner, which would spend longer on them than the index does.
+_AMONG = "FROM ledger WHERE key = ANY((SELECT $2::text::bytea[])::bytea[])"
+_ROWS = f"SELECT {_COLUMNS}, deleted_at IS NOT NULL, run_id = $1 AS own {_AMONG}"
+# Such a row needs nothing for as long as its record is the same, unless it is marked.
+AT_REST = f"state IN ('delivered', 'filtered', 'refused') AND doubt <> {Doubt.REPAIR:d}"
+_FINGERPRINTS = f"""
+SELECT key, fingerprint, CASE WHEN {AT_REST} AND run_id <> $1 THEN state END AS state {_AMONG}
+"""
+# The commit need not be awaited: any cursor that passes these records is committed later.
+_SIGHT = """
+INSERT INTO sightings (run_id, keys) SELECT id, keys FROM runs, (SELECT array_agg(key) AS keys FROM found) met
+WHERE id = $1 AND finished_at IS NULL AND keys IS NOT NULL
+    AND set_config('synchronous_commit', 'off', true) = 'off'
+"""
 
 # The share lock makes a revocation wait, so whoever takes the lease next sees this reservation.
 _RESERVE = f"""
@@ -52,49 +53,6 @@ _RESERVE_REPAIRS = _RESERVE.replace(
     WHERE l.key = ANY($6) AND s.id = $4 AND EXISTS (SELECT FROM proof WHERE {MAY_WRITE})
     ON CONFLICT (key, version) DO UPDATE SET run_id = $1, cause = excluded.cause
 )""",
-)
-
-_SETTLE = f"""
-WITH proof AS (
-    UPDATE runs r SET tally = $3, cursor = coalesce($4, cursor),
-        lease_until = clock() + make_interval(secs => $5)
-    WHERE {HOLDS_LEASE} RETURNING sync_id, workspace_id
-), lane AS (
-    INSERT INTO cursors SELECT sync_id, $6, $7 FROM proof WHERE $7::bytea IS NOT NULL
-    ON CONFLICT (sync_id, lane) DO UPDATE SET position = excluded.position
-), sighted AS (
-    INSERT INTO sightings (run_id, keys) SELECT $1, $8 FROM proof WHERE cardinality($8::bytea[]) > 0
-), completed AS (
-    DELETE FROM reservations USING proof WHERE id = $9 AND $10::float8 IS NULL
-), pending AS (
-    UPDATE reservations SET check_at = clock() + make_interval(secs => $10), writes = $11, handle = $12
-    FROM proof WHERE id = $9 AND $10 IS NOT NULL
-), cleared AS (
-    DELETE FROM rechecks m USING proof, unnest($13::bytea[], $14::bigint[]) c(key, asked)
-    WHERE m.key = ANY($13) AND m.key = c.key AND m.asked = c.asked
-), marked AS (
-    INSERT INTO rechecks AS m (key, sync_id, cause, due_at, asked)
-    SELECT key, sync_id, cause, clock() + make_interval(secs => wait), asked
-    FROM proof, unnest($15::bytea[], $16::text[], $17::float8[], $18::bigint[]) n(key, cause, wait, asked)
-    ON CONFLICT (key) DO UPDATE SET due_at = excluded.due_at, cause = excluded.cause
-    WHERE m.asked = excluded.asked OR excluded.cause = 'overtaken'
-), written AS (
-    INSERT INTO ledger ({_COLUMNS}, deleted_at, ledger_id, run_id, updated_at)
-    SELECT {_COLUMNS}, CASE WHEN deleted THEN clock() END, $19, $1, (SELECT clock())
-    FROM ({_UNPACK}) n({_COLUMNS}, deleted)
-    WHERE EXISTS (SELECT FROM proof) AND NOT EXISTS (
-        SELECT FROM erasures e WHERE e.workspace_id = $32 AND e.email_hash = n.email_hash
-    )
-    -- on conflict
-)
-SELECT true FROM proof
-"""
-# Only the lease holder adds rows, so those that it found missing can go in without this, which is cheaper.
-_SETTLE_KNOWN = _SETTLE.replace(
-    "-- on conflict",
-    f"""ON CONFLICT (key) DO UPDATE
-    SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS.split(", ")[1:])},
-        deleted_at = excluded.deleted_at, run_id = $1, updated_at = excluded.updated_at""",
 )
 
 # Another run's pending writes are its own to resolve, for as long as it lives.
@@ -132,33 +90,28 @@ class Reserved(Struct, array_like=True):
         return ctx.vault.seal(msgpack.encode(self))
 
 
-@dataclass
-class Settlement:
-    rows: list[Row] = field(default_factory=list)
-    all_new: bool = True
-    # (key, asked) of the marks that are answered, and (key, cause, seconds or None, asked) of new ones.
-    clear: list[tuple[bytes, int]] = field(default_factory=list)
-    mark: list[tuple[bytes, str, float | None, int]] = field(default_factory=list)
-    pending: Reserved = field(default_factory=lambda: Reserved([], []))
-    position: Position | None = None
-    # One name for each point that it adds to the run's tally, once it is committed.
-    gains: list[str] = field(default_factory=list)
+async def _find(ctx: Context, keys: Collection[bytes], found: str, select: str, sight: bool) -> list[Any]:
+    """With `sight`, it also notes that the run has met these rows' records, so that none is missing."""
+    sql = Statement(ctx.run.lease.run_id, bytea_array(keys))
+    sql.add("found", found)
+    if sight:
+        sql.add("sighted", _SIGHT)
+    return await ctx.rt.db.pool.fetch(sql.ending(select), *sql.arguments) if keys else []
 
 
-def _columns(rows: Sequence[tuple[object, ...]], width: int) -> list[Sequence[object]]:
-    return list(zip(*rows, strict=True)) if rows else [()] * width
-
-
-def _packed(rows: list[Row]) -> list[Sequence[object]]:
-    """Most columns hold one value for a whole batch, and encoding it once halves the cost of sending."""
-    columns = _columns(list(map(astuple, rows)), len(Row.__struct_fields__))
-    return [each[:1] if each and each.count(each[0]) == len(each) else each for each in columns]
-
-
-async def look_up(ctx: Context, keys: Collection[bytes]) -> tuple[dict[bytes, Row], set[bytes]]:
+async def look_up(
+    ctx: Context, keys: Collection[bytes], *, sight: bool = False
+) -> tuple[dict[bytes, Row], set[bytes]]:
     """The rows of these keys, and which of them this very run wrote."""
-    found = await ctx.rt.db.pool.fetch(_LOOK_UP, list(keys), ctx.run.lease.run_id) if keys else []
+    found = await _find(ctx, keys, _ROWS, "SELECT * FROM found", sight)
     return {row[0]: Row(*row[:-1]) for row in found}, {row[0] for row in found if row[-1]}
+
+
+async def fingerprints(ctx: Context, keys: list[bytes], *, sight: bool) -> dict[str | None, list[int]]:
+    """Those of these keys' rows, by what an unchanged record counts as. Under None they prove nothing."""
+    grouped = "SELECT state, array_agg(fingerprint) FROM found GROUP BY 1"
+    found = await _find(ctx, keys, _FINGERPRINTS, grouped, sight)
+    return {"unchanged" if state == "delivered" else state: each for state, each in found}
 
 
 async def reserve(ctx: Context, batch: Batch) -> None:
@@ -176,36 +129,6 @@ async def reserve(ctx: Context, batch: Batch) -> None:
     lease.accept(await ctx.rt.db.pool.fetchrow(query, *arguments, *zip(*repairs, strict=True)))
     lease.stop_if_cancelled()
     batch.reservation = identifier
-
-
-async def settle(ctx: Context, batch: Batch, settlement: Settlement, tally: Json) -> None:
-    """Rows, marks, counts and cursor move together or not at all."""
-    lease, position, pending = ctx.run.lease, settlement.position, settlement.pending
-    lane_cursor = None
-    if position and ctx.lane:
-        lane_cursor = ctx.vault.seal_json(position.restart if position.short else position.cursor)
-    settled = await ctx.rt.db.pool.fetchval(
-        _SETTLE if settlement.all_new else _SETTLE_KNOWN,
-        lease.run_id,
-        lease.token,
-        jsonb(tally),
-        position and ctx.vault.seal_json(tuple(position)),
-        float(ctx.rt.settings.lease_seconds),
-        ctx.lane,
-        lane_cursor,
-        batch.sighted,
-        batch.reservation,
-        float(batch.check_in) if pending.goals else None,
-        pending.sealed(ctx) if pending.goals else None,
-        ctx.vault.seal_json(batch.handle) if pending.goals else None,
-        *_columns(settlement.clear, 2),
-        *_columns(settlement.mark, 4),
-        ctx.publication.ledger_id,
-        *_packed(settlement.rows),
-        ctx.run.workspace_id,
-    )
-    if not settled:
-        raise LeaseLost
 
 
 async def note_handle(ctx: Context, batch: Batch) -> None:

@@ -21,7 +21,7 @@ _ASK = f"""
 _ASK_BY_STATE = f"""
 {_INSERT} SELECT key, $1, 'resend', clock(), 1 FROM ledger WHERE ledger_id = $2 AND state = $3 {_UPSERT}
 """
-# Rows that this run wrote need no sighting. A deleted record's repair has no other way to come up.
+# Rows that this run added need no sighting. A deleted record's repair has no other way to come up.
 _MARK_MISSING = f"""
 {_INSERT} SELECT key, $1, 'missing', clock(), 1 FROM (
     SELECT key FROM ledger

@@ -1,27 +1,23 @@
 """A record's way: plan, compare with the ledger, guard, and gather into batches that suit the destination."""
 
-import asyncio
 import time
+from collections import Counter
 from collections.abc import Sequence
-from itertools import repeat
-from operator import attrgetter
 
 from app.contract import Record
-from app.engine import ledger
 from app.engine.batch import Batch, Mark, Position
+from app.engine.compare import Comparison, compare, keys_of
 from app.engine.context import Context
 from app.engine.decide import Step
 from app.engine.flights import Flights
 from app.engine.guards import Guards
 from app.engine.halts import Hold
-from app.engine.slices import in_slices
 
 # Records compared with the ledger at once.
 _CHUNK = 2000
 # A batch that few writes fill goes anyway after this many records, or this long.
 _MOST_RECORDS = 25_000
 _LONGEST_GATHER_SECONDS = 15
-_id = attrgetter("id")
 
 
 class Pipeline:
@@ -44,12 +40,14 @@ class Pipeline:
     ) -> None:
         """Take one page. A `Hold` is raised once what it allows is on its way."""
         idle: list[str] = []
+        passed = Counter[str]()
         batch_size = self._ctx.destination.batch_size
         for start in range(0, len(records), _CHUNK):
-            steps, own = await self._decide(records[start : start + _CHUNK], marks)
-            for step in steps:
+            found = await self._compare(records[start : start + _CHUNK], marks)
+            passed += found.passed
+            for step in found.steps:
                 if step.write is None:
-                    self._add_other(step, marks, idle, step.key in own)
+                    self._add_other(step, marks, idle, step.key in found.own)
                     continue
                 if len(self._batch.sends) >= batch_size:
                     await self._launch()
@@ -58,6 +56,7 @@ class Pipeline:
         batch.size += len(records)
         if self._hold is None:
             batch.idle.update(idle)
+            batch.idle.update(passed)
             batch.position = position
         if (
             self._hold
@@ -83,39 +82,20 @@ class Pipeline:
     def keep_only_withdrawals(self, hold: Hold) -> None:
         self._withhold(hold, ("upsert", "remove"))
 
-    async def _decide(
-        self, records: Sequence[Record], marks: dict[bytes, Mark] | None
-    ) -> tuple[list[Step], set[bytes]]:
-        ctx = self._ctx
-        # Of two readings of one record, the later counts.
-        by_key = dict(zip(map(ctx.keys.key, map(_id, records)), records, strict=True))
-        if not self._gathered.isdisjoint(by_key) or self.flights.carries(by_key):
+    async def _compare(self, records: Sequence[Record], marks: dict[bytes, Mark] | None) -> Comparison:
+        keys = keys_of(self._ctx, records)
+        if not self._gathered.isdisjoint(keys) or self.flights.carries(keys):
             # A record's row must be settled before its next value is compared with it.
             await self._launch()
             await self.flights.land()
-        planning = in_slices(map(ctx.planner.plan, by_key.values()))
-        (rows, own), plans = await asyncio.gather(ledger.look_up(ctx, by_key), planning)
-        ctx.decider.version = ctx.run.lease.news["milliseconds"]
-        causes = [marks[key].cause for key in by_key] if marks else repeat(None)
-        steps = await in_slices(map(ctx.decider.decide, plans, by_key, map(rows.get, by_key), causes))
+        found = await compare(self._ctx, keys, records, marks)
         if self.rechecked and not marks:
-            steps = [self._unless_stale(step) for step in steps]
-        return await self._without_erased(steps) if ctx.run.lease.news["erasures"] else steps, own
+            found.steps = [self._unless_stale(step) for step in found.steps]
+        return found
 
     def _unless_stale(self, step: Step) -> Step:
         stale = step.goal and step.key in self.rechecked
         return Step(step.key, None, step.before, deferred=True) if stale else step
-
-    async def _without_erased(self, steps: list[Step]) -> list[Step]:
-        """An erased person is never written again. Their withdrawal is still carried, and leaves no row."""
-        hashes = [step.goal.email_hash for step in steps if step.goal and step.goal.email_hash is not None]
-        erased = await ledger.erased(self._ctx, hashes) if hashes else set()
-        return [
-            Step(step.key, "refused")
-            if step.goal and step.goal.email_hash in erased and not (step.write and step.write.op != "upsert")
-            else step
-            for step in steps
-        ]
 
     def _add_write(self, step: Step, marks: dict[bytes, Mark] | None) -> None:
         assert step.write
@@ -137,10 +117,11 @@ class Pipeline:
             self._gathered.add(step.key)
         elif not counted and step.count:
             idle.append(step.count)
+            if step.fingerprint is not None:
+                batch.fingerprints[step.key] = step.fingerprint
+                self._gathered.add(step.key)
             if step.count == "rejected" and step.before:
                 self._ctx.run.tally.rejection = step.before.reason
-        if step.goal is None and not counted and self._ctx.whole:
-            batch.sighted.append(step.key)
 
     def _withhold(self, hold: Hold, ops: tuple[str, ...]) -> None:
         """Take writes out of the batch. Their marks stay, and so does the cursor."""
@@ -159,7 +140,7 @@ class Pipeline:
             self._withhold(hold, ("remove",))
         batch = self._batch
         self._new_batch()
-        if batch.sends or batch.parks or batch.marks or batch.position:
+        if batch.sends or batch.parks or batch.marks or batch.fingerprints or batch.position:
             await self.flights.launch(batch)
         else:
             self._batch = batch

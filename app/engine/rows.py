@@ -41,6 +41,8 @@ class Row(Struct, array_like=True, gc=False):
     email_hash: int | None = None
     addresses: bytes | None = None
     deleted: bool = False
+    # Never read back, so that no copy of a row keeps that of an older record.
+    fingerprint: int | None = None
 
 
 def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addresses: bytes | None) -> Row:

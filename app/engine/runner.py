@@ -41,8 +41,6 @@ async def _run(ctx: Context, pipeline: Pipeline) -> None:
         await pass_on_doubts(ctx)
     if run.kind != "recheck":
         await _read(ctx, pipeline)
-    if ctx.whole:
-        await marks.mark_missing(ctx.rt.db.pool, run.sync_id, run.lease.run_id, ctx.publication.ledger_id)
     if not run.record_limit:
         await _recheck_all(ctx, pipeline)
     if run.kind == "recheck":
@@ -79,7 +77,10 @@ async def _read(ctx: Context, pipeline: Pipeline) -> None:
             # The pages before this one were sound, and a withdrawal that was read must be carried.
             await pipeline.drain()
         raise
-    await pipeline.drain()
+    await pipeline.flush()
+    if ctx.whole:
+        await marks.mark_missing(ctx.rt.db.pool, run.sync_id, run.lease.run_id, ctx.publication.ledger_id)
+    await pipeline.flights.land()
     news = run.tally.fresh > 0 or (position.taken > 0 and (ctx.lane is None or run.from_start))
     run.tally.read = verdict(position, news=news)
     pipeline.rechecked.clear()

@@ -3,14 +3,15 @@
 from collections import Counter
 from dataclasses import replace
 
+import orjson
+
 from app.contract import DELIVERED, IN_DOUBT, Channel
 from app.core.redact import without_values
-from app.engine import ledger
 from app.engine.batch import Batch, Mark
 from app.engine.context import Context
 from app.engine.decide import Step
-from app.engine.ledger import Settlement
 from app.engine.rows import OWED, Row, after
+from app.engine.settlement import Settlement, commit
 
 _UNASKED = Mark("retry", 0)
 _UNSETTLED = ("in_doubt", "pending")
@@ -52,7 +53,7 @@ async def settle(ctx: Context, batch: Batch, *, may_move: bool) -> bool:
         settlement.position = batch.position
         gains.update(batch.idle, read=batch.idle.total())
     ctx.run.tally.outages = 0
-    await ledger.settle(ctx, batch, settlement, ctx.run.tally.stored(gains))
+    await commit(ctx, batch, settlement, ctx.run.tally.stored(gains))
     ctx.run.tally.add(gains)
     return complete
 
@@ -67,7 +68,10 @@ def _outcome(ctx: Context, step: Step) -> Row | None:
     if outcome is None and not (step.doubted or owed):
         return None
     if step.write and outcome and outcome.state == "rejected" and outcome.reason:
-        outcome = replace(outcome, reason=without_values(outcome.reason, step.write.data or {}))
+        outcome = replace(
+            outcome,
+            reason=without_values(outcome.reason, step.write.data or orjson.loads(step.write.body) or {}),
+        )
     addresses = step.goal.addresses
     if addresses and step.before and step.before.addresses:
         both = ctx.vault.open_json(addresses) + ctx.vault.open_json(step.before.addresses)

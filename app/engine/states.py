@@ -42,7 +42,9 @@ WHERE id = $1 AND (next_sweep_at IS NOT NULL OR EXISTS (SELECT FROM cursors WHER
 _CONSENT_EXPRESSIONS = {"consent": Channel.EMAIL, "sms_consent": Channel.SMS}
 # What another expression makes of a record is no consent seen turning on, so it must lift no block.
 _FORGET_REFUSALS = f"""
-UPDATE ledger SET consent = consent | CASE WHEN addresses IS NULL THEN $2::int ELSE $2::int << {UNREAD} END
+UPDATE ledger
+SET fingerprint = NULL,
+    consent = consent | CASE WHEN addresses IS NULL THEN $2::int ELSE $2::int << {UNREAD} END
 WHERE ledger_id = (SELECT ledger_id FROM syncs WHERE id = $1) AND consent & $2::int = 0
 """
 

@@ -47,7 +47,7 @@ UPDATE syncs SET recheck_at = clock() WHERE id IN (SELECT sync_id FROM marked)
 # Without a digest a row's next write is certain and takes a new version. What was taken off the
 # destination has no next write, so it is repaired instead.
 _DISTRUST = f"""
-UPDATE ledger SET consent = consent | {_NEVER_READ},
+UPDATE ledger SET fingerprint = NULL, consent = consent | {_NEVER_READ},
     digest = CASE WHEN state IN ('removed', 'withdrawn') THEN digest END,
     doubt = CASE WHEN state IN ('removed', 'withdrawn') THEN {Doubt.REPAIR:d} ELSE doubt END
 """

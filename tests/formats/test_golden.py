@@ -43,7 +43,7 @@ def test_ledger_keys():
 
 
 def test_email_hashes():
-    assert KEYS.email_hash(EMAIL) == KEYS.email_hash(" A@Example.COM ") == -7097559066780666940
+    assert KEYS.email_hash(EMAIL) == KEYS.email_hash(" A@Example.COM ") == -8382187994227105839
 
 
 def test_numbers_in_a_ledger_row():
@@ -81,9 +81,9 @@ def test_digests_and_delivery_keys():
     first = decider.decide(upsert, key, None)
     steps = [first, *(decider.decide(plan, key, first.goal) for plan in (withdraw, Plan(record, "removed")))]
     assert {step.write.op: (step.goal.digest, step.write.key) for step in steps} == {
-        "upsert": (-3020549780788460370, "d0284c39e159342f50e9eb9b1661f680"),
-        "withdraw": (1413795403164326111, "76a8acf0415dc55effe126827920304a"),
-        "remove": (1883877537235436018, "eaf0ea80166f093537394b9f41b43e6f"),
+        "upsert": (-7364405886002219698, "6c9a1d185c7cc2926d06609a313a3e38"),
+        "withdraw": (7056044478932408108, "1fec6e7379fe5f8b56fe04a870160704"),
+        "remove": (2192838923210832219, "e6f2ab94b5d75e2b3184b55fe0dcb870"),
     }
     assert VAULT.open(first.goal.addresses) == b'["a@example.com"]'
 

@@ -12,7 +12,7 @@ from app.connectors.csv.columns import KINDS, WANTED, advice
 from app.connectors.csv.keys import KeyIndex, key_index
 from app.connectors.csv.stored import Block, load, summary_of
 from app.connectors.csv.table import snake_case, unmarked
-from app.contract import Evidence, Field, Finding, Invalid, Json, Page, Record, Source, Stop
+from app.contract import Evidence, Field, Finding, Invalid, Json, Page, Record, Source, Stop, Unparsed
 from app.contract.store import MAX_ID_LENGTH, Files, StoredFile
 
 _PAGE_SIZE = 1000
@@ -53,7 +53,7 @@ class CsvSource(Source):
         rows = Rows(file, self._key, self._used)
         index = await key_index(self._files, file, rows.key_place)
         total, size = summary_of(file).rows, page_size or _PAGE_SIZE
-        records: list[Record] = []
+        records: Sequence[Record] = []
         for number in range(first, file.blocks):
             block = await load(self._files, file, number)
             repeats = index if number in index.blocks_with_repeats else None
@@ -75,11 +75,11 @@ class CsvSource(Source):
         numbers = {number for id in wanted for number in index.blocks_of(id)}
         if any(map(_KEYLESS_ID.fullmatch, wanted)):
             numbers = set(range(file.blocks))
-        found = {}
+        found: dict[str, Record] = {}
         for number in sorted(numbers):
             block = await load(self._files, file, number)
-            for record in await asyncio.to_thread(rows.records, block, index, wanted):
-                found[record.id] = record
+            in_block = await asyncio.to_thread(rows.records, block, index)
+            found |= {id: in_block[place] for place, id in enumerate(in_block.ids) if id in wanted}
         return list(found.values())
 
     async def _file(self) -> StoredFile:
@@ -113,21 +113,28 @@ class Rows:
             for place, column in enumerate(summary.columns)
             if used is None or column.name in used or column.name == "email"
         ]
+        kinds = [(place, column.name, column.type, column.spelling) for place, column, _ in self._columns]
+        self._layout = repr((summary.timezone, kinds))
 
-    def records(self, block: Block, index: KeyIndex | None, only: set[str] | None = None) -> list[Record]:
-        records = []
-        for line, row in zip(block.lines, block.rows, strict=True):
-            id, problem = unmarked(row[self.key_place]), None
+    def records(self, block: Block, index: KeyIndex | None) -> Unparsed:
+        rows, lines = [], {}
+        for line, cells in zip(block.lines, block.rows, strict=True):
+            id, problem = unmarked(cells[self.key_place]), None
             if not 0 < len(id) <= MAX_ID_LENGTH or MANGLED.fullmatch(id):
                 id = _KEYLESS.format(line)
                 problem = f"The key `{self._key}` at line {line} is empty, too long, or rounded like 7.4E+12."
-            if only is not None and id not in only:
-                continue
             if index and len(index.blocks_of(id)) > 1:
                 problem = f"Several rows have this `{self._key}`, so none of them is sent. Keep only one."
-            fields, unfit = self._fields(line, row)
-            records.append(Record(id, fields, problem=problem or unfit))
-        return records
+            # The line is no part of the row, so that a row which only moved is still the same.
+            rows.append((id, problem, cells))
+            lines[id] = line
+
+        def parse(row: tuple[str, str | None, list[str]]) -> Record:
+            id, problem, cells = row
+            fields, unfit = self._fields(lines[id], cells)
+            return Record(id, fields, problem=problem or unfit)
+
+        return Unparsed([row[0] for row in rows], rows, self._layout, parse)
 
     def _fields(self, line: int, row: list[str]) -> tuple[dict[str, Any], str | None]:
         fields, problem = {}, None

@@ -4,9 +4,10 @@ import random
 from collections import deque
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
+from operator import attrgetter
 
 import httpx
-import orjson
+from msgspec import Raw, Struct, json
 
 from app.connectors.http.models import HttpLink, HttpOptions
 from app.connectors.http.replies import refusal, rejections, retry_after
@@ -20,16 +21,26 @@ SPLITS, PROBES = 15, 16
 # An endpoint states no rate, so this bucket serves only to share its Retry-After.
 _QUOTA = Quota("requests", rate=100_000, burst=100_000, private=True)
 _PAUSES = (1, 2, 4, 8, 16, 32)
-_ENVELOPE = len(b'{"records":[]}')
+# More than a request spends on one record, beside its id and data.
+_FRAME = 120
 _REFUSED = (400, 413, 422)
 _PASSING = (408, 409, 423, 425)
 _TOO_LARGE = Outcome("rejected", "The record is over 8 MB, more than a request may hold. Map fewer fields.")
+_body, _id, _key = attrgetter("body"), attrgetter("id"), attrgetter("key")
+_NULL = Raw(b"null")
 
-# A write, and its JSON.
-Item = tuple[Write, bytes]
+
+class _Item(Struct, gc=False):
+    key: str
+    id: str
+    version: int
+    op: str
+    data: Raw
 
 
 class HttpDestination(Destination):
+    needs_data = False
+
     def __init__(self, link: HttpLink, options: HttpOptions) -> None:
         self.batch_size = options.batch_size
         self.concurrency = options.concurrency
@@ -37,31 +48,32 @@ class HttpDestination(Destination):
         self._max_bytes = MAX_REQUEST_BYTES
 
     async def write(self, writes: Sequence[Write]) -> None:
-        items = []
-        for write in writes:
-            encoded = _encode(write)
-            if len(encoded) + _ENVELOPE > MAX_REQUEST_BYTES:
-                write.outcome = _TOO_LARGE
-            else:
-                items.append((write, encoded))
-        for batch in list(self._requests(items)):
+        for batch in list(self._requests(list(writes))):
             await self._deliver(batch)
 
     async def probe(self) -> None:
         """An empty batch. An endpoint that refuses it for being empty is up too."""
         await self._send([])
 
-    def _requests(self, items: list[Item]) -> Iterator[list[Item]]:
-        start, size = 0, _ENVELOPE
-        for index, (_, encoded) in enumerate(items):
-            if index > start and (size + len(encoded) > self._max_bytes or index - start == self.batch_size):
-                yield items[start:index]
-                start, size = index, _ENVELOPE
-            size += len(encoded) + 1
-        if items:
-            yield items[start:]
+    def _requests(self, writes: list[Write]) -> Iterator[list[Write]]:
+        for start in range(0, len(writes), self.batch_size):
+            yield from self._fitting(writes[start : start + self.batch_size])
 
-    async def _deliver(self, batch: list[Item]) -> None:
+    def _fitting(self, writes: list[Write]) -> Iterator[list[Write]]:
+        """Halves a batch until each part is small enough."""
+        # JSON spells a character in at most 6 bytes.
+        most = sum(map(len, map(_body, writes))) + 6 * sum(map(len, map(_id, writes))) + _FRAME * len(writes)
+        if most <= self._max_bytes:
+            yield writes
+        elif len(writes) > 1:
+            yield from self._fitting(writes[: len(writes) // 2])
+            yield from self._fitting(writes[len(writes) // 2 :])
+        elif len(_encode(writes)) <= MAX_REQUEST_BYTES:
+            yield writes
+        else:
+            writes[0].outcome = _TOO_LARGE
+
+    async def _deliver(self, batch: list[Write]) -> None:
         """Halves what is refused, widest part first, until each bad record stands alone."""
         parts = deque([batch])
         refusals, taken, fitting = 0, False, MAX_REQUEST_BYTES
@@ -73,7 +85,7 @@ class HttpDestination(Destination):
                 continue
             refusals += 1
             if len(part) == 1:
-                part[0][0].outcome = Outcome("rejected", f"The endpoint refused the record {refusal(reply)}")
+                part[0].outcome = Outcome("rejected", f"The endpoint refused the record {refusal(reply)}")
             else:
                 parts += part[: len(part) // 2], part[len(part) // 2 :]
                 if reply.status_code == 413:
@@ -82,17 +94,16 @@ class HttpDestination(Destination):
                 parts = _probes_first(parts)
             if not taken and refusals == SPLITS + PROBES and parts:
                 reason = f"The endpoint refused the batch and every part that was tried {refusal(reply)}"
-                for write, _ in batch:
+                for write in batch:
                     write.outcome = Outcome("rejected", reason)
                 return
         if taken:
             # The next batches start at the size that this one had to come down to.
             self._max_bytes = min(self._max_bytes, fitting)
 
-    async def _send(self, part: list[Item]) -> httpx.Response:
+    async def _send(self, writes: list[Write]) -> httpx.Response:
         """A 2xx, with every outcome set, or a refusal of the records. Anything else is raised."""
-        writes = [write for write, _ in part]
-        body = b'{"records":[%b]}' % b",".join([encoded for _, encoded in part])
+        body = _encode(writes)
         for default_pause in _PAUSES:
             reply = await self._post(writes, body)
             if reply.is_success:
@@ -114,7 +125,7 @@ class HttpDestination(Destination):
     async def _post(self, writes: list[Write], body: bytes) -> httpx.Response:
         link = self._link
         await link.pace.call(_QUOTA)
-        key = sha256(" ".join([write.key for write in writes]).encode()).hexdigest()[:32]
+        key = sha256(" ".join(map(_key, writes)).encode()).hexdigest()[:32]
         headers = {"Content-Type": "application/json", "Idempotency-Key": key, "webhook-id": key}
         if link.secret.signing_secret:
             headers |= sign(link.secret.signing_secret, key, link.clock.now(), body)
@@ -139,23 +150,22 @@ class HttpDestination(Destination):
                     write.outcome = outcome
 
 
-def _encode(write: Write) -> bytes:
-    op, data = (b"upsert", write.body) if write.op == "upsert" else (b"delete", b"null")
-    return b'{"key":"%b","id":%b,"version":%d,"op":"%b","data":%b}' % (
-        write.key.encode(),
-        orjson.dumps(write.id),
-        write.version,
-        op,
-        data,
-    )
+def _encode(writes: list[Write]) -> bytes:
+    items = [
+        _Item(write.key, write.id, write.version, "upsert", Raw(write.body))
+        if write.op == "upsert"
+        else _Item(write.key, write.id, write.version, "delete", _NULL)
+        for write in writes
+    ]
+    return json.encode({"records": items})
 
 
-def _probes_first(parts: deque[list[Item]]) -> deque[list[Item]]:
+def _probes_first(parts: deque[list[Write]]) -> deque[list[Write]]:
     """Picked at random, so that a good record among many bad ones gets its turn on some retry."""
-    items = [item for part in parts for item in part]
-    probes = random.sample(items, min(PROBES, len(items)))
-    keys = {write.key for write, _ in probes}
-    rest = ([item for item in part if item[0].key not in keys] for part in parts)
+    writes = [write for part in parts for write in part]
+    probes = random.sample(writes, min(PROBES, len(writes)))
+    keys = set(map(_key, probes))
+    rest = ([write for write in part if write.key not in keys] for part in parts)
     return deque([*([probe] for probe in probes), *filter(None, rest)])
 
 

@@ -74,6 +74,13 @@ def _fault(error: Exception) -> Fault:
     if state == "57014":
         message = "The query was cancelled or ran out of time. Make it faster, or raise `timeout_seconds`."
         return Retry("source_unreadable", message)
+    if state == "08P01":
+        # This is all that PgBouncer says of a wrong login.
+        message = (
+            "The server, or a pooler in front of it, refused the connection. "
+            "Check the user, the password and the database's name."
+        )
+        return Retry("source_unreadable", message)
     if not state:
         return Retry("source_unreadable", f"The database could not be read: {_trouble(error)}.")
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__.removesuffix("Error")).lower()

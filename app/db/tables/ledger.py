@@ -38,6 +38,8 @@ class LedgerRow(SQLModel, table=True):
     email_hash: int | None = column(BigInteger, null=True)
     # Sealed.
     addresses: bytes | None = column(LargeBinary, null=True)
+    # Of the source's row that led to this one, as `engine.keys` makes it. Null is always safe.
+    fingerprint: int | None = column(BigInteger, null=True)
     run_id: UUID = column(Uuid)
     updated_at: datetime = stamp()
     deleted_at: datetime | None = moment()
@@ -91,7 +93,7 @@ class Repair(SQLModel, table=True):
 
 
 class Sighting(SQLModel, table=True):
-    """The keys in one batch of a whole read. Ledger rows in no sighting may have been deleted."""
+    """The ledger rows that one page of a whole read met. Ledger rows in no sighting may have been deleted."""
 
     __tablename__ = "sightings"
 

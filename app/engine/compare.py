@@ -1,0 +1,88 @@
+"""Hold records against the ledger, and say what each one needs."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import compress, repeat
+from operator import attrgetter
+
+from app.contract import Record, Unparsed
+from app.engine import ledger
+from app.engine.batch import Mark
+from app.engine.context import Context
+from app.engine.decide import Step
+from app.engine.rows import Row
+from app.engine.slices import in_slices
+
+_id = attrgetter("id")
+
+
+@dataclass
+class Comparison:
+    steps: list[Step] = field(default_factory=list)
+    # Keys whose rows this very run wrote, so that they are counted already.
+    own: set[bytes] = field(default_factory=set)
+    # What the records count as that need no step, because their rows bear their fingerprints.
+    passed: Counter[str] = field(default_factory=Counter)
+
+
+def keys_of(ctx: Context, records: Sequence[Record]) -> list[bytes]:
+    return list(map(ctx.keys.key, records.ids if isinstance(records, Unparsed) else map(_id, records)))
+
+
+async def compare(
+    ctx: Context, keys: list[bytes], records: Sequence[Record], marks: dict[bytes, Mark] | None
+) -> Comparison:
+    """No key may be on its way to the ledger."""
+    found = Comparison()
+    if len(set(keys)) < len(keys):
+        # Of two readings of one record, the later counts.
+        latest = dict(zip(keys, records, strict=True))
+        keys, records = list(latest), list(latest.values())
+
+    sight = ctx.whole and not marks
+    rest: Iterable[Record] = records
+    fingerprints: Iterable[int | None] = repeat(None)
+    rows: dict[bytes, Row] = {}
+    if not isinstance(records, Unparsed):
+        rows, found.own = await ledger.look_up(ctx, keys, sight=sight)
+    else:
+        fingerprints = ctx.keys.fingerprints(ctx.run.version, records.layout, records.rows)
+        if known := await ledger.fingerprints(ctx, keys, sight=sight):
+            changed = _sift(fingerprints, known, found.passed)
+            keys, fingerprints = list(compress(keys, changed)), compress(fingerprints, changed)
+            rest = map(records.parse, compress(records.rows, changed))
+            rows, found.own = await ledger.look_up(ctx, keys)
+
+    ctx.decider.version = ctx.run.lease.news["milliseconds"]
+    causes = [marks[key].cause for key in keys] if marks else repeat(None)
+    plans = map(ctx.planner.plan, rest)
+    found.steps = await in_slices(
+        map(ctx.decider.decide, plans, keys, map(rows.get, keys), causes, fingerprints)
+    )
+    if ctx.run.lease.news["erasures"]:
+        found.steps = await _without_erased(ctx, found.steps)
+    return found
+
+
+def _sift(fingerprints: list[int], known: dict[str | None, list[int]], passed: Counter[str]) -> list[bool]:
+    """Whether each record may have changed. A fingerprint covers the record's id, so it fits no other row."""
+    unmatched = set(fingerprints)
+    for count, stored in known.items():
+        if count:
+            before = len(unmatched)
+            unmatched.difference_update(stored)
+            passed[count] += before - len(unmatched)
+    return list(map(unmatched.__contains__, fingerprints))
+
+
+async def _without_erased(ctx: Context, steps: list[Step]) -> list[Step]:
+    """An erased person is never written again. Their withdrawal is still carried, and leaves no row."""
+    hashes = [step.goal.email_hash for step in steps if step.goal and step.goal.email_hash is not None]
+    erased = await ledger.erased(ctx, hashes) if hashes else set()
+    return [
+        Step(step.key, "refused")
+        if step.goal and step.goal.email_hash in erased and not (step.write and step.write.op != "upsert")
+        else step
+        for step in steps
+    ]
