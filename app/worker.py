@@ -10,6 +10,7 @@ import structlog
 
 from app.contract import Fault, Halt, Wait
 from app.core import metrics
+from app.core.shares import tenant
 from app.db.database import OUTAGE
 from app.engine import lease, queue, reaper, ticks
 from app.engine.context import Claim
@@ -143,6 +144,7 @@ class Worker:
 
     async def _attempt(self, slot: _Slot) -> None:
         run = slot.run
+        tenant.set(run.workspace_id)
         structlog.contextvars.bind_contextvars(
             workspace_id=str(run.workspace_id), sync_id=str(run.sync_id), run_id=str(run.lease.run_id)
         )

@@ -20,10 +20,13 @@ from httpx_aiohttp import AiohttpTransport
 from app import __version__
 from app.core.guard import Guard, Refused, parse_url
 from app.core.settings import Settings
+from app.core.shares import share
 
 MAX_REPLY_BYTES = 32 * 1024 * 1024
 # There is no limit across hosts, so one that hangs holds up only the requests meant for it.
 CONNECTIONS_PER_HOST = 256
+# Tenants share a vendor's host, and one whose calls hang there must leave the others room.
+TENANT_CONNECTIONS_PER_HOST = 64
 _HEADERS = {"User-Agent": f"Syncward/{__version__}", "Accept": "*/*", "Accept-Encoding": "gzip"}
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -85,7 +88,7 @@ class Http:
         attempt = _Attempt()
         token = _attempt.set(attempt)
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds), share(f"connections to {host}", TENANT_CONNECTIONS_PER_HOST):
                 reply = await self._route(request.url).handle_async_request(request)
                 async with aclosing(reply):
                     body = await _read(reply, max_bytes, host)

@@ -2,23 +2,31 @@
 
 import asyncio
 from collections.abc import Iterator
-from itertools import islice
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import TypeVar
+
+from app.core.shares import share
 
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.001
-# Few enough that the costliest expressions cannot stretch a slice by much.
-_BETWEEN_LOOKS = 16
+# Only one costly record stretches a slice this far.
+_OVERRUN_SECONDS = 0.02
 
 
 async def in_slices(lazy: Iterator[T]) -> list[T]:
+    """A tenant computes one slice at a time, and after an overrun leaves the loop to others for as long."""
     done: list[T] = []
-    pause_at = perf_counter() + _SLICE_SECONDS
-    while some := list(islice(lazy, _BETWEEN_LOOKS)):
-        done += some
-        if perf_counter() > pause_at:
-            await asyncio.sleep(0)
-            pause_at = perf_counter() + _SLICE_SECONDS
+    keep, turn = done.append, share("computing", 1)
+    more = True
+    while more:
+        async with turn:
+            began, pause_at, more = thread_time(), perf_counter() + _SLICE_SECONDS, False
+            for item in lazy:
+                keep(item)
+                if more := perf_counter() > pause_at:
+                    break
+            if more:
+                took = thread_time() - began
+                await asyncio.sleep(took if took > _OVERRUN_SECONDS else 0)
     return done

@@ -1,6 +1,5 @@
 """What a rule would do, on real records and with a run's own planning step. It writes to neither end."""
 
-from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -13,10 +12,12 @@ from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.contract import Field, Finding, Invalid, Json, Record, Source, Stop
+from app.core.shares import tenant
 from app.db.erased import email_hasher
 from app.db.tables import Erasure, Preview, Sync
 from app.engine.ends import open_destination
 from app.engine.plan import Plan, Planner
+from app.engine.slices import in_slices
 from app.rules.digest import digest
 from app.rules.expressions import ExpressionError
 from app.rules.program import Program
@@ -67,24 +68,26 @@ async def _read_into(sample: _Sample, source: Source) -> None:
 async def _sample(source: Source, findings: list[Finding]) -> _Sample:
     """A source that will stay unreadable until someone acts is a blocker, shown beside the others."""
     sample = _Sample(findings=findings)
+    checked: list[Finding] = []
     try:
-        sample.findings += await source.check()
+        checked = await source.check()
+        sample.findings += checked
         await _read_into(sample, source)
     except Invalid:
         raise
     except Stop as fault:
-        sample.findings.append(Finding(fault.code, fault.message, "rule.source", blocking=True))
+        # A read that the check has already ruled out fails for the same cause, in other words.
+        if not any(finding.blocking for finding in checked):
+            sample.findings.append(Finding(fault.code, fault.message, "rule.source", blocking=True))
     return sample
 
 
-def _mapped(program: Program, records: Sequence[Record]) -> list[dict[str, Any]]:
-    mapped = []
-    for record in records:
-        if not (record.deleted or record.problem):
-            # Planning reports the failure, record by record.
-            with suppress(ExpressionError):
-                mapped.append(program.map(record.fields))
-    return mapped
+def _mapped(program: Program, record: Record) -> dict[str, Any] | None:
+    if not (record.deleted or record.problem):
+        # Planning reports the failure, record by record.
+        with suppress(ExpressionError):
+            return program.map(record.fields)
+    return None
 
 
 def _as_sent(plan: Plan) -> Plan:
@@ -110,6 +113,7 @@ async def _without_erased(rt: Runtime, workspace_id: UUID, plans: list[Plan]) ->
 
 
 async def _rehearse(rt: Runtime, draft: Rule, ends: Ends) -> Report:
+    tenant.set(ends.source.workspace_id)
     destination = await open_destination(rt, ends.destination, draft.destination.options)
     async with drafts.reading(rt, ends.source, draft.source.options, Program(draft).fields) as source:
         drafts.require_consent(draft, source, destination)
@@ -121,11 +125,12 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends) -> Report:
     async with drafts.reading(rt, ends.source, rule.source.options, program.fields) as source:
         sample = await _sample(source, drafts.unknown_fields(program, described))
     destination.schema = inspection.schema
+    mapped = await in_slices(_mapped(program, record) for record in sample.records)
     destination.schema, reviewed = await destination.review(
-        inspection.schema, _mapped(program, sample.records)
+        inspection.schema, [data for data in mapped if data is not None]
     )
     planner = Planner(program, destination)
-    plans = [_as_sent(planner.plan(record)) for record in sample.records]
+    plans = await in_slices(_as_sent(planner.plan(record)) for record in sample.records)
     findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed])
     return Report(
         digest=digest(rule, ends.source.identity, ends.destination.identity),
