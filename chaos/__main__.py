@@ -14,12 +14,14 @@ from pathlib import Path
 
 import uvloop
 
-from chaos import deployment, report
+from chaos import deployment, fairness, hourly, report
 from chaos.lab import run_round
-from chaos.mutations import MUTATIONS, caught
+from chaos.measure import Measure
+from chaos.mutations import MUTATIONS, trial
 from chaos.rounds import ROUNDS
 
 say = partial(print, flush=True)
+_MEASURES = {"failover": deployment.measure, "hourly": hourly.measure, "fairness": fairness.measure}
 
 
 def _options() -> argparse.Namespace:
@@ -29,8 +31,14 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--changes", type=int, help="how many records to change")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--round", choices=ROUNDS, default="full", help="default: full")
-    mode.add_argument("--mutate", choices=[*MUTATIONS, "all"], help="succeeds if the checker fails")
-    mode.add_argument("--deployment", action="store_true", help="measure failover with default settings")
+    mode.add_argument("--mutate", choices=[*MUTATIONS, "all"], help="run its round with and without it")
+    mode.add_argument(
+        "--deployment",
+        nargs="?",
+        const="all",
+        choices=[*_MEASURES, "all"],
+        help="measure with default settings",
+    )
     parser.add_argument("--logs", type=Path, help="default: a temporary folder, kept after a failure")
     parser.add_argument("--findings", type=Path, help="write the count of each kind of finding here")
     options = parser.parse_args()
@@ -41,10 +49,15 @@ def _options() -> argparse.Namespace:
 
 def _mutate(options: argparse.Namespace) -> bool:
     names = list(MUTATIONS) if options.mutate == "all" else [options.mutate]
-    results = {name: caught(name, options.seed) for name in names}
-    verdicts = {name: f"caught: {MUTATIONS[name].breach}" if results[name] else "MISSED" for name in names}
-    say("\n" + report.table((f"Mutation `{name}`", verdict) for name, verdict in verdicts.items()))
-    return all(results.values())
+    measures = [trial(name, options.seed) for name in names]
+    return _show(measures)
+
+
+def _show(measures: list[Measure]) -> bool:
+    say(
+        "\n" + report.table((each.name, each.result + ("" if each.met else " (MISSED)")) for each in measures)
+    )
+    return all(each.met for each in measures)
 
 
 def _round(options: argparse.Namespace, logs: Path) -> bool:
@@ -59,10 +72,13 @@ def _round(options: argparse.Namespace, logs: Path) -> bool:
     return not result.findings
 
 
-def _deployment(_: argparse.Namespace, logs: Path) -> bool:
-    measures = uvloop.run(deployment.measure(logs, say))
-    say(report.table((each.name, each.result + ("" if each.met else " (MISSED)")) for each in measures))
-    return all(each.met for each in measures)
+def _deployment(options: argparse.Namespace, logs: Path) -> bool:
+    measures = []
+    for name in _MEASURES if options.deployment == "all" else [options.deployment]:
+        say(f"Measuring {name}, for two or three minutes.")
+        (logs / name).mkdir(exist_ok=True)
+        measures += uvloop.run(_MEASURES[name](logs / name))
+    return _show(measures)
 
 
 def main() -> int:

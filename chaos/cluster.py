@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from app.sandbox.service import ServiceProcess
-from chaos.database import Server, Wire, postgres
+from chaos.database import Server, Wire, free_port, postgres
 from chaos.vendors import Vendors, vendors
 
 ADMIN_TOKEN = "lab-operator-token-0123456789abcdef"
@@ -33,14 +33,14 @@ class Member:
     up: bool = False
 
     async def start(self) -> None:
-        """As a supervisor would: a process that finds no database exits, and is started again."""
+        """As a supervisor would: a process that starts without its database exits, and is started again."""
         for tries_left in reversed(range(30)):
             try:
                 await asyncio.to_thread(self.service.start)
                 self.up = True
                 return
             except RuntimeError:
-                if not tries_left or "Cannot use the database" not in self.service.log.read_text()[-500:]:
+                if not tries_left:
                     raise
 
     async def stop(self, number: int) -> int:
@@ -64,13 +64,17 @@ class Cluster:
         self._client = client
         self._turns = itertools.count()
 
-    async def request(self, method: str, path: str, key: str = ADMIN_TOKEN, **options: Any) -> httpx.Response:
+    async def request(
+        self, method: str, path: str, key: str = ADMIN_TOKEN, tries: list[float] | None = None, **options: Any
+    ) -> httpx.Response:
         """Tries until some process answers. It waits for a frozen one, or the request could land late."""
         headers = {"Authorization": f"Bearer {key}"} | options.pop("headers", {})
         deadline, problem = time.monotonic() + PATIENCE_SECONDS, "no process is up"
         while time.monotonic() < deadline:
             if up := [member for member in self.members if member.up and member.role != "worker"]:
                 url = up[next(self._turns) % len(up)].service.url + path
+                if tries is not None:
+                    tries.append(time.time())
                 try:
                     response = await self._client.request(method, url, headers=headers, **options)
                     if response.status_code < 500 and response.status_code not in (424, 429):
@@ -110,7 +114,7 @@ async def cluster(logs: Path, roles: Sequence[str], **settings: object) -> Async
             await wire.open()
             closing.callback(wire.close)
             own = settings | {"role": role, "database_url": database.dsn(port=wire.port)}
-            service = ServiceProcess(sandbox, logs / f"process-{number}.log", 0, **own)
+            service = ServiceProcess(sandbox, logs / f"process-{number}.log", free_port(), **own)
             closing.callback(_end, service)
             running.members.append(Member(role, service, wire))
         await asyncio.gather(*(member.start() for member in running.members))

@@ -1,10 +1,12 @@
 """A PostgreSQL server that can be restarted and crashed, and wires to it that can be cut."""
 
 import asyncio
+import random
 import socket
 import tempfile
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -15,13 +17,20 @@ from app.db.embedded import host
 USER, PASSWORD = "lab", "lab-database-password"
 
 
+def free_port() -> int:
+    """Below the range of outgoing connections, none of which can then take it during a restart."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 32_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
 class Server:
     """It does not sync to disk: its processes crash, and the machine does not."""
 
     def __init__(self, folder: Path, log: IO[bytes]) -> None:
         self._folder, self._log = folder, log
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
 
     def dsn(self, database: str = "postgres", port: int | None = None) -> str:
         return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{port or self.port}/{database}?sslmode=disable"
@@ -91,6 +100,7 @@ class Wire:
         # Bytes sent, by which the lab tells a process that is at work.
         self.traffic = 0
         self.answers_to_lose = 0
+        self.answered_at = time.time()
 
     async def open(self) -> None:
         self._server = await asyncio.get_running_loop().create_server(lambda: _Near(self), "127.0.0.1", 0)
@@ -157,6 +167,7 @@ class _Far(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         link = self._link
+        link.wire.answered_at = time.time()
         # A statement has completed and no transaction is open, so whatever it did is committed.
         committed = data.endswith(b"Z\0\0\0\x05I") and (b"SELECT 1\0" in data or b"COMMIT\0" in data)
         if link.wire.answers_to_lose and committed:

@@ -3,13 +3,12 @@
 import asyncio
 import signal
 import time
-from collections.abc import Awaitable, Callable
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 from chaos.checker.promises import lost
 from chaos.cluster import Cluster, Member, cluster
+from chaos.measure import Measure, until
 from chaos.rounds import Spec
 from chaos.syncs import Sync, run_of
 from chaos.tenant import Tenant
@@ -18,18 +17,6 @@ _TICK_SECONDS = 5
 # Longer than a process may stay silent before its leases are revoked.
 _OUTAGE_SECONDS = 50
 _PACED_CONTACTS = 40
-
-
-class Measure(NamedTuple):
-    name: str
-    result: str
-    met: bool
-
-
-async def _until(condition: Callable[[], Awaitable[object]]) -> None:
-    async with asyncio.timeout(120):
-        while not await condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
 
 
 async def _sync(running: Cluster, name: str, spec: Spec, every: int | None = None) -> Sync:
@@ -47,7 +34,7 @@ async def _held_run(running: Cluster, name: str) -> tuple[Sync, str]:
     async def held() -> int:
         return sync.destination.vendor.held()
 
-    await _until(held)
+    await until(held)
     return sync, run["id"]
 
 
@@ -57,7 +44,7 @@ async def _completed(sync: Sync, run_id: str) -> tuple[bool, int]:
     async def finished() -> object:
         return (await sync.tenant.call("GET", f"/runs/{run_id}"))["finished_at"]
 
-    await _until(finished)
+    await until(finished)
     run = await sync.tenant.call("GET", f"/runs/{run_id}")
     sync.collect()
     return run["status"] == "succeeded" and not any(lost(sync.trace)), run["attempt"]
@@ -101,7 +88,7 @@ async def _shared_pace(running: Cluster, workers: list[Member]) -> Measure:
     for sync, other in zip((first, second), reversed(workers), strict=True):
         other.freeze()
         await sync.start("manual")
-        await _until(lambda sync=sync: sync.runs(status="running"))  # type: ignore[misc]
+        await until(lambda sync=sync: sync.runs(status="running"))  # type: ignore[misc]
         other.thaw()
     await asyncio.sleep(1)
     account.clear_faults()
@@ -109,7 +96,7 @@ async def _shared_pace(running: Cluster, workers: list[Member]) -> Measure:
     async def both_ended() -> bool:
         return all([await sync.runs(status="succeeded") for sync in (first, second)])
 
-    await _until(both_ended)
+    await until(both_ended)
     calls = account.calls()
     result = f"{calls['throttled']} of {calls['total']} calls"
     return Measure("Throttled when two processes share an account", result, not calls["throttled"])
@@ -124,7 +111,7 @@ async def _rolling_restart(running: Cluster, ticking: Sync) -> list[Measure]:
     runs = [run for run in map(run_of, await ticking.runs(kind="scheduled", limit="200")) if run.due > began]
     gaps = [later - earlier for earlier, later in pairwise(sorted(run.due for run in runs))]
     wrong = sum(abs(gap - _TICK_SECONDS) > 0.01 for gap in gaps)
-    failed = sum(run.status == "failed" or bool(run.lost) for run in runs)
+    failed = sum(run.status == "failed" or bool(run.lost_leases) for run in runs)
     return [
         Measure(
             "Ticks doubled or missed in two rolling restarts", f"{wrong} of {len(gaps)}", bool(gaps) > wrong
@@ -163,15 +150,13 @@ async def _roles(running: Cluster, workers: list[Member]) -> Measure:
     return Measure("An API-only process leaves runs to the workers", result, waited and whole)
 
 
-async def measure(logs: Path, say: Callable[[str], None]) -> list[Measure]:
+async def measure(logs: Path) -> list[Measure]:
     """Only the shortest schedule is lowered, to have more ticks to count."""
     async with cluster(logs, ["api", "worker", "worker"], min_interval_seconds=_TICK_SECONDS) as running:
         workers = running.members[1:]
         measures = [await _roles(running, workers), await _shared_pace(running, workers)]
-        say("Ending a process in the middle of a run. A killed one is missed only after 45 s.")
         for number in (signal.SIGTERM, signal.SIGKILL):
             measures.append(await _failover(running, workers[0], workers[1], number))
-        say("Restarting each process in turn, then crashing the database.")
         ticking = await _sync(running, "ticking", Spec("push", "http"), every=_TICK_SECONDS)
         measures += await _rolling_restart(running, ticking)
         return [*measures, await _outage(running, ticking)]

@@ -82,6 +82,7 @@ class Brevo:
             if self._kind == "contact":
                 mark = _parse(after["attributes"].get("FIRSTNAME"))
                 sides = {"before": before and self._contact(before), "after": self._contact(after)}
+                sides["imported"] = "import" in entry["route"]
                 # A contact's own opt-out is part of the record, and is nobody's repeat.
                 changed = changed or entry["route"] == "unsubscribe"
                 yield int(after["email"].split(".")[1]), Write(*times, *mark, changed=changed, **sides)

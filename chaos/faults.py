@@ -134,7 +134,10 @@ async def storm(fault: Fault) -> None:
 
 
 async def spoil_import(fault: Fault) -> None:
-    vendor, luck = fault.sync(lambda sync: sync.trace.audience).destination.vendor, fault.random
+    sync, luck = fault.sync(lambda sync: sync.trace.audience), fault.random
+    vendor = sync.destination.vendor
+    if fault.kind != "slow import":
+        sync.trace.spoiled_imports.append(time.time())
     if fault.kind == "dropped rows":
         vendor.fault("dropped_rows", every=luck.randint(2, 20))
     elif fault.kind == "failed import":
@@ -169,6 +172,14 @@ async def opt_out(fault: Fault) -> None:
         destination.account.unsubscribe(email)
 
 
+async def resend(fault: Fault) -> None:
+    sync = fault.sync(lambda sync: sync.trace.revisions)
+    records, tries = fault.random.sample(sorted(sync.trace.revisions), 10), list[float]()
+    await sync.tenant.call("POST", f"{sync.path}/records/resend", tries=tries, json={"ids": records})
+    for record in records:
+        sync.trace.resends[record] = sorted([*sync.trace.resends[record], *tries])
+
+
 async def steer(fault: Fault) -> None:
     """A person acts, if possible in the middle of a run."""
     sync = fault.sync()
@@ -197,4 +208,5 @@ FAULTS: dict[str, Callable[[Fault], Awaitable[None]]] = {
     "expired token": expire_token,
     "failed read": fail_reads,
     "opt-out": opt_out,
+    "resend": resend,
 }

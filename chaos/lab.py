@@ -11,18 +11,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chaos.checker import check
-from chaos.checker.evidence import Evidence, Finding, Span
+from chaos.checker.evidence import IN_TRANSIT, Evidence, Finding, Repair, Span
 from chaos.checker.promises import passed_over
 from chaos.cluster import ADMIN_TOKEN, SECRET_KEY, cluster
 from chaos.database import PASSWORD
 from chaos.faults import FAULTS, LATEST_WRITE_SECONDS, PROCESS_FAULTS, Fault, Stage
-from chaos.rounds import REQUEST_SECONDS, SETTINGS, Round
+from chaos.rounds import LATE_SECONDS, REQUEST_SECONDS, SETTINGS, Round
 from chaos.sources import SIGNING_SECRET, Shop
 from chaos.syncs import Sync, moment, run_of
 from chaos.tenant import Tenant
 
 _SYNCS_PER_TENANT = 2
-_SETTLING_SECONDS = 150
+_SETTLING_SECONDS = 240
 # Faults of processes that may be waiting their turn before the schedule waits too.
 _BACKLOG = 8
 _MOST_LOOKUPS = 200
@@ -31,10 +31,11 @@ _MOST_LOOKUPS = 200
 @dataclass
 class Result:
     seed: int
-    evidence: Evidence = field(default_factory=Evidence)
+    evidence: Evidence = field(default_factory=lambda: Evidence(late_seconds=LATE_SECONDS))
     began: float = field(default_factory=time.time)
     faults: Counter[str] = field(default_factory=Counter)
     changes: int = 0
+    webhooks: int = 0
     findings: list[Finding] = field(default_factory=list)
     explained: Counter[str] = field(default_factory=Counter)
 
@@ -70,6 +71,7 @@ async def run_round(plan: Round, seed: int, logs: Path, say: Callable[[str], Non
             watching.cancel()
         await _gather(stage, logs)
     result.changes = sum(sync.changes for sync in syncs)
+    result.webhooks = sum(sync.source.webhooks for sync in syncs if isinstance(sync.source, Shop))
     findings, result.explained = check(result.evidence)
     result.findings += findings
     return result
@@ -85,14 +87,21 @@ async def _each(syncs: list[Sync], work: Callable[[Sync], Awaitable[None]]) -> N
 
 
 async def _watch(stage: Stage) -> None:
-    """The lab serves the vendors and the wires, so a stall of its own is a fault like any other."""
+    """A busy machine can stall a process, the database or the lab, and that is a fault like any other.
+
+    A process asks the database several times a second, so each kind shows as a silence on its wire.
+    """
+    members = stage.cluster.members
+    heard = [time.time()] * len(members)
     while True:
         for sync in stage.syncs:
-            before = time.time()
             sync.collect()
             await asyncio.sleep(0.05)
-            if time.time() - before > REQUEST_SECONDS / 2:
-                stage.evidence.crashes.append(Span("the lab stalled", before, time.time()))
+            for number, member in enumerate(members):
+                answered = member.wire.answered_at if member.up else time.time()
+                if answered - heard[number] > IN_TRANSIT:
+                    stage.evidence.crashes.append(Span("stall", heard[number], answered))
+                heard[number] = max(heard[number], answered)
 
 
 async def _disturb(stage: Stage, plan: Round, result: Result, say: Callable[[str], None]) -> None:
@@ -218,6 +227,9 @@ async def _gather(stage: Stage, logs: Path) -> None:
     for sync in stage.syncs:
         sync.collect()
         sync.trace.runs = [run_of(run) for run in evidence.last_seen.values() if run["sync_id"] == sync.id]
+        for each in reversed(await running.all_of(f"{sync.tenant.path}{sync.path}/repairs", sync.tenant.key)):
+            repair = Repair(moment(each["created_at"]) or 0, each["version"], each["cause"], each["run_id"])
+            sync.trace.repairs[int(each["id"])].append(repair)
         evidence.secrets += [sync.tenant.key, f"secret-{sync.name}", f"{sync.name}:"]
         for other in [other.tenant for other in stage.syncs if other.tenant != sync.tenant][:1]:
             for path in (sync.tenant.path + sync.path, other.path + sync.path):

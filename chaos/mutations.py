@@ -8,6 +8,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from chaos.measure import Measure
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -69,15 +71,26 @@ MUTATIONS = {
 }
 
 
-def caught(name: str, seed: int) -> bool:
-    """Runs the mutation's own round on the mutated copy."""
+def trial(name: str, seed: int) -> Measure:
+    """The mutation's own round must pass on a plain copy of the source, and fail once that is mutated."""
     mutation = MUTATIONS[name]
     with tempfile.TemporaryDirectory(prefix="mutant-") as folder:
         copy = Path(folder)
         for package in ("app", "alembic", "chaos"):
             shutil.copytree(ROOT / package, copy / package)
+        plain = _findings(copy, name, seed)
         mutation.apply(copy)
-        found = copy / "found.json"
-        arguments = ["--round", name, "--seed", str(seed), "--logs", "logs", "--findings", str(found)]
+        mutated = _findings(copy, name, seed)
+    if plain is None or mutated is None:
+        return Measure(f"Mutation `{name}`", "the round did not finish", met=False)
+    caught = mutated.get(mutation.breach, 0)
+    result = f"{sum(plain.values())} findings without it, and {caught:,} of “{mutation.breach}” with it"
+    return Measure(f"Mutation `{name}`", result, caught > 0 and not plain)
+
+
+def _findings(copy: Path, name: str, seed: int) -> dict[str, int] | None:
+    with tempfile.TemporaryDirectory(dir=copy) as logs:
+        found = Path(logs, "found.json")
+        arguments = ["--round", name, "--seed", str(seed), "--logs", logs, "--findings", str(found)]
         subprocess.run([sys.executable, "-m", "chaos", *arguments], cwd=copy, check=False)
-        return found.exists() and mutation.breach in json.loads(found.read_text())
+        return dict(json.loads(found.read_text())) if found.exists() else None

@@ -9,9 +9,10 @@ from chaos.lab import Result
 
 BREACHES = {
     "lost": "Records lost",
-    "passed over": "Changes that a cursor passed over",
+    "passed over": "Changes that a run passed over",
     "mailable without consent": "Made or left mailable without consent",
     "unexplained repeat": "Unexplained repeats",
+    "unjustified repair": "Repairs recorded without a cause",
     "written without the lease": "Runs written to without their lease",
     "unpublished write": "Writes under an unpublished rule",
     "failed read called clean": "Failed reads reported as clean",
@@ -38,13 +39,17 @@ def summary(result: Result) -> str:
             ("Syncs", len(traces)),
             ("Faults", result.faults.total()),
             ("Kills and freezes among them", result.faults["kill"] + result.faults["freeze"]),
+            ("Stalls of a busy machine", sum(span.what == "stall" for span in result.evidence.crashes)),
             ("Record changes", result.changes),
+            ("Shopify webhooks", result.webhooks),
             ("Writes received", sum(len(writes) for trace in traces for writes in trace.writes.values())),
             ("Runs", len(runs)),
-            ("Attempts that lost their lease", sum(len(run.lost) for run in runs)),
+            ("Attempts that lost their lease", sum(run.lost_leases for run in runs)),
             ("Calls left unanswered", sum(len(trace.unanswered) for trace in traces)),
-            ("Repeats of a write in doubt", result.explained["repeats of a write in doubt"]),
-            ("Repairs", result.explained["repairs"]),
+            ("Repeats of a write in doubt", result.explained["doubts"]),
+            ("Repairs recorded", sum(len(each) for trace in traces for each in trace.repairs.values())),
+            ("Repeats that were one of them", result.explained["repairs"]),
+            ("Values that returned while the one between was lost", result.explained["returns"]),
             *((label, found[kind]) for kind, label in BREACHES.items()),
         ]
     )
@@ -68,7 +73,10 @@ def _history(result: Result, finding: Finding) -> list[tuple[float, str]]:
     revisions, writes = trace.revisions[finding.record], trace.writes[finding.record]
     events = [(each.born, f"source: {each._replace(born=0)}".replace("born=0, ", "")) for each in revisions]
     events += [(write.landed, _describe(write)) for write in writes]
-    moments = [write.received for write in writes] + [revision.born for revision in revisions[-1:]]
+    repairs = trace.repairs[finding.record]
+    events += [(each.recorded, f"recorded: {each.cause} repair, version {each.version}") for each in repairs]
+    moments = [write.received for write in writes] + [each.recorded for each in repairs]
+    moments += [revision.born for revision in revisions[-1:]]
 
     def near(start: float, end: float) -> bool:
         return any(start - 1 < moment < end + 1 for moment in moments)

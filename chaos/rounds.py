@@ -6,9 +6,11 @@ from dataclasses import dataclass
 # Every wait is shortened, so that a takeover needs seconds.
 LEASE_SECONDS = 3
 REQUEST_SECONDS = 3
+_WORKER_SECONDS = 2
+LATE_SECONDS = 2 * REQUEST_SECONDS + _WORKER_SECONDS
 SETTINGS = {
     "lease_seconds": LEASE_SECONDS,
-    "worker_timeout_seconds": 2,
+    "worker_timeout_seconds": _WORKER_SECONDS,
     "request_timeout_seconds": REQUEST_SECONDS,
     "database_timeout_seconds": 6,
     "retry_waits": "0.2,0.4,0.8,1.6",
@@ -28,6 +30,8 @@ class Spec:
     batch_size: int = 25
     concurrency: int = 2
     latency: float = 0.03
+    # Its shop's edits move no timestamp, and only a webhook tells of them.
+    webhooks: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ _EVERY_FAULT = {
     "cut connections": 45,
     "lost commit": 60,
     "silent connections": 10,
-    "lost reply": 140,
+    "lost reply": 120,
     "late write": 100,
     "hanging call": 25,
     "5xx storm": 45,
@@ -76,14 +80,19 @@ _EVERY_FAULT = {
     "pause": 20,
     "cancel": 45,
     "manual run": 40,
+    "resend": 20,
 }
+_HOOKED = tuple(Spec("customers", to, 100, weight=0.5, webhooks=True) for to in ("brevo", "http"))
+_CURSORLESS = Spec("snapshot", "http", records=2000, weight=5, batch_size=100)
 _STREAM = Spec("table", "http", records=1000, batch_size=50, latency=0.15)
 _AIMED = {"processes": 2, "tick_seconds": 1, "sweep_seconds": 86400}
 
 ROUNDS = {
-    "full": Round((*_EVERY_KIND, Spec("customers", "brevo"), _BULK, _BULK), _EVERY_FAULT, 1000, 1_000_000),
+    "full": Round((*_EVERY_KIND, *_HOOKED, _CURSORLESS, _BULK, _BULK), _EVERY_FAULT, 1000, 1_000_000),
+    # The same without the bulk, for a quick look at another seed.
+    "dense": Round((*_EVERY_KIND, *_HOOKED), _EVERY_FAULT, 200, 15_000, sweep_seconds=15),
     "short": Round(
-        (Spec("customers", "brevo", 100), Spec("table", "http", 500, weight=10), Spec("push", "http", 100)),
+        (_HOOKED[0], Spec("table", "http", 500, weight=10), Spec("snapshot", "http", 100)),
         dict.fromkeys(("kill", "freeze", "lost commit", "lost reply", "late write", "429 storm", "edit"), 1),
         faults=7,
         changes=2000,

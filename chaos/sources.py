@@ -11,6 +11,7 @@ from standardwebhooks import Webhook
 
 from chaos.checker.evidence import Revision
 from chaos.database import PASSWORD, USER
+from chaos.rounds import Spec
 from chaos.tenant import Tenant
 
 Changes = dict[int, Revision]
@@ -26,8 +27,8 @@ class Source:
     # Its cursor follows a timestamp, which an edit can leave alone.
     timestamps = False
 
-    def __init__(self, tenant: Tenant, name: str, kind: str) -> None:
-        self.tenant, self.name, self.kind = tenant, name, kind
+    def __init__(self, tenant: Tenant, name: str, spec: Spec) -> None:
+        self.tenant, self.name, self.kind, self.spec = tenant, name, spec.source, spec
 
     async def connect(self) -> dict[str, Any]:
         """The rule's `source`."""
@@ -52,6 +53,7 @@ class Shop(Source):
     consent = None
     revives = False
     timestamps = True
+    webhooks = 0
 
     async def connect(self) -> dict[str, Any]:
         self.field = "title" if self.kind == "products" else "note"
@@ -60,27 +62,43 @@ class Shop(Source):
         self.shop.configure(unlimited=True)
         self._known: dict[int, Revision] = {}
         secret = {"client_id": f"client-{self.name}", "client_secret": f"secret-{self.name}"}
-        connection = await self.tenant.connect("shopify", {"shop": self.name}, secret)
-        return {"connection_id": connection, "stream": self.kind}
+        self._connection = await self.tenant.connect("shopify", {"shop": self.name}, secret)
+        self._delivered: list[dict[str, Any]] = []
+        return {"connection_id": self._connection, "stream": self.kind}
 
     async def store(self, changes: Changes) -> None:
-        noun = self.kind.removesuffix("s")
+        noun, hooks = self.kind.removesuffix("s"), []
         for record, revision in changes.items():
             fields: dict[str, Any] = {self.field: f"{self.name}:{revision.value}"}
             if noun != "product":
                 fields["email"] = self.email(record, revision)
             if noun == "customer":
                 fields["email_state"] = _EMAIL_STATES[revision.consent]
+            announced = self.spec.webhooks and revision.touched and record in self._known
+            if announced:
+                # Signed before the edit, so its body is stale, as that of a late webhook is.
+                topic = f"{self.kind}/{'update' if revision.live else 'delete'}"
+                hooks.append(self.shop.webhook(topic, str(record)))
             if not revision.live:
                 getattr(self.shop, f"delete_{noun}")(str(record))
             elif record in self._known:
-                getattr(self.shop, f"update_{noun}")(str(record), touch=revision.touched, **fields)
+                touch = revision.touched and not announced
+                getattr(self.shop, f"update_{noun}")(str(record), touch=touch, **fields)
             else:
                 # An order from before the sync began goes to Brevo in a batch, and a new one singly.
                 age = 86400 * (record % 2)
                 times = {"created_at": time.time() - age, "updated_at": time.time()}
                 getattr(self.shop, f"add_{noun}")(id=record, **times, **fields)
             self._known[record] = revision
+        await self._deliver(hooks)
+
+    async def _deliver(self, hooks: list[dict[str, Any]]) -> None:
+        """As Shopify does: out of order, until each is answered, and some old ones once more."""
+        self._delivered, hooks = hooks, [*reversed(hooks), *self._delivered[::5]]
+        for hook in hooks:
+            path = f"/v1/hooks/{self._connection}"
+            await self.tenant.cluster.call("POST", path, content=hook["body"], headers=hook["headers"])
+        self.webhooks += len(hooks)
 
 
 class Table(Source):
@@ -102,7 +120,10 @@ class Table(Source):
         return {"connection_id": connection, "query": "SELECT * FROM records", "key": "id"} | cursor
 
     async def store(self, changes: Changes) -> None:
-        rows = [(*self.row(record, new), new.touched) for record, new in changes.items() if new.live]
+        # Without a cursor `at` never moves, so a value that returns gives the very same row.
+        rows = [
+            (*self.row(n, new), new.touched and self.timestamps) for n, new in changes.items() if new.live
+        ]
         await self._server.execute(
             self._database,
             """WITH deleted AS (DELETE FROM records WHERE id = ANY($1))

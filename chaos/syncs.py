@@ -25,15 +25,18 @@ def moment(text: str | None) -> float | None:
 class Sync:
     def __init__(self, tenant: Tenant, name: str, spec: Spec, seed: int) -> None:
         self.tenant, self.name, self.spec = tenant, name, spec
-        self.source = SOURCES[spec.source](tenant, name, spec.source)
+        self.source = SOURCES[spec.source](tenant, name, spec)
         self.destination = (Brevo if spec.destination == "brevo" else Receiver)(tenant, name, spec)
         self.trace = Trace(
             name,
             audience=spec.destination == "brevo" and spec.source not in ("orders", "products"),
             concurrency=None if spec.destination == "brevo" else spec.concurrency,
+            whole=spec.source in ("snapshot", "csv"),
             unanswered=tenant.cluster.vendors.unanswered[self.destination.name],
         )
         self.changes = 0
+        # Parts of its rule that replace the usual ones.
+        self.extras: dict[str, Any] = {}
         # Held by whoever is editing, pausing or publishing it, and by a fault that lasts.
         self.steering = asyncio.Lock()
         self._random = random.Random(f"{seed}/{name}")
@@ -56,10 +59,12 @@ class Sync:
             await self.change(self.spec.records)
 
     def _rule(self, edition: str) -> dict[str, Any]:
-        rule = self._ends | {"mapping": self.destination.mapping(f"{self.source.field} ~ '/{edition}'")}
-        return (
-            rule | {"consent": self.source.consent} if self.trace.audience and self.source.consent else rule
-        )
+        rule: dict[str, Any] = self._ends | {
+            "mapping": self.destination.mapping(f"{self.source.field} ~ '/{edition}'")
+        }
+        if self.trace.audience and self.source.consent:
+            rule["consent"] = self.source.consent
+        return rule | self.extras
 
     async def change(self, count: int) -> None:
         """Add, edit and delete about this many records at the source."""
@@ -67,12 +72,23 @@ class Sync:
         population = self.spec.records + (value if self.changes else 0)
         changes, alike = {}, dict[Revision, Revision]()
         for record in self._random.sample(range(1, population + 1), min(count, population)):
-            old = history[record][-1] if record in history else None
-            if revision := self._revise(record, old, Revision(born, value)):
+            past, new = history.get(record, []), Revision(born, value)
+            if revision := self._returning(past, new) or self._revise(
+                record, past[-1] if past else None, new
+            ):
                 changes[record] = alike.setdefault(revision, revision)
                 history[record].append(changes[record])
         await self.source.store(changes)
+        self.trace.taken[born] = time.time()
         self.changes += len(changes)
+
+    def _returning(self, past: list[Revision], new: Revision) -> Revision | None:
+        """A value goes A, B, A, or a deleted record is put back as it was."""
+        if len(past) < 2 or not (self.source.revives and past[-2].live):
+            return None
+        if self._random.random() < (0.1 if past[-1].live else 0.5):
+            return past[-2]._replace(born=new.born, touched=True)
+        return None
 
     def _revise(self, record: int, old: Revision | None, new: Revision) -> Revision | None:
         luck, source = self._random.random(), self.source
@@ -157,10 +173,6 @@ class Sync:
 
 
 def run_of(shown: dict[str, Any]) -> Run:
-    lost = tuple(
-        (moment(attempt["started_at"]) or 0, moment(attempt["finished_at"]) or 0)
-        for attempt in shown["attempts"]
-        if attempt["error"] and attempt["error"]["code"] == "lease_lost"
-    )
+    lost = sum(each["error"]["code"] == "lease_lost" for each in shown["attempts"] if each["error"])
     times = moment(shown["due_at"]) or 0, moment(shown["started_at"]), moment(shown["finished_at"])
     return Run(shown["id"], shown["kind"], shown["status"], shown["read"], *times, lost)

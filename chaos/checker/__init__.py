@@ -13,8 +13,9 @@ def check(evidence: Evidence) -> tuple[list[Finding], Counter[str]]:
     for trace in evidence.traces:
         findings += promises.strays(trace)
         findings += promises.lost(trace)
+        findings += promises.skipped(trace)
         findings += promises.mailable(trace)
-        findings += repeats(trace, evidence.crashes, explained)
+        findings += repeats(trace, evidence, explained)
         findings += promises.unpublished(trace, evidence.crashes)
         findings += promises.false_quiet(trace)
         findings += promises.doubled_ticks(trace)

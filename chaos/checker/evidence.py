@@ -1,12 +1,20 @@
 """All that the checker knows: what sources held, what destinations received, and what the API said.
 
-Every value written to a source is unique, and every rule adds its edition to it. So each write that a
-destination received names the revision and the rule that it came from. Times are Unix seconds.
+Each value written to a source is new or is that record's own again, and every rule adds its edition to it.
+So a write that a destination received names the value and the rule that it came from. Times are Unix seconds.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
+
+FOREVER = float("inf")
+# A call that was sent just before a fault, or just after a thaw, can arrive this much later.
+# Any longer, and the lab notes a stall.
+IN_TRANSIT = 1.5
+# The faults after which a process goes on where it was. A stall is a busy machine's doing.
+HALTS = ("freeze", "stall")
 
 
 class Revision(NamedTuple):
@@ -18,7 +26,7 @@ class Revision(NamedTuple):
     consent: str = "yes"
     # Counts the record's changes of address.
     address: int = 0
-    # False if it moved no timestamp, so that only a sweep can find it.
+    # False if it moved no timestamp and sent no webhook, so that only a sweep can find it.
     touched: bool = True
 
 
@@ -48,6 +56,25 @@ class Write(NamedTuple):
     changed: bool = True
     before: Contact | None = None
     after: Contact | None = None
+    imported: bool = False
+
+    @property
+    def mark(self) -> tuple[int | None, str | None]:
+        return self.value, self.edition
+
+    @property
+    def reserved(self) -> float:
+        """A version is the time at which its write was decided. Without one, the latest that it can be."""
+        return self.version / 1000 if self.key else self.received
+
+
+class Repair(NamedTuple):
+    """As the API lists it."""
+
+    recorded: float
+    version: int
+    cause: str
+    run: str
 
 
 class Span(NamedTuple):
@@ -64,8 +91,7 @@ class Run(NamedTuple):
     due: float
     started: float | None
     finished: float | None
-    # When each attempt that lost its lease began and was ended.
-    lost: tuple[tuple[float, float], ...] = ()
+    lost_leases: int = 0
 
 
 @dataclass
@@ -77,8 +103,18 @@ class Trace:
     audience: bool = False
     # Calls that a run may have at an HTTP destination at once. None for Brevo.
     concurrency: int | None = None
+    # Its source has no cursor, so each run reads all of it.
+    whole: bool = False
     revisions: dict[int, list[Revision]] = field(default_factory=lambda: defaultdict(list))
+    # When the source had taken the revisions of each birth.
+    taken: dict[float, float] = field(default_factory=dict)
     writes: dict[int, list[Write]] = field(default_factory=lambda: defaultdict(list))
+    # The oldest first.
+    repairs: dict[int, list[Repair]] = field(default_factory=lambda: defaultdict(list))
+    # When the lab asked for a record to be sent again, once for each try.
+    resends: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
+    # When the lab set the next import to lose rows.
+    spoiled_imports: list[float] = field(default_factory=list)
     # When the lab first asked to publish each edition. The last is the current one.
     editions: dict[str, float] = field(default_factory=dict)
     # From the answer to an edit or a pause until the request to publish again.
@@ -91,12 +127,26 @@ class Trace:
     interruptions: list[Span] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
 
+    @cached_property
+    def sweeps(self) -> set[str]:
+        return {run.id for run in self.runs if run.kind == "sweep"}
+
+    def payload(self, revision: Revision) -> int | None:
+        """The value that belongs at the destination, if any does."""
+        wanted = revision.live and (revision.consent == "yes" or not self.audience)
+        return revision.value if wanted else None
+
+    def stored(self, revision: Revision) -> float:
+        return self.taken.get(revision.born, revision.born)
+
 
 @dataclass
 class Evidence:
     traces: list[Trace] = field(default_factory=list)
     # Faults of processes and of the database, which can strike any sync.
     crashes: list[Span] = field(default_factory=list)
+    # For this long after a write, the service allows that an older one may yet land.
+    late_seconds: float = 0
     # Finished runs as the API first showed them, and as it shows them in the end.
     first_seen: dict[str, dict[str, Any]] = field(default_factory=dict)
     last_seen: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -1,13 +1,11 @@
 """The other six promises, each a function from evidence to findings."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
+from itertools import zip_longest
 
-from chaos.checker.evidence import Evidence, Finding, Revision, Span, Trace, Write
-
-
-def _wanted(trace: Trace, revision: Revision) -> bool:
-    return revision.live and (revision.consent == "yes" or not trace.audience)
+from chaos.checker.evidence import FOREVER, HALTS, IN_TRANSIT, Evidence, Finding, Revision, Span, Trace, Write
 
 
 def _contacts(writes: list[Write]) -> dict[int, Write]:
@@ -24,10 +22,36 @@ def _contacts(writes: list[Write]) -> dict[int, Write]:
 def passed_over(trace: Trace) -> Iterator[int]:
     """After a clean scheduled run and before any sweep: the changes that the cursor left behind."""
     for record, revisions in trace.revisions.items():
-        now = revisions[-1]
-        arrived = any(write.value == now.value for write in reversed(trace.writes.get(record, ())))
-        if now.touched and _wanted(trace, now) and not arrived:
+        now, writes = revisions[-1], trace.writes.get(record, [])
+        if trace.concurrency:
+            arrived = _newest(writes, FOREVER) == now.value
+        else:
+            arrived = any(write.value == now.value for write in writes)
+        if now.touched and trace.payload(now) and not arrived:
             yield record
+
+
+def _newest(writes: list[Write], by: float) -> int | None:
+    """The value that an endpoint which keeps the highest version holds."""
+    received = (write for write in writes if write.received <= by)
+    newest = max(received, key=lambda write: write.version, default=None)
+    return newest.value if newest else None
+
+
+def skipped(trace: Trace) -> Iterator[Finding]:
+    """Promise 1, run by run: a clean read of everything delivers each record that stood still meanwhile."""
+    if not (trace.whole and trace.concurrency):
+        return
+    clean = [run for run in trace.runs if (run.kind, run.status) == ("scheduled", "succeeded")]
+    spans = sorted((run.started, run.finished) for run in clean if run.started and run.finished)
+    for record, revisions in trace.revisions.items():
+        for revision, following in zip_longest(revisions, revisions[1:]):
+            index = bisect_right(spans, (trace.stored(revision), FOREVER))
+            end = spans[index][1] if index < len(spans) else FOREVER
+            stood = end < (following.born if following else FOREVER)
+            if stood and _newest(trace.writes.get(record, []), end) != trace.payload(revision):
+                message = f"A clean run read everything and did not deliver revision {revision.value}."
+                yield Finding("passed over", message, trace.name, record)
 
 
 def lost(trace: Trace) -> Iterator[Finding]:
@@ -36,8 +60,8 @@ def lost(trace: Trace) -> Iterator[Finding]:
     for record, revisions in trace.revisions.items():
         now, writes = revisions[-1], trace.writes.get(record, [])
         last = _contacts(writes).get(now.address) if trace.audience else writes[-1] if writes else None
-        if _wanted(trace, now):
-            current = last and (last.value, last.edition) == (now.value, edition)
+        if trace.payload(now):
+            current = last and last.mark == (now.value, edition)
             if not current or (last and last.after and not last.after.listed):
                 yield Finding("lost", "The destination lacks its current value.", trace.name, record)
         elif not trace.audience and last and last.value is not None:
@@ -52,7 +76,7 @@ def mailable(trace: Trace) -> Iterator[Finding]:
 
 
 def _breaches(revisions: list[Revision], writes: list[Write]) -> Iterator[str]:
-    by_value, now = {revision.value: revision for revision in revisions}, revisions[-1]
+    by_value, now = {revision.value: revision for revision in revisions if revision.live}, revisions[-1]
     for write in writes:
         assert write.after
         if write.before and write.before.blocked and not write.after.blocked:
@@ -90,18 +114,19 @@ def unpublished(trace: Trace, crashes: list[Span]) -> Iterator[Finding]:
     for record, writes in trace.writes.items():
         for write in writes:
             calls.add(write.received)
-            if write.edition and trace.editions.get(write.edition, float("inf")) > write.received:
+            if write.edition and trace.editions.get(write.edition, FOREVER) > write.received:
                 message = f"It was written under the rule {write.edition}, which was not published."
                 yield Finding("unpublished write", message, trace.name, record)
     for stop in trace.stopped:
         during = {call for call in calls if stop.start < call < stop.end}
         # Calls that were already proven still go, from the run's process and from any that was frozen.
-        processes = 1 + sum(c.what == "freeze" and c.start < stop.start < c.end + 1 for c in crashes)
+        processes = 1 + sum(c.what in HALTS and c.start < stop.start < c.end + IN_TRANSIT for c in crashes)
         if trace.concurrency and len(during) > trace.concurrency * processes:
             message = f"{len(during)} calls arrived while the sync was {stop.what}."
             yield Finding("unpublished write", message, trace.name)
         for record, writes in trace.writes.items() if during else ():
-            fresh = {revision.value for revision in trace.revisions[record] if revision.born > stop.start}
+            older = {revision.value for revision in trace.revisions[record] if revision.born <= stop.start}
+            fresh = {revision.value for revision in trace.revisions[record]} - older
             if any(write.received in during and write.value in fresh for write in writes):
                 message = f"A change made while the sync was {stop.what} was sent before it was published."
                 yield Finding("unpublished write", message, trace.name, record)

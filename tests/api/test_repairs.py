@@ -1,6 +1,7 @@
 import pytest
 
 from app.engine import prune
+from app.services import rewind
 from tests.support.shops import to_receiver
 from tests.support.stack import ok, refused
 
@@ -49,6 +50,22 @@ async def test_each_deliberate_repeat_is_listed_with_its_version_and_cause(stack
     path = f"/syncs/{sync['id']}/repairs"
     refused(await stack.api.get(path, params={"cursor": "abc"}), 422, "invalid_cursor")
     refused(await (await stack.new_workspace()).api.get(path), 404)
+
+
+async def test_what_a_restore_sends_again_is_listed_as_that(stack):
+    stack.shop.add_customer()
+    deleted = stack.shop.add_customer()
+    sync, endpoint = await to_receiver(stack)
+    await stack.run(sync)
+    stack.shop.delete_customer(deleted)
+    await stack.run(sync, "sweep")
+    async with stack.rt.db.session() as session, session.begin():
+        await rewind.make_safe(session, rewind.Refusals(), revoke_all_keys=False)
+    endpoint.clear_records()
+    await stack.publish(sync)
+    await stack.drain()
+    assert sorted(record["op"] for record in endpoint.records()) == ["delete", "upsert"]
+    assert [repair["cause"] for repair in await listed(stack, sync)] == ["restore", "restore"]
 
 
 @pytest.mark.parametrize("end", ["erasure", "age", "another list", "the sync", "the workspace"])

@@ -3,25 +3,35 @@
 import pytest
 
 from chaos.checker import check
-from chaos.checker.evidence import Contact, Evidence, Revision, Run, Span, Trace, Write
+from chaos.checker.evidence import Contact, Evidence, Repair, Revision, Run, Span, Trace, Write
 
 KILL = Span("kill", 10.1, 10.2)
 RUN = Run("run", "scheduled", "succeeded", "complete", due=9, started=9, finished=30)
 SWEEP = Run("sweep", "sweep", "succeeded", "complete", due=40, started=40, finished=90)
 
 
-def sent(at, value=1, key="a", version=1, edition="e1", **rest):
+def sent(at, value=1, key="a", version=9900, edition="e1", **rest):
     return Write(at, at, "sync", value, edition, key, version, **rest)
 
 
-def found(writes, crashes=(), revisions=None, others=0, **parts):
+def recorded(at, cause="late_write", run="sweep"):
+    return Repair(at - 0.1, at * 1000 - 200, cause, run)
+
+
+def fresh(at, value):
+    """Under a key of its own, with the version that `recorded` gives."""
+    return sent(at, value, f"key {at}", at * 1000 - 200)
+
+
+def found(writes, crashes=(), revisions=None, others=0, repairs=(), **parts):
     """The kinds of finding for one record. `others` are later calls, which carry other records."""
     parts = {"concurrency": 1, "runs": [RUN, SWEEP], "editions": {"e1": 0}} | parts
     trace = Trace("sync", **parts)
     trace.revisions[0], trace.writes[0] = revisions or [Revision(1, 1)], writes
+    trace.repairs[0] = list(repairs)
     for record in range(1, others + 1):
         trace.revisions[record], trace.writes[record] = [Revision(1, 1)], [sent(10 + record / 1000)]
-    return {finding.kind for finding in check(Evidence([trace], list(crashes)))[0]}
+    return {finding.kind for finding in check(Evidence([trace], list(crashes), late_seconds=8))[0]}
 
 
 def test_a_repeat_is_explained_by_a_fault_that_struck_its_write():
@@ -36,23 +46,92 @@ def test_a_repeat_is_explained_by_a_fault_that_struck_its_write():
         pytest.param({"crashes": [Span("kill", 16, 17)]}, id="the fault came after both"),
         pytest.param({"others": 3}, id="later calls show that it was settled"),
         pytest.param({"runs": [RUN._replace(finished=10.05), SWEEP]}, id="its run had ended"),
-        pytest.param({"writes": [sent(10), sent(15, key="b", version=2)]}, id="another key"),
+        pytest.param({"writes": [sent(10), fresh(15, 1)]}, id="another key"),
         pytest.param({"writes": [sent(10), sent(15), sent(20)]}, id="twice for one fault"),
-        pytest.param(
-            {"writes": [sent(10), sent(45, key="b", version=2)]}, id="a sweep with nothing to repair"
-        ),
+        pytest.param({"writes": [sent(10), fresh(45, 1)]}, id="a sweep with nothing to repair"),
     ],
 )
 def test_any_other_repeat_is_unexplained(case):
     assert found(**{"writes": [sent(10), sent(15)], "crashes": [KILL]} | case) == {"unexplained repeat"}
 
 
-def test_one_doubt_allows_one_repair():
-    revisions = [Revision(1, 1), Revision(11, 2)]
-    writes = [sent(10), sent(15, 2, "b", 15_000), sent(45, 2, "c", 45_000)]
-    assert found(writes, [KILL], revisions) == set()
+REPAIRED = {
+    "revisions": [Revision(1, 1), Revision(11, 2)],
+    "crashes": [KILL],
+    "writes": [sent(10), fresh(15, 2), fresh(45, 2)],
+    "repairs": [recorded(45)],
+}
+TWICE = {"writes": [*REPAIRED["writes"], fresh(80, 2)], "repairs": [recorded(45), recorded(80)]}
+IN_BREVO = {
+    "concurrency": None,
+    "writes": [sent(10, key=None), sent(15, 2, None), sent(45, 2, None, changed=False)],
+}
+
+
+def test_a_recorded_repair_of_a_doubt_is_explained():
+    assert found(**REPAIRED) == found(**REPAIRED | IN_BREVO) == set()
+    never_sent = {"writes": [sent(10), fresh(15, 2), fresh(80, 2)]}
+    assert found(**REPAIRED | TWICE | never_sent) == set()
+    too_early_to_count = {"writes": [sent(10), fresh(40, 2), fresh(45, 2), fresh(80, 2)]}
+    assert found(**REPAIRED | TWICE | too_early_to_count) == set()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param({"repairs": []}, id="not recorded"),
+        pytest.param({"repairs": [], **IN_BREVO}, id="not recorded, in Brevo"),
+        pytest.param({"repairs": [recorded(45)._replace(recorded=46)]}, id="recorded afterwards"),
+        pytest.param({"repairs": [recorded(46)], **IN_BREVO}, id="recorded afterwards, in Brevo"),
+        pytest.param({"repairs": [recorded(44)]}, id="another version"),
+        pytest.param({"writes": TWICE["writes"]}, id="one record for two"),
+        pytest.param(
+            IN_BREVO | {"writes": [*IN_BREVO["writes"], sent(80, 2, None, changed=False)]},
+            id="one record for two, in Brevo",
+        ),
+    ],
+)
+def test_a_repair_that_was_not_recorded_beforehand_is_unexplained(case):
+    assert found(**REPAIRED | case) == {"unexplained repeat"}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param({"crashes": []}, id="no fault"),
+        pytest.param({"crashes": [], **IN_BREVO}, id="no fault, in Brevo"),
+        pytest.param({"others": 3, "crashes": [Span("kill", 15.1, 15.2)]}, id="it struck the newest value"),
+        pytest.param({"others": 3, "crashes": [Span("kill", 12, 13)]}, id="the older write was settled"),
+        pytest.param(TWICE, id="twice for one doubt"),
+        pytest.param({"repairs": [recorded(45, run="run")]}, id="not by a sweep"),
+        pytest.param({"repairs": [recorded(45, "resend")]}, id="nobody asked"),
+        pytest.param({"repairs": [recorded(45, "overtaken")]}, id="nobody withdrew"),
+        pytest.param({"repairs": [recorded(45, "restore")]}, id="nothing was restored"),
+    ],
+)
+def test_recording_a_repair_does_not_excuse_it(case):
+    assert found(**REPAIRED | case) == {"unjustified repair"}
+
+
+def test_one_request_allows_one_resend():
+    writes, repairs = [sent(10), fresh(45, 1), fresh(80, 1)], [recorded(at, "resend") for at in (45, 80)]
+    assert found(writes, repairs=repairs, resends={0: [44, 79]}) == set()
+    assert found(writes, repairs=repairs, resends={0: [44]}) == {"unjustified repair"}
+
+
+def test_a_value_that_returns_is_new_only_if_a_fault_can_have_lost_the_one_between():
+    revisions, writes = [Revision(1, 1), Revision(15, 2), Revision(20, 1)], [sent(10), fresh(25, 1)]
+    assert found(writes, [Span("kill", 16, 17)], revisions) == set()
     assert found(writes, [], revisions) == {"unexplained repeat"}
-    assert found([*writes, sent(80, 2, "d", 80_000)], [KILL], revisions) == {"unexplained repeat"}
+    assert found([*writes, fresh(28, 1)], [Span("kill", 16, 17)], revisions) == {"unexplained repeat"}
+
+
+@pytest.mark.parametrize("between", [Revision(5, 2), Revision(5, 2, live=False)])
+def test_a_row_that_returns_and_is_skipped_is_found_though_a_later_change_hides_it(between):
+    revisions = [Revision(1, 1), between, Revision(8, 1), Revision(35, 3)]
+    writes = [fresh(2, 1), fresh(6, 2 if between.live else None), fresh(10, 1), fresh(45, 3)]
+    assert found(writes, revisions=revisions, whole=True) == set()
+    assert found([*writes[:2], writes[3]], revisions=revisions, whole=True) == {"passed over"}
 
 
 def test_a_missing_stale_or_undeleted_record_is_lost():
@@ -78,7 +157,7 @@ def test_consent_is_judged_by_each_write_and_by_the_end():
 
 
 def test_the_other_promises_can_fail_too():
-    assert found([sent(10, edition="draft"), sent(15, key="b", version=2)]) == {"unpublished write"}
+    assert found([sent(10, edition="draft"), fresh(15, 1)]) == {"unpublished write"}
     assert found([sent(10)], stopped=[Span("paused", 0.5, 20)]) == {"unpublished write"}
     assert found([sent(10)], blinded=[Span("empty", 8, 31)]) == {"failed read called clean"}
     assert found([sent(10)._replace(owner="other")]) == {"leak"}

@@ -4,7 +4,8 @@ import pytest
 
 from app.sandbox.service import ServiceProcess
 from tests.support.links import SECRET_KEY
-from tests.support.shops import exact, to_receiver
+from tests.support.scenes import EVERY, add_people, fired, short
+from tests.support.shops import exact, record, settled, to_receiver
 from tests.support.stack import ok
 
 
@@ -68,3 +69,44 @@ async def test_a_deletion_is_repaired_once_though_other_runs_look_at_it(stack):
     for kind in ("manual", "manual", "sweep") * 3:
         await stack.run(sync, kind)
     assert [write["op"] for write in endpoint.records()] == ["delete", "delete"]
+
+
+async def test_a_resumed_scheduled_run_does_not_wait_behind_its_own_pending_history(stack):
+    stack.brevo.activate_ecommerce("USD")
+    old = stack.shop.add_order(email="past@example.com", created_at=stack.rt.clock.time() - 30 * 86400)
+    sync = await stack.published("orders", schedule=EVERY)
+    await settled(stack)
+    stack.shop.refund_order(old)
+    stack.brevo.configure(order_batch_seconds=10**5)
+    await stack.advance(EVERY["every_seconds"])
+    await stack.drain()
+    # As if it had been interrupted after parking that batch, with an hour until it is next looked for.
+    (run, *_), pool = await stack.runs(sync, kind="scheduled"), stack.rt.db.pool
+    parked = "UPDATE reservations SET check_at = clock() + interval '1 hour' WHERE run_id = $1"
+    assert await pool.execute(parked, run["id"]) == "UPDATE 1"
+    resumed = "UPDATE runs SET status = 'queued', finished_at = NULL, cursor = NULL WHERE id = $1"
+    await pool.execute(resumed, run["id"])
+
+    live = stack.shop.add_order(email="live@example.com")
+    await stack.advance(5)
+    await stack.drain()
+    assert fired(stack) == [short(live)]
+    assert (await record(stack, sync, old))["state"] == "pending"
+
+
+async def test_the_rewrite_after_a_withdrawal_passed_an_import_is_recorded(stack):
+    people = add_people(stack.shop, "person", 55)
+    sync = await stack.published()
+    stack.brevo.configure(import_seconds=600)
+    run = await stack.start(sync)
+    await stack.drain()
+    await stack.post(f"/runs/{run['id']}/cancel")
+    leaver = people["person0@example.com"]
+    stack.shop.update_customer(leaver, email_state="UNSUBSCRIBED")
+    await stack.advance(2)
+    await stack.run(sync)
+    assert (await record(stack, sync, leaver))["repairs"] == []
+    await stack.advance(1200)
+    await settled(stack)
+    assert [repair["cause"] for repair in (await record(stack, sync, leaver))["repairs"]] == ["overtaken"]
+    assert exact(stack)

@@ -9,13 +9,14 @@ from sqlalchemy.exc import DBAPIError
 
 from app.db.database import OUTAGE, open_database
 from chaos.database import Wire, postgres
+from tests.support.clock import skip_timers
 
 
 async def test_a_silent_connection_is_an_outage_and_is_replaced(tmp_path):
-    async with postgres(tmp_path) as server, asyncio.timeout(60):
+    async with postgres(tmp_path) as server:
         wire = Wire(server.port)
         await wire.open()
-        async with open_database(server.dsn(port=wire.port), pool_size=1, deadline=0.5) as db:
+        async with open_database(server.dsn(port=wire.port), pool_size=1, deadline=60) as db:
 
             async def statement(before):
                 await db.pool.fetchval("SELECT 1")
@@ -34,7 +35,13 @@ async def test_a_silent_connection_is_an_outage_and_is_replaced(tmp_path):
                     return (await session.exec(text("SELECT 1"))).scalar()
 
             for use in (statement, transaction, session):
+                silenced = asyncio.Event()
+                using = asyncio.create_task(use(lambda: (wire.silence(), silenced.set())))  # noqa: B023
+                await silenced.wait()
+                for _ in range(100):
+                    if not (await asyncio.wait([using], timeout=0.05))[0]:
+                        skip_timers(61)
                 with pytest.raises((*OUTAGE, DBAPIError, asyncpg.PostgresError)):
-                    await use(wire.silence)
+                    using.result()
                 assert await use(lambda: None) == 1
         wire.close()
