@@ -27,6 +27,11 @@ _WAKE = """
 WITH waiting AS (UPDATE deliveries SET available_at = clock() WHERE channel_id = $1 AND state = 'pending')
 UPDATE channels SET busy_until = NULL WHERE id = $1 AND claim IS NULL
 """
+_SHOW_TEST = """
+UPDATE channels SET last_error = $2::text,
+    last_success_at = CASE WHEN $2 IS NULL THEN clock() ELSE last_success_at END
+WHERE id = $1
+"""
 _BEGIN_TEST = """
 INSERT INTO deliveries (id, channel_id, type, data, state, attempts, last_attempt_at, last_error)
 SELECT $1, id, 'channel.test', $3::jsonb, 'failed', 1, clock(), 'The test did not finish.'
@@ -184,6 +189,7 @@ async def send_test(rt: Runtime, channel: Channel) -> Delivery:
         "failed" if failure else "delivered",
         failure and str(failure),
     )
+    await pool.execute(_SHOW_TEST, channel.id, failure and str(failure))
     if row is None:
         raise not_found("channel")
     return Delivery(**row)

@@ -44,6 +44,7 @@ async def test_a_url_that_the_guard_forbids_is_refused_when_saved_and_when_sent(
     refused(await stack.api.patch(f"/channels/{channel['id']}", json={"url": forbidden}), 422)
     delivery = await stack.post(f"/channels/{channel['id']}/test")
     assert delivery["state"] == "failed" and "private" in delivery["last_error"]
+    assert (await stack.get(f"/channels/{channel['id']}"))["last_error"] == delivery["last_error"]
     assert watch.endpoint().requests() == []
     assert ok(await stack.operator.post("/v1/admin/channels/webhook/test"))["state"] == "delivered"
 

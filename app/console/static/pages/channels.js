@@ -53,9 +53,9 @@ function actionsFor(api, channel) {
   return rowActions(channel, { Test: test, Delete: remove });
 }
 
-function stateOf({ enabled, consecutive_failures: failures, last_error: error }) {
+function stateOf({ enabled, last_error: error }) {
   if (!enabled) return badge("stopped", "Off");
-  return failures ? h("div", badge("failing"), h("p.note", error)) : badge("healthy", "On");
+  return error ? h("div", badge("failing"), h("p.note", error)) : badge("healthy", "On");
 }
 
 export async function channelsPage({ api, workspace, canEdit, signal }) {
