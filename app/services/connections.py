@@ -147,12 +147,12 @@ def used_by_sync(connection_id: UUID) -> ColumnElement[bool]:
 
 
 async def delete(rt: Runtime, actor: Actor, connection_id: UUID) -> None:
-    users = select(Sync.id).where(Sync.workspace_id == actor.workspace_id, used_by_sync(connection_id))
+    users = select(Sync.name).where(Sync.workspace_id == actor.workspace_id, used_by_sync(connection_id))
     async with rt.db.session() as session, session.begin():
         # Saving a rule share-locks its connections, so no sync can come to use this one meanwhile.
         connection = await owned(session, Connection, actor.workspace_id, connection_id, lock=True)
-        if sync_id := (await session.exec(users.limit(1))).first():
-            detail = f"The sync {sync_id} uses this connection. Delete it or change its rule first."
+        if name := (await session.exec(users.limit(1))).first():
+            detail = f"The sync `{name}` uses this connection. Delete it or change its rule first."
             raise Problem(409, "connection_in_use", detail)
         await session.delete(connection)
         audit.record(session, actor, "connection.deleted", connection_id, kind=connection.kind)

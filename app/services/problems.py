@@ -59,6 +59,8 @@ def field_path(parts: Iterable[object]) -> str:
 def cause_of(error: Mapping[str, Any], path: Iterable[object]) -> Cause:
     """From one of pydantic's errors, without its input, which may be a secret."""
     message = "Unknown field" if error["type"] == "extra_forbidden" else error["msg"]
+    if error["type"] == "string_too_short" and error["ctx"]["min_length"] == 1:
+        message = "It must not be blank"
     return Cause(field_path(path), message.removeprefix("Value error, "))
 
 

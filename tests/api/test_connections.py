@@ -42,7 +42,7 @@ async def test_a_check_finds_a_revoked_key_and_a_rename_does_not_need_one(stack)
 async def test_a_connection_goes_only_when_no_sync_uses_it(stack):
     sync = await stack.create_sync()
     path = f"/connections/{sync['rule']['destination']['connection_id']}"
-    refused(await stack.api.delete(path), 409, "connection_in_use")
+    assert "`Test sync`" in refused(await stack.api.delete(path), 409, "connection_in_use")["detail"]
     ok(await stack.api.delete(f"/syncs/{sync['id']}"), 204)
     ok(await stack.api.delete(path), 204)
     refused(await stack.api.get(path), 404)

@@ -131,3 +131,8 @@ async def test_another_tenant_reaches_no_sync_run_or_connection_by_its_id(stack)
             response = await other.api.request(method, path.format(**ids), json=bodies.get(route.name, {}))
             assert "route" not in refused(response, 404, "not_found")["detail"]
     assert (await other.get("/runs"))["items"] == (await other.get("/syncs"))["items"] == []
+
+
+async def test_a_blank_name_is_refused_in_plain_words(stack):
+    problem = refused(await stack.api.post("/syncs", json={"name": " ", "rule": await stack.rule()}), 422)
+    assert problem["detail"] == "name: It must not be blank."

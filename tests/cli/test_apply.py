@@ -103,7 +103,7 @@ async def test_what_changes_while_a_person_reads_the_plan_is_not_published(stack
 
 async def test_a_blocked_plan_changes_nothing(stack, cli, file):
     stack.shop.fault("scope_withdrawn", times=None)
-    assert "Blocked: " in (await cli("plan", file, exits=1)).stdout
+    assert (await cli("plan", file, exits=1)).stdout.count("Blocked: ") == 1
     await cli("apply", file, "--yes", exits=1)
     assert await syncs(stack) == []
 

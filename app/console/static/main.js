@@ -71,17 +71,21 @@ async function open(signal) {
   const canEdit = me.role === "operator" || (me.role !== "viewer" && !workspace?.suspended_at);
   drawFrame({ me, workspace });
   if (NEEDS_EDITOR.includes(page) && !canEdit) {
-    throw new Problem({ status: 403, detail: "This key can look at syncs and cannot change them." });
+    const detail = workspace.suspended_at
+      ? "This workspace is suspended, so its syncs cannot be changed. The operator can reinstate it."
+      : "This key can look at syncs and cannot change them.";
+    throw new Problem({ status: 403, detail });
   }
   return page({ me, workspace, api, id, canEdit, signal });
 }
 
 function failure(error) {
   if (!(error instanceof Problem)) reportError(error);
+  const mayPass = ![403, 404].includes(error.status);
   return [
     heading({ title: error.status === 404 ? "Not found" : "This page cannot be shown" }),
     notice("bad", null, error.message),
-    h(".actions", linkButton("Go to the overview", "#/"), error.status !== 404 && button("Try again", show)),
+    h(".actions", linkButton("Go to the overview", "#/"), mayPass && button("Try again", show)),
   ];
 }
 

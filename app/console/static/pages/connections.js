@@ -13,7 +13,11 @@ export async function connectionsPage({ api, workspace, canEdit, signal }) {
 
   function actionsFor({ id, name }) {
     const path = `/connections/${id}`;
-    const check = () => api.post(`${path}/check`).then(() => toast("good", `${name} works.`));
+    const check = () =>
+      api.post(`${path}/check`).then(
+        () => toast("good", `${name} works.`),
+        (problem) => toast("bad", `${name} failed its check. ${problem.errors[0]?.message ?? problem.message}`),
+      );
     const edit = async () => connectionDialog(api, connectors, { existing: await api.get(path) });
     const remove = () =>
       dialog(`Delete ${name}?`, {

@@ -8,7 +8,7 @@ import { duration, exactly, label, number, prose, when } from "../lib/words.js";
 const STEP = 25;
 
 const VERDICTS = {
-  complete: "The source's own count agrees",
+  complete: "Nothing was found to be missing",
   quiet: "The source proved that nothing was new",
   unproven: "The source gave no count to check",
   short: "Fewer records came than the source counts",
@@ -122,6 +122,7 @@ export async function runPage(context) {
       number(run.counts[name]),
       note,
     ]);
+    const unstarted = run.finished_at ? "Never" : "Not yet";
     redraw(
       content,
       heading({
@@ -133,7 +134,7 @@ export async function runPage(context) {
       }),
       notices(run),
       facts([
-        ["Started", when(run.started_at) ?? "Not yet", run.started_at && exactly(run.started_at)],
+        ["Started", when(run.started_at) ?? unstarted, run.started_at && exactly(run.started_at)],
         ["Took", duration(run)],
         ["The read", run.read && label(run.read), VERDICTS[run.read]],
         ["Vendor calls", number(run.counts.vendor_calls)],
