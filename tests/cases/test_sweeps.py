@@ -1,3 +1,7 @@
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from app.engine.schedule import next_sweep
 from tests.support.scenes import add_people, listed, republish, succeeds, written
 from tests.support.shops import exact, settled
 
@@ -14,7 +18,9 @@ async def test_each_sync_sweeps_once_a_day_at_its_own_time(stack):
         await stack.drain()
     sweeps = [await stack.runs(sync, kind="sweep") for sync in syncs]
     assert all(len(runs) in (1, 2) and runs[0]["status"] == "succeeded" for runs in sweeps)
-    assert len({runs[0]["due_at"][11:19] for runs in sweeps}) == 3
+    for sync, runs in zip(syncs, sweeps, strict=True):
+        due = datetime.fromisoformat(runs[0]["due_at"])
+        assert due == next_sweep(UUID(sync["id"]), 24 * HOUR, due - timedelta(days=1))
     assert exact(stack)
 
 

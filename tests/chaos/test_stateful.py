@@ -13,6 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from app.core.outbound import Http
 from app.engine import queue
+from app.engine.rows import Doubt
 from app.engine.runner import execute
 from app.worker import Worker
 from tests.support.shops import settled, to_receiver
@@ -20,6 +21,9 @@ from tests.support.shops import settled, to_receiver
 NAMES = st.sampled_from(["A", "B", "C"])
 RECORDS = st.integers(0, 4)
 KINDS = st.sampled_from(["manual", "sweep"])
+OWED_REPAIRS = f"""
+SELECT count(*) FROM ledger JOIN syncs s USING (ledger_id) WHERE s.id = $1 AND doubt = {Doubt.REPAIR:d}
+"""
 
 
 class Death:
@@ -125,9 +129,12 @@ class World:
         assert len(meanings) == len({write["key"] for write in writes}), "A key has two meanings."
         assert len(meanings) == len({(write["id"], write["version"]) for write in writes})
 
+        # A deletion that only that sweep found, of a record with a write in doubt, is repaired by the next.
+        owed = await self.stack.rt.db.pool.fetchval(OWED_REPAIRS, self.sync["id"])
         await self.stack.run(self.sync, "sweep")
         await self.stack.run(self.sync, from_start=True)
-        assert len(self.endpoint.records()) == len(writes), "A confirmed write was repeated."
+        repeats = [write["op"] for write in self.endpoint.records(len(writes))]
+        assert repeats == ["delete"] * owed, "A confirmed write was repeated."
         await self.stack.post(f"/syncs/{self.sync['id']}/pause")
 
 
