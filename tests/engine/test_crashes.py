@@ -41,6 +41,7 @@ async def at_the_database(stack, service, table, commits):
     """Its statement waits for our lock. Left alone it still commits, as one sent just before a crash does."""
     pool = stack.rt.db.pool
     async with stack.rt.db.transaction() as sql:
+        await sql.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
         await sql.execute(f"LOCK {table} IN SHARE MODE")
         await asyncio.to_thread(service.start)
         pid = await until(lambda: pool.fetchval(BLOCKED))
