@@ -8,6 +8,9 @@ from uuid import UUID
 from app.contract import Json
 from app.engine.decide import Step
 
+# A batch goes once its payloads are this large, however few they are.
+BATCH_BYTES = 7 * 1024 * 1024
+
 
 class Position(NamedTuple):
     """How far a run has read. Stored as a list: only append."""
@@ -43,7 +46,9 @@ class Batch:
     marks: dict[bytes, Mark] = field(default_factory=dict)
     # Where the run stands once all of this is settled. None if no page ends here.
     position: Position | None = None
+    # Records read, and the size of the writes' payloads.
     size: int = 0
+    payload_bytes: int = 0
 
     reservation: UUID | None = None
     handle: Json = None

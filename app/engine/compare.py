@@ -1,14 +1,14 @@
 """Hold records against the ledger, and say what each one needs."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, repeat
 from operator import attrgetter
 
 from app.contract import Record, Unparsed
 from app.engine import ledger
-from app.engine.batch import Mark
+from app.engine.batch import BATCH_BYTES, Mark
 from app.engine.context import Context
 from app.engine.decide import Step
 from app.engine.rows import Row
@@ -19,7 +19,8 @@ _id = attrgetter("id")
 
 @dataclass
 class Comparison:
-    steps: list[Step] = field(default_factory=list)
+    # Each is made when it is asked for, by `next_steps`.
+    steps: Iterator[Step] = field(init=False)
     # Keys whose rows this very run wrote, so that they are counted already.
     own: set[bytes] = field(default_factory=set)
     # What the records count as that need no step, because their rows bear their fingerprints.
@@ -57,12 +58,24 @@ async def compare(
     ctx.decider.version = ctx.run.lease.news["milliseconds"]
     causes = [marks[key].cause for key in keys] if marks else repeat(None)
     plans = map(ctx.planner.plan, rest)
-    found.steps = await in_slices(
-        map(ctx.decider.decide, plans, keys, map(rows.get, keys), causes, fingerprints)
-    )
-    if ctx.run.lease.news["erasures"]:
-        found.steps = await _without_erased(ctx, found.steps)
+    found.steps = map(ctx.decider.decide, plans, keys, map(rows.get, keys), causes, fingerprints)
     return found
+
+
+async def next_steps(ctx: Context, found: Comparison) -> list[Step]:
+    """About a batch's worth, since a rule can make a large payload of a small record. Empty at the end."""
+    steps = await in_slices(_a_batch_of(found.steps, ctx.destination.batch_size))
+    return await _without_erased(ctx, steps) if ctx.run.lease.news["erasures"] else steps
+
+
+def _a_batch_of(steps: Iterator[Step], writes: int) -> Iterator[Step]:
+    room = BATCH_BYTES
+    for step in steps:
+        yield step
+        if step.write:
+            writes, room = writes - 1, room - len(step.write.body)
+            if not writes or room <= 0:
+                return
 
 
 def _sift(fingerprints: list[int], known: dict[str | None, list[int]], passed: Counter[str]) -> list[bool]:

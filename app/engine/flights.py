@@ -13,12 +13,15 @@ from app.engine.settle import settle
 
 # Beyond those at the destination, this many batches may wait for a slot or to be settled, if they are small.
 _BACKLOG, _BACKLOG_WRITES = 4, 5000
+# Fewer batches fly at once where their payloads together would be larger than this.
+_MOST_BYTES = 48 * 1024 * 1024
 
 
 @dataclass(frozen=True)
 class _Flight:
     keys: set[bytes]
     addresses: set[str]
+    payload_bytes: int
     delivery: asyncio.Task[None] | None
     landing: asyncio.Task[None]
 
@@ -44,6 +47,8 @@ class Flights:
         if any(not addresses.isdisjoint(flight.addresses) for flight in self._flights):
             await self.land()
         await self._land_down_to(self._most - 1)
+        while sum(flight.payload_bytes for flight in self._flights) > _MOST_BYTES:
+            await self._land_down_to(len(self._flights) - 1)
         delivery = None
         if batch.sends:
             await share_addresses(self._ctx, batch)
@@ -56,7 +61,7 @@ class Flights:
             | {step.key for step in batch.parks}
             | batch.fingerprints.keys()
         )
-        self._flights.append(_Flight(keys, addresses, delivery, landing))
+        self._flights.append(_Flight(keys, addresses, batch.payload_bytes, delivery, landing))
 
     async def land(self) -> None:
         """Wait until all that was launched is settled, and raise what stopped any of it."""

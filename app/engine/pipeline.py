@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from app.contract import Record
-from app.engine.batch import Batch, Mark, Position
-from app.engine.compare import Comparison, compare, keys_of
+from app.engine.batch import BATCH_BYTES, Batch, Mark, Position
+from app.engine.compare import Comparison, compare, keys_of, next_steps
 from app.engine.context import Context
 from app.engine.decide import Step
 from app.engine.flights import Flights
@@ -23,6 +23,7 @@ _LONGEST_GATHER_SECONDS = 15
 class Pipeline:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
+        self._batch_size = ctx.destination.batch_size
         self.guards = Guards(ctx)
         self.flights = Flights(ctx)
         self._hold: Hold | None = None
@@ -32,6 +33,7 @@ class Pipeline:
 
     def _new_batch(self) -> None:
         self._batch = Batch()
+        self._full = False
         self._gathered: set[bytes] = set()
         self._gathering_since = time.monotonic()
 
@@ -41,17 +43,17 @@ class Pipeline:
         """Take one page. A `Hold` is raised once what it allows is on its way."""
         idle: list[str] = []
         passed = Counter[str]()
-        batch_size = self._ctx.destination.batch_size
         for start in range(0, len(records), _CHUNK):
             found = await self._compare(records[start : start + _CHUNK], marks)
             passed += found.passed
-            for step in found.steps:
-                if step.write is None:
-                    self._add_other(step, marks, idle, step.key in found.own)
-                    continue
-                if len(self._batch.sends) >= batch_size:
-                    await self._launch()
-                self._add_write(step, marks)
+            while steps := await next_steps(self._ctx, found):
+                for step in map(self._unless_stale, steps) if self.rechecked and not marks else steps:
+                    if step.write is None:
+                        self._add_other(step, marks, idle, step.key in found.own)
+                        continue
+                    if self._full:
+                        await self._launch()
+                    self._add_write(step, marks)
         batch = self._batch
         batch.size += len(records)
         if self._hold is None:
@@ -60,7 +62,7 @@ class Pipeline:
             batch.position = position
         if (
             self._hold
-            or len(batch.sends) >= batch_size
+            or self._full
             or batch.size >= _MOST_RECORDS
             or time.monotonic() - self._gathering_since > _LONGEST_GATHER_SECONDS
         ):
@@ -88,10 +90,7 @@ class Pipeline:
             # A record's row must be settled before its next value is compared with it.
             await self._launch()
             await self.flights.land()
-        found = await compare(self._ctx, keys, records, marks)
-        if self.rechecked and not marks:
-            found.steps = [self._unless_stale(step) for step in found.steps]
-        return found
+        return await compare(self._ctx, keys, records, marks)
 
     def _unless_stale(self, step: Step) -> Step:
         stale = step.goal and step.key in self.rechecked
@@ -103,10 +102,13 @@ class Pipeline:
             self._hold = self._hold or self.guards.spend()
             if self._hold:
                 return
-        self._batch.sends.append(step)
+        batch = self._batch
+        batch.sends.append(step)
+        batch.payload_bytes += len(step.write.body)
+        self._full = len(batch.sends) >= self._batch_size or batch.payload_bytes >= BATCH_BYTES
         self._gathered.add(step.key)
         if marks:
-            self._batch.marks[step.key] = marks[step.key]
+            batch.marks[step.key] = marks[step.key]
 
     def _add_other(self, step: Step, marks: dict[bytes, Mark] | None, idle: list[str], counted: bool) -> None:
         batch = self._batch

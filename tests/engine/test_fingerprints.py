@@ -4,18 +4,9 @@ import random
 
 import pytest
 
-from app.engine.plan import Planner
 from tests.support.scenes import from_csv, republish, succeeds, upload
 from tests.support.shops import to_receiver
 from tests.support.warehouse import warehouse  # noqa: F401
-
-
-@pytest.fixture
-def planned(monkeypatch):
-    """The ids of the records that were planned."""
-    ids, plan = [], Planner.plan
-    monkeypatch.setattr(Planner, "plan", lambda self, record: ids.append(record.id) or plan(self, record))
-    return ids
 
 
 @pytest.fixture
