@@ -13,8 +13,6 @@ Condition = tuple[Channel, str, Expression]
 def gate(record: Record, conditions: Sequence[Condition], *, has_consent: bool) -> Consent | None:
     """An expression grants only on the boolean true, never withdraws, and never widens a source's proof."""
     own = record.consent
-    if not conditions:
-        return own
     if own is None and has_consent:
         return Consent()
     scope = Scope(record.fields)

@@ -142,7 +142,9 @@ class _Compiler:
         return step
 
     def _paid(self, node: nodes.Node | None, *, lenient: bool = False) -> Step:
-        return _weighed(self.build(node, lenient=lenient))
+        """A constant is as small as the expression, and a filter has paid for its result."""
+        step = self.build(node, lenient=lenient)
+        return step if isinstance(node, nodes.Const | nodes.Filter) else _weighed(step)
 
     def _field(self, name: str, lenient: bool) -> Step:
         self.names.add(name)
@@ -245,9 +247,12 @@ class _Compiler:
             value = subject(scope)
             if gives_null(value):
                 return None
-            if not (positional or named):
-                return apply(value)
-            options = {name: step(scope) for name, step in named.items()}
-            return apply(value, *[step(scope) for step in positional], **options)
+            if named or len(positional) > 1:
+                options = {name: step(scope) for name, step in named.items()}
+                value = apply(value, *[step(scope) for step in positional], **options)
+            else:
+                value = apply(value, positional[0](scope)) if positional else apply(value)
+            scope.weigh(value)
+            return value
 
-        return _weighed(call)
+        return call

@@ -44,6 +44,8 @@ class Program:
 
     def consent(self, record: Record) -> Consent | None:
         """None where neither the source nor the rule says anything."""
+        if not self._conditions:
+            return record.consent
         return gate(record, self._conditions, has_consent=self._has_consent)
 
     def map(self, fields: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,8 @@ FUEL = 4_000_000
 ITEM_COST = 40
 EXACT = Context(prec=76, Emax=100, Emin=-100)
 _QUOTIENT = Context(prec=28, Emax=100, Emin=-100)
-_NUMBERS = (int, Decimal, float)
+_EXACT_NUMBERS = (int, Decimal)
+_NUMBERS = (*_EXACT_NUMBERS, float)
 _BOOLEANS = {"yes": True, "true": True, "no": False, "false": False}
 _KINDS: dict[type, str] = {
     type(None): "null",
@@ -43,22 +44,16 @@ class Scope:
         self.fields = fields
         self.fuel = FUEL
 
-    def spend(self, units: int) -> None:
-        self.fuel -= units
+    def weigh(self, value: Any) -> None:
+        self.fuel -= len(value) + ITEM_COST if isinstance(value, str) else ITEM_COST
         if self.fuel < 0:
             raise Failure("it handles too much data for one record")
-
-    def weigh(self, value: Any) -> None:
-        if isinstance(value, str):
-            self.spend(len(value) + ITEM_COST)
-            return
-        self.spend(ITEM_COST)
         if isinstance(value, list):
             for item in value:
                 self.weigh(item)
         elif isinstance(value, dict):
             for key, item in value.items():
-                self.spend(len(key))
+                self.fuel -= len(key)
                 self.weigh(item)
 
 
@@ -85,10 +80,12 @@ def as_text(value: Any) -> str:
 
 
 def as_number(value: Any) -> Decimal:
-    if not (is_number(value) or isinstance(value, str)):
-        raise Failure(f"it needs a number and got {kind(value)}")
+    if type(value) not in _EXACT_NUMBERS:
+        if not isinstance(value, str) and type(value) is not float:
+            raise Failure(f"it needs a number and got {kind(value)}")
+        value = str(value).strip()
     try:
-        number = EXACT.create_decimal(str(value).strip())
+        number = EXACT.create_decimal(value)
     except DecimalException:
         number = None
     if number is None or not number.is_finite():
