@@ -7,7 +7,7 @@ from app.contract import Channel, Destination, Former, Op, Write, to_json
 from app.core.crypto import Vault
 from app.engine.keys import Keys
 from app.engine.plan import Plan
-from app.engine.rows import OWED, UNREAD, Doubt, Row
+from app.engine.rows import AT_REST, OWED, UNREAD, Doubt, Row
 
 WITHDRAWN = "This person's consent to marketing email ended at the source."
 _UNSEEN = Row(b"", "unseen")
@@ -50,7 +50,7 @@ def _noted(stored: int, read: int) -> int:
 def _fingerprinted(step: Step, fingerprint: int | None) -> Step:
     if step.goal:
         step.goal.fingerprint = fingerprint
-    else:
+    elif step.before and step.before.state in AT_REST:
         step.fingerprint = fingerprint
     return step
 
@@ -143,7 +143,8 @@ class Decider:
         goal = Row(
             key, "delivered", plan.reason, digest, version, True, granted, 0, 0, self._email(plan, old)
         )
-        goal.fingerprint = fingerprint
+        if op == "upsert":
+            goal.fingerprint = fingerprint
         if old.doubt or old.state == "pending":
             goal.doubt = self._doubt(old, same)
         if plan.addresses or old.addresses or op != "upsert":

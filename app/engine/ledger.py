@@ -15,17 +15,16 @@ from app.engine.context import Context
 from app.engine.ends import Publication
 from app.engine.keys import key_range
 from app.engine.lease import HOLDS_LEASE, MAY_WRITE, PROOF
-from app.engine.rows import Doubt, Row
+from app.engine.rows import AT_REST, Doubt, Row
 from app.runtime import Runtime
 
 _COLUMNS = "key, state, reason, digest, version, held, consent, doubt, tries, email_hash, addresses"
 # The subquery hides the keys from the planner, which would spend longer on them than the index does.
 _AMONG = "FROM ledger WHERE key = ANY((SELECT $2::text::bytea[])::bytea[])"
 _ROWS = f"SELECT {_COLUMNS}, deleted_at IS NOT NULL, run_id = $1 AS own {_AMONG}"
-# Such a row needs nothing for as long as its record is the same, unless it is marked.
-AT_REST = f"state IN ('delivered', 'filtered', 'refused') AND doubt <> {Doubt.REPAIR:d}"
+_AT_REST = f"state IN {AT_REST} AND doubt <> {Doubt.REPAIR:d}"
 _FINGERPRINTS = f"""
-SELECT key, fingerprint, CASE WHEN {AT_REST} AND run_id <> $1 THEN state END AS state {_AMONG}
+SELECT key, fingerprint, CASE WHEN {_AT_REST} AND run_id <> $1 THEN state END AS state {_AMONG}
 """
 # The commit need not be awaited: any cursor that passes these records is committed later.
 _SIGHT = """

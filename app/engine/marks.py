@@ -7,6 +7,7 @@ from uuid import UUID
 from app.db.database import Sql
 from app.engine.batch import Mark
 from app.engine.keys import key_range
+from app.engine.lease import HOLDS_LEASE, Lease
 from app.engine.rows import Doubt
 
 # A request never weakens a `resend` or an `overtaken` that is still waiting.
@@ -22,12 +23,15 @@ _ASK_BY_STATE = f"""
 {_INSERT} SELECT key, $1, 'resend', clock(), 1 FROM ledger WHERE ledger_id = $2 AND state = $3 {_UPSERT}
 """
 # Rows that this run added need no sighting. A deleted record's repair has no other way to come up.
+_UNMET = f"""
+SELECT key FROM ledger
+WHERE key >= $2 AND key < $3 AND run_id <> $1 AND (deleted_at IS NULL OR doubt = {Doubt.REPAIR:d})
+EXCEPT SELECT unnest(keys) FROM sightings WHERE run_id = $1
+"""
+# The lock makes a new publication wait, so that it clears these marks if it starts afresh.
 _MARK_MISSING = f"""
-{_INSERT} SELECT key, $1, 'missing', clock(), 1 FROM (
-    SELECT key FROM ledger
-    WHERE key >= $3 AND key < $4 AND run_id <> $2 AND (deleted_at IS NULL OR doubt = {Doubt.REPAIR:d})
-    EXCEPT SELECT unnest(keys) FROM sightings WHERE run_id = $2
-) unmet {_UPSERT}
+WITH proof AS (SELECT sync_id FROM runs WHERE id = $1 AND lease_token = $4 FOR SHARE)
+{_INSERT} SELECT key, sync_id, 'missing', clock(), 1 FROM proof, ({_UNMET}) unmet {_UPSERT}
 """
 _NEXT_DUE = """
 UPDATE syncs s
@@ -67,9 +71,19 @@ async def hurry(sql: Sql, sync_id: UUID) -> None:
     await sql.execute("UPDATE rechecks SET due_at = clock() WHERE sync_id = $1 AND due_at > clock()", sync_id)
 
 
-async def mark_missing(sql: Sql, sync_id: UUID, run_id: UUID, ledger_id: int) -> int:
+async def forget_sightings(sql: Sql, lease: Lease) -> None:
+    """A read that starts again may no longer meet what it met before."""
+    query = f"DELETE FROM sightings USING runs r WHERE run_id = $1 AND {HOLDS_LEASE}"
+    await sql.execute(query, lease.run_id, lease.token)
+
+
+async def any_missing(sql: Sql, run_id: UUID, ledger_id: int) -> bool:
+    return bool(await sql.fetchval(f"SELECT count(*) FROM ({_UNMET}) unmet", run_id, *key_range(ledger_id)))
+
+
+async def mark_missing(sql: Sql, lease: Lease, ledger_id: int) -> None:
     """Mark every record that a whole read did not meet. Only a fetch by id can call it deleted."""
-    return _affected(await sql.execute(_MARK_MISSING, sync_id, run_id, *key_range(ledger_id)))
+    await sql.execute(_MARK_MISSING, lease.run_id, *key_range(ledger_id), lease.token)
 
 
 async def drop_missing(sql: Sql, sync_id: UUID) -> None:

@@ -15,6 +15,8 @@ UNREAD = UNKNOWN_CONSENT.bit_length()
 OWED = 1 << 2 * UNREAD
 IN_DOUBT_REASON = "The destination did not confirm the last write. It will be sent again with the same key."
 PENDING_REASON = "The destination has accepted it and has not applied it yet."
+# A row in such a state needs nothing for as long as its record is the same, unless it is marked or repaired.
+AT_REST = ("delivered", "filtered", "refused")
 _MOST_TRIES = 30
 
 

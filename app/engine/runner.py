@@ -60,6 +60,8 @@ async def _read(ctx: Context, pipeline: Pipeline) -> None:
     try:
         if not position.ended:
             run.tally.read = None
+            if ctx.whole and not run.cursor:
+                await marks.forget_sightings(ctx.rt.db.pool, run.lease)
             async with aclosing(feeds.pages(ctx, position)) as pages:
                 async for records, position in pages:
                     await pipeline.take(records, position)
@@ -78,9 +80,12 @@ async def _read(ctx: Context, pipeline: Pipeline) -> None:
             await pipeline.drain()
         raise
     await pipeline.flush()
-    if ctx.whole:
-        await marks.mark_missing(ctx.rt.db.pool, run.sync_id, run.lease.run_id, ctx.publication.ledger_id)
+    # The search runs beside the last deliveries. Marks wait for them, or another run could act on them first.
+    ledger_id = ctx.publication.ledger_id
+    missing = ctx.whole and await marks.any_missing(ctx.rt.db.pool, run.lease.run_id, ledger_id)
     await pipeline.flights.land()
+    if missing:
+        await marks.mark_missing(ctx.rt.db.pool, run.lease, ledger_id)
     news = run.tally.fresh > 0 or (position.taken > 0 and (ctx.lane is None or run.from_start))
     run.tally.read = verdict(position, news=news)
     pipeline.rechecked.clear()

@@ -11,7 +11,7 @@ from app.engine.batch import Batch, Position
 from app.engine.context import Context
 from app.engine.halts import LeaseLost
 from app.engine.lease import HOLDS_LEASE
-from app.engine.ledger import AT_REST, Reserved
+from app.engine.ledger import Reserved
 from app.engine.rows import Row
 
 # The fields of `Row`, in order.
@@ -122,7 +122,7 @@ def _rows(sql: Statement, ctx: Context, batch: Batch, settlement: Settlement) ->
         sql.add(
             "fingerprinted",
             f"""UPDATE ledger SET fingerprint = n.fingerprint FROM {new} n
-            WHERE ledger.key = n.key AND {AT_REST} AND EXISTS (SELECT FROM proof)""",
+            WHERE ledger.key = n.key AND EXISTS (SELECT FROM proof)""",
         )
     if settlement.rows:
         stored, new = ", ".join(_STORED), sql.rows(_ROW, list(map(astuple, settlement.rows)))

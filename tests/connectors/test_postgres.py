@@ -70,6 +70,16 @@ async def test_values_arrive_exactly(db, source):
     assert orjson.loads(to_json(record.fields))["v 0"] == "12345678901234567890.1230"
 
 
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York"])
+async def test_an_instant_is_the_same_in_every_zone_of_the_server(db, source, zone):
+    name = await db.fetchval("SELECT current_database()")
+    await db.execute(f"ALTER DATABASE {name} SET timezone = '{zone}'")
+    wanted = [datetime(*each, tzinfo=UTC) for each in [(1, 1, 1), (9999, 12, 31, 23, 59, 59), (1880, 1, 1)]]
+    columns = ", ".join(f"'{each}'::timestamptz AS v{n}" for n, each in enumerate(wanted))
+    (record,), _ = await read_all(source(f"SELECT 1 AS id, {columns}"))
+    assert list(record.fields.values())[1:] == wanted
+
+
 async def test_only_used_fields_are_read_and_a_lost_one_fails(source):
     query = "SELECT 1 AS id, 'a' AS name, 'e' AS email, now() AS at"
     (record,), _ = await read_all(source(query, frozenset({"name"})))

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
@@ -13,6 +13,8 @@ from app.contract import FieldType, Json, to_json
 
 _TEXT = ("text", "varchar", "bpchar", "name", "citext")
 _NATIVE: dict[str, FieldType] = {"bool": "boolean", "int2": "integer", "int4": "integer", "int8": "integer"}
+# No setting of the server changes these.
+_SPELLINGS = {"money": "{}::numeric::text", "timestamptz": "({} AT TIME ZONE 'UTC')::text"}
 _NARROW = ("uuid", "interval", "timetz", "inet")
 
 
@@ -45,7 +47,7 @@ def plan_column(name: str, position: int, type: Type, cast: str) -> Column:
         return Column(name, ref, cast, _NATIVE[type.name], ref)
     if type.schema == "pg_catalog" and type.name in _SPELLED:
         kind, parse = _SPELLED[type.name]
-        value = f"{ref}::numeric::text" if type.name == "money" else f"{ref}::text"
+        value = _SPELLINGS.get(type.name, "{}::text").format(ref)
         return Column(name, ref, cast, kind, value, parse)
     if type.name in ("json", "jsonb"):
         return Column(name, ref, cast, "any", f"{ref}::text", parse=_parse_json, wide=True)
@@ -71,8 +73,8 @@ def _time(text: str) -> time | str:
 
 def _instant(text: str) -> datetime | str:
     try:
-        return datetime.fromisoformat(text).astimezone(UTC)
-    except (ValueError, OverflowError):
+        return datetime.fromisoformat(text + "Z")
+    except ValueError:
         return text
 
 
