@@ -12,10 +12,11 @@ T = TypeVar("T")
 _SLICE_SECONDS = 0.001
 # Only one costly record stretches a slice this far.
 _OVERRUN_SECONDS = 0.02
+_REST_TIMES, _LONGEST_REST_SECONDS = 3, 5
 
 
 async def in_slices(lazy: Iterator[T]) -> list[T]:
-    """A tenant computes one slice at a time, and after an overrun leaves the loop to others for as long."""
+    """A tenant computes one slice at a time, and after an overrun leaves the loop to others for longer."""
     done: list[T] = []
     keep, turn = done.append, share("computing", 1)
     more = True
@@ -27,6 +28,7 @@ async def in_slices(lazy: Iterator[T]) -> list[T]:
                 if more := perf_counter() > pause_at:
                     break
             if more:
-                took = thread_time() - began
-                await asyncio.sleep(took if took > _OVERRUN_SECONDS else 0)
+                overran = thread_time() - began > _OVERRUN_SECONDS
+                took = perf_counter() - pause_at + _SLICE_SECONDS
+                await asyncio.sleep(min(_REST_TIMES * took, _LONGEST_REST_SECONDS) if overran else 0)
     return done

@@ -28,7 +28,7 @@ async def test_a_tenant_whose_calls_hang_leaves_connections_to_the_same_host(sta
     assert len(endpoint.records()) == 4
 
 
-async def test_after_each_costly_record_a_tenants_runs_all_rest_as_long_as_it_took(monkeypatch):
+async def test_after_each_costly_record_a_tenants_runs_all_rest_longer_than_it_took(monkeypatch):
     spent, events, real_sleep = 0, [], asyncio.sleep
 
     def costly(run):
@@ -39,7 +39,7 @@ async def test_after_each_costly_record_a_tenants_runs_all_rest_as_long_as_it_to
 
     async def sleep(seconds):
         await real_sleep(0)
-        events.append(seconds)
+        events.append(round(seconds, 3))
 
     for name in ("perf_counter", "thread_time"):
         monkeypatch.setattr(slices, name, lambda: spent)
@@ -47,4 +47,4 @@ async def test_after_each_costly_record_a_tenants_runs_all_rest_as_long_as_it_to
     tenant.set(uuid4())
     done = await asyncio.gather(*(slices.in_slices(map(costly, run)) for run in ("aa", "bb")))
     assert done == [["a", "a"], ["b", "b"]]
-    assert events == ["record", 0.25] * 4
+    assert events == ["record", 0.75] * 4
