@@ -106,7 +106,11 @@ class Worker:
     async def drain(self) -> None:
         """Start what is due and execute it, until nothing is ready."""
         await self.heartbeat()
-        while await ticks.start_due(self._rt) + await self.claim() or self._slots:
+        while True:
+            # A run that ends while we look may leave work that we did not see.
+            was_busy = bool(self._slots)
+            if not (await ticks.start_due(self._rt) + await self.claim() or was_busy):
+                return
             if self._slots:
                 await asyncio.wait(self._slots, timeout=0.1, return_when=asyncio.FIRST_COMPLETED)
 

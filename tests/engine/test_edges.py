@@ -2,11 +2,12 @@
 
 import pytest
 
-from app.engine import marks
+from app.engine import marks, ticks
 from app.engine.pace import SharedPace
 from app.sandbox.shopify import routes
+from app.worker import Worker
 from tests.support.hooks import push, push_connection
-from tests.support.shops import settled, to_receiver
+from tests.support.shops import settled, to_receiver, until
 
 EVERY = {"every_seconds": 900}
 EMAIL = {"email": "email"}
@@ -186,3 +187,23 @@ async def test_changing_the_policy_does_not_move_the_next_run(stack):
     due = (await stack.sync(sync))["next_run_at"]
     await stack.api.patch(f"/syncs/{sync['id']}", json={"policy": {"empty_runs": 3}})
     assert (await stack.sync(sync))["next_run_at"] == due
+
+
+async def test_a_drain_starts_what_became_due_by_a_run_that_ended_while_it_looked(stack, monkeypatch):
+    stack.shop.seed_customers(5)
+    sync, endpoint = await to_receiver(stack)
+    stack.shop.fault("missing_record", times=None)
+    endpoint.fault("hang")
+    await stack.start(sync)
+    worker, start_due = Worker(stack.rt), ticks.start_due
+
+    async def outlasts_the_run(rt):
+        started = await start_due(rt)
+        if endpoint.held():
+            endpoint.release()
+            await until(lambda: not worker.running)
+        return started
+
+    monkeypatch.setattr(ticks, "start_due", outlasts_the_run)
+    await worker.drain()
+    assert [run["kind"] for run in await stack.runs(sync)] == ["sweep", "manual"]
