@@ -132,11 +132,15 @@ async def open_database(
 ) -> AsyncIterator[Database]:
     """`deadline` ends a statement whose connection died without a word, as in a failover."""
     engine = sqlalchemy_engine(dsn, name, deadline, pool_size=pool_size, max_overflow=0, pool_pre_ping=True)
+
+    async def connect(*_: Any, **options: Any) -> "asyncpg.Connection[Any]":
+        return await _connect(dsn, name, deadline, **options)
+
     pool = await asyncpg.create_pool(
         dsn,
         min_size=1,
         max_size=pool_size,
-        connect=lambda dsn, **options: _connect(dsn, name, deadline, **options),
+        connect=connect,
         init=_decode_json,
         reset=_keep_session,
     )
