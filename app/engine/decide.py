@@ -64,6 +64,7 @@ class Decider:
         self._vault = vault
         self._audience = destination.audience
         self._removes = destination.removes
+        self._removal = keys.digest(b"r")
         self._needs_data = destination.needs_data
         self._began_at = began_at
         self._thorough = thorough
@@ -101,11 +102,9 @@ class Decider:
         elif lost or (explicit and plan.addresses) or self._repeats_withdrawal(old, again):
             op = "withdraw"
             digest = self._keys.digest(b"w%d%b" % (explicit, to_json(plan.addresses)))
-        elif (
-            plan.outcome != "rejected" and self._removes and (old.held or (again and old.state == "removed"))
-        ):
+        elif plan.outcome != "rejected" and self._removes and (old.held or self._repeats_removal(old, again)):
             op = "remove"
-            digest = self._keys.digest(b"r")
+            digest = self._removal
         else:
             return _fingerprinted(self._park(plan, key, row, _noted(old.consent, granted)), fingerprint)
 
@@ -120,11 +119,10 @@ class Decider:
 
         version = self.version if self.version > old.version else old.version + 1
         repair = None
-        if same:
-            if old.state in _UNCONFIRMED:
-                version = old.version
-            elif again:
-                repair = cause if cause in _AGAIN else "late_write"
+        if same and old.state in _UNCONFIRMED:
+            version = old.version
+        elif again and (same or (op != "upsert" and old.state in ("removed", "withdrawn"))):
+            repair = cause if cause in _AGAIN else "late_write"
         elif row and old.digest is None and old.state in _DISTRUSTED:
             repair = "restore"
         record = plan.record
@@ -154,6 +152,10 @@ class Decider:
     def _repeats_withdrawal(self, old: Row, again: bool) -> bool:
         return again and old.state == "withdrawn" and old.addresses is not None
 
+    def _repeats_removal(self, old: Row, again: bool) -> bool:
+        """Like any other write, a repeated removal goes under its key until it is confirmed."""
+        return old.digest == self._removal if old.state in _UNCONFIRMED else again and old.state == "removed"
+
     def _doubt(self, old: Row, same: bool) -> int:
         if not same:
             return Doubt.REPAIR
@@ -172,8 +174,9 @@ class Decider:
             kept = [*plan.addresses, *had] if goal.doubt else plan.addresses
             goal.addresses = self._vault.seal_json(list(dict.fromkeys(kept)))
         else:
+            was_there = old.held or old.state == "removed" or write.op == "remove"
             goal.held, goal.addresses, goal.deleted = False, old.addresses, plan.record.deleted
-            goal.state = "removed" if old.held or old.state == "removed" else plan.outcome
+            goal.state = "removed" if was_there else plan.outcome
         if write.op == "withdraw":
             write.addresses = tuple(address for address in plan.addresses if explicit or address in had)
             if not goal.consent & _EMAIL and (had or explicit & _EMAIL):

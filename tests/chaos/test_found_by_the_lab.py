@@ -110,3 +110,24 @@ async def test_the_rewrite_after_a_withdrawal_passed_an_import_is_recorded(stack
     await settled(stack)
     assert [repair["cause"] for repair in (await record(stack, sync, leaver))["repairs"]] == ["overtaken"]
     assert exact(stack)
+
+
+async def test_a_deletions_repair_that_is_left_in_doubt_is_sent_again_with_its_key(stack):
+    stack.shop.add_customer()
+    deleted = stack.shop.add_customer()
+    sync, endpoint = await to_receiver(stack)
+    await stack.run(sync)
+    stack.shop.delete_customer(deleted)
+    await stack.run(sync, "sweep")
+    endpoint.clear_records()
+    endpoint.fault("drop", when="after", times=None)
+    await stack.post(f"/syncs/{sync['id']}/records/resend", state="removed")
+    await stack.drain()
+    endpoint.clear_faults()
+    await stack.advance(3600)
+    unanswered = len(endpoint.records())
+    await settled(stack)
+    assert len(endpoint.records()) == unanswered + 1
+    [repair] = (found := await record(stack, sync, deleted))["repairs"]
+    assert {write["version"] for write in endpoint.records()} == {repair["version"]}
+    assert found["state"] == "removed"
