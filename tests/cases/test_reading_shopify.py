@@ -33,21 +33,6 @@ async def test_no_time_zone_fraction_lag_or_id_hides_a_change(stack):
     assert written(stack) == []
 
 
-async def test_records_with_one_timestamp_all_arrive_though_every_attempt_is_cut_short(stack):
-    moment = stack.rt.clock.time() - 7200
-    ids = {short(stack.shop.add_customer(updated_at=moment)) for _ in range(600)}
-    sync, endpoint = await to_receiver(stack, batching={"batch_size": 250, "concurrency": 1})
-    run = await stack.start(sync)
-    for arrived in (250, 500):
-        endpoint.fault("status", status=503, after=1, times=None)
-        await stack.drain()
-        endpoint.clear_faults()
-        assert len(endpoint.records()) == arrived
-        await stack.advance(130)
-    assert (await stack.finish(run))["status"] == "succeeded"
-    assert sorted(each["id"] for each in endpoint.records()) == sorted(ids)
-
-
 async def test_the_sweep_carries_consent_that_changed_without_a_timestamp(stack):
     old = stack.rt.clock.time() - DAY
     leaver = stack.shop.add_customer(email="leaver@example.com", updated_at=old)

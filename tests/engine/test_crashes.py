@@ -9,7 +9,8 @@ from app.sandbox.service import ServiceProcess
 from app.worker import Worker
 from tests.support.databases import WAITING_FOR_A_LOCK, statements_ended
 from tests.support.links import ADMIN_TOKEN, SECRET_KEY
-from tests.support.shops import exact, settled, subscribed, until
+from tests.support.scenes import EVERY, fired, short, written
+from tests.support.shops import exact, settled, subscribed, to_receiver, until
 
 BLOCKED = f"{WAITING_FOR_A_LOCK} AND query LIKE '%WITH proof%'"
 
@@ -28,13 +29,19 @@ async def service(sandbox, database, tmp_path):
     process.stop(signal.SIGKILL)
 
 
-async def at_the_vendor(stack, service, route, when):
-    stack.brevo.fault("hang", match=route, when=when)
+async def at_the_vendor(stack, service, route, when, after=0, vendor=None):
+    vendor = vendor or stack.brevo
+    vendor.fault("hang", match=route, when=when, after=after)
     await asyncio.to_thread(service.start)
-    await until(stack.brevo.held)
+    await until(vendor.held)
     service.stop(signal.SIGKILL)
-    stack.brevo.release()
+    vendor.release()
     await statements_ended(stack.rt.db.pool)
+
+
+async def lease_runs_out(stack):
+    await stack.advance(901)
+    await Worker(stack.rt).reap()
 
 
 async def at_the_database(stack, service, table, commits):
@@ -67,8 +74,7 @@ async def test_the_list_is_exact_after_a_kill(stack, service, customers, kill, w
     sync = await stack.published(schedule={"every_seconds": 3600})
     await kill(stack, service, *where)
 
-    await stack.advance(901)
-    await Worker(stack.rt).reap()
+    await lease_runs_out(stack)
     await settled(stack)
     (run,) = await stack.runs(sync, kind="scheduled")
     assert (run["status"], run["attempts"][0]["error"]["code"]) == ("succeeded", "lease_lost")
@@ -97,9 +103,48 @@ async def test_a_crash_creates_no_contact_for_people_who_had_unsubscribed(stack,
     stack.shop.seed_customers(1000)
     await stack.published(schedule={"every_seconds": 3600})
     await at_the_vendor(stack, service, "POST /contacts/import", "after")
-    await stack.advance(901)
-    await Worker(stack.rt).reap()
+    await lease_runs_out(stack)
     await settled(stack)
     assert exact(stack)
     assert len(stack.brevo.writes()) == stack.brevo.count_contacts() == len(subscribed(stack.shop))
     assert stack.brevo.calls()["routes"].get("GET /contacts/{identifier}", 0) < 10
+
+
+async def test_600_records_with_one_timestamp_all_arrive_with_a_kill_after_every_page(stack, service):
+    moment = stack.rt.clock.time() - 7200
+    ids = {short(stack.shop.add_customer(updated_at=moment)) for _ in range(600)}
+    sync, endpoint = await to_receiver(stack, batching={"batch_size": 250, "concurrency": 1})
+    run = await stack.start(sync)
+    for landed in (250, 500):
+        await at_the_vendor(stack, service, "", "after", after=1, vendor=endpoint)
+        await lease_runs_out(stack)
+        assert (await stack.get(f"/runs/{run['id']}"))["counts"]["delivered"] == landed
+    run = await stack.finish(run)
+    assert (run["status"], run["attempt"], run["read"]) == ("succeeded", 3, "complete")
+    arrived = endpoint.records()
+    assert {each["id"] for each in arrived} == ids
+    # The two pages whose answers died with their process came again, under their keys.
+    assert (len(arrived), len({each["key"] for each in arrived})) == (600 + 250 + 100, 600)
+
+
+async def test_order_history_survives_a_kill_in_its_read_back_and_an_hour_without_quota(stack, service):
+    stack.brevo.activate_ecommerce("USD")
+    first = stack.rt.clock.time() - 30 * 86_400
+    past = [stack.shop.add_order(email="past@example.com", created_at=first + 60 * n) for n in range(150)]
+    sync = await stack.published("orders", schedule=EVERY)
+    await settled(stack)
+    history = await stack.start(sync)
+    await at_the_vendor(stack, service, "GET /orders", "before", after=1)
+
+    stack.brevo.configure(unlimited=False)
+    stack.brevo.exhaust("other", seconds=3500)
+    live = short(stack.shop.add_order(email="live@example.com"))
+    await lease_runs_out(stack)
+    await stack.drain()
+    assert fired(stack) == [live]
+    assert (await stack.get(f"/runs/{history['id']}"))["status"] == "waiting"
+
+    history = await stack.finish(history)
+    assert (history["status"], history["attempt"], history["counts"]["delivered"]) == ("succeeded", 2, 150)
+    assert sorted(write["id"] for write in written(stack, "order")) == sorted([*map(short, past), live])
+    assert fired(stack) == [live]
