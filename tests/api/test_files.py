@@ -21,6 +21,20 @@ async def test_an_upload_answers_with_what_was_found_and_takes_options(stack):
     assert types == {"customer_id": "text", "joined": "date", "size": "text"}
 
 
+async def test_a_file_that_was_sent_the_wrong_way_replaces_nothing_and_says_how(stack):
+    path, content = await file_path(stack), b"id,plan\n1,free\n2,paid\n"
+    ok(await stack.api.put(path, content=content))
+    for mistake in (
+        {"content": content.replace(b"\n", b"")},
+        {"content": b"customers.csv"},
+        {"files": {"file": ("customers.csv", content)}},
+    ):
+        problem = refused(await stack.api.put(path, **mistake), 422, "file_invalid")
+        assert "--data-binary @FILE" in problem["detail"]
+    fields = await stack.post(path.removesuffix("file") + "fields", end="source", options={"key": "id"})
+    assert [field["name"] for field in fields["items"]] == ["id", "plan"]
+
+
 async def test_a_wrong_option_is_named(stack):
     path = await file_path(stack)
     wrong = [("encoding", name) for name in ("klingon", "zlib", "idna", "undefined", "utf-16")]

@@ -172,6 +172,8 @@ def test_numbers_and_dates_are_read_as_the_file_or_an_option_proves(cells, optio
     [
         ("", "empty"),
         (b"PK\x03\x04\x14\x00", "XLSX"),
+        ('[\n  {"id": 1}\n]\n', "JSON"),
+        ("<!DOCTYPE html>\n<p>Sign in\n", "web page"),
         ("id,E-mail,e mail\n1,a,b\n", "line 1 names both columns 2 and 3"),
         ("id,,x\n1,,2\n2,b,3\n", "Column 2 has a value at line 3"),
         ("1,one@example.com\n2,two@example.com\n", "line 1 has data"),

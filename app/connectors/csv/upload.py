@@ -43,6 +43,7 @@ class Reading:
         self._options = options
         self._ends_in_total = False
         self._kept = 0
+        spool.refuse_other_formats()
         self._encoding = options.encoding or spool.encoding()
         try:
             self.table = table = Table(spool.text(self._encoding), self._encoding, options)
