@@ -35,6 +35,12 @@ async def test_a_file_that_was_sent_the_wrong_way_replaces_nothing_and_says_how(
     assert [field["name"] for field in fields["items"]] == ["id", "plan"]
 
 
+async def test_a_code_page_that_was_named_once_is_not_dropped_by_the_next_upload(stack):
+    path, content = await file_path(stack), "id,name\n1,Lefčvre\n".encode("cp1250")
+    ok(await stack.api.put(path, content=content, params={"encoding": "cp1250"}))
+    assert "before it was cp1250" in refused(await stack.api.put(path, content=content), 422)["detail"]
+
+
 async def test_a_wrong_option_is_named(stack):
     path = await file_path(stack)
     wrong = [("encoding", name) for name in ("klingon", "zlib", "idna", "undefined", "utf-16")]

@@ -98,6 +98,31 @@ def test_a_first_accent_on_the_last_line_decides_the_encoding(encoding):
     assert read(text.encode(encoding))[1][-1].fields["name"] == "Renée"
 
 
+@pytest.mark.parametrize("plain_rows", [0, 10_000])
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        ("cp1250", "Paweł"),
+        ("cp1250", "Jiří Dvořák"),
+        ("cp1250", "Zoë Ľuboš"),
+        ("cp1251", "Иван Петров"),
+        ("cp1253", "Νίκος Παππάς"),
+        ("cp1254", "Ayşe Yılmaz"),
+        ("cp932", "山田太郎"),
+        ("mac-roman", "Zoé Jürgen"),
+    ],
+)
+def test_another_code_page_is_asked_for_and_not_garbled(encoding, name, plain_rows):
+    data = ("id,name\n" + "1,plain\n" * plain_rows + f"2,{name}\n").encode(encoding)
+    with pytest.raises(Invalid, match=r"\?encoding="):
+        read(data)
+    assert read(data, encoding=encoding)[1][-1].fields["name"] == name
+
+
+def test_a_file_taken_as_windows_1252_shows_how_its_characters_were_read():
+    assert "the characters é ü." in read(saved().encode("cp1252"))[0].notes[0]
+
+
 @pytest.mark.parametrize("ascii_rows", [0, 10_000])
 @pytest.mark.parametrize("shift", range(3))
 def test_a_character_cut_by_a_chunk_or_the_sample_does_not_change_the_encoding(ascii_rows, shift):

@@ -10,6 +10,7 @@ from zoneinfo import available_timezones
 
 import orjson
 
+from app.connectors.csv import western
 from app.connectors.csv.columns import KINDS, Tally, decide
 from app.connectors.csv.erase import without_erased
 from app.connectors.csv.spool import Spool
@@ -45,6 +46,9 @@ class Reading:
         self._kept = 0
         spool.refuse_other_formats()
         self._encoding = options.encoding or spool.encoding()
+        self._notes = []
+        if self._encoding == "cp1252" and not options.encoding:
+            self._notes.append(western.checked(spool, before.encoding if before else "utf-8"))
         try:
             self.table = table = Table(spool.text(self._encoding), self._encoding, options)
         except UnicodeError:
@@ -70,8 +74,7 @@ class Reading:
     def summary(self) -> Upload:
         table, options = self.table, self._options
         columns, notes = decide(self._tallies, options)
-        if self._encoding == "cp1252" and not options.encoding:
-            notes.append("The file is not Unicode and was read as Windows-1252. ?encoding= names another.")
+        notes += self._notes
         if self._ends_in_total:
             notes.append("The last row looks like a total, and is read as a record. Remove it if it is none.")
         if erased := table.rows - self._kept:
