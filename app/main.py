@@ -42,7 +42,7 @@ def create_app(rt: Runtime) -> FastAPI:
     app.state.timetable = None
     if rt.settings.role != "worker":
         mount_console(app)
-    app.state.limits = Limits(rt.settings, rt.clock)
+    app.state.limits = Limits(rt)
     app.state.stopping = asyncio.Event()
     if rt.settings.cors_origins:
         app.add_middleware(

@@ -44,10 +44,10 @@ async def _caller(rt: Rt, token: Bearer, limits: Limiter, request: Request) -> I
         caller = await keys.authenticate(rt, token)
     except Problem as problem:
         if problem.code == keys.UNKNOWN:
-            limits.failed_logins.spend(client_address(request))
+            await limits.failed_login(client_address(request))
         raise
     if caller.key:
-        limits.requests.spend(caller.key.parent_id or caller.key.id)
+        await limits.request(caller.key.parent_id or caller.key.id)
     return caller
 
 

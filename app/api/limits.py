@@ -1,9 +1,10 @@
-"""Rate limits. Each process keeps its own counts, in memory."""
+"""Rate limits. Those on keys are counted in the database, and the others by each process in memory."""
 
 import math
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from ipaddress import IPv6Address, IPv6Network, ip_address
 from typing import Annotated
 from uuid import UUID
@@ -11,17 +12,28 @@ from uuid import UUID
 from fastapi import Depends, Request
 
 from app.core.clock import Clock
-from app.core.settings import Settings
+from app.runtime import Runtime
 from app.services.problems import Problem
 
 MOST_STREAMS = 100
 _MOST_SUBJECTS = 50_000
 
+_LEVEL = "least($2, b.level + $2 / 60 * greatest(0, extract(epoch FROM clock() - b.level_at)))"
+_SPEND = f"""
+INSERT INTO buckets AS b (key, level, rate, burst) VALUES ($1, $2::float8 - 1, $2 / 60, $2)
+ON CONFLICT (key) DO UPDATE SET level = {_LEVEL} - 1, level_at = clock() WHERE {_LEVEL} >= 1 RETURNING true
+"""
+_LEFT = f"SELECT {_LEVEL.replace('$2', '$2::float8')} FROM buckets b WHERE key = $1"
+
 
 def _too_many(detail: str, seconds: float) -> Problem:
-    wait = math.ceil(seconds)
+    wait = max(1, math.ceil(seconds))
     detail = f"{detail} Nothing was changed. Try again in {wait} s."
     return Problem(429, "rate_limited", detail, headers={"Retry-After": str(wait)})
+
+
+def _used_up(per_minute: int, what: str, level: float) -> Problem:
+    return _too_many(f"The limit of {per_minute:,} {what} is used up.", (1 - level) * 60 / per_minute)
 
 
 class Allowance:
@@ -43,17 +55,30 @@ class Allowance:
         if len(self._buckets) > self._size:
             self._buckets.popitem(last=False)
         if level < 1:
-            raise _too_many(f"The limit of {self._per_minute:,} {self._what} is used up.", (1 - level) / rate)
+            raise _used_up(self._per_minute, self._what, level)
 
 
 class Limits:
-    def __init__(self, settings: Settings, clock: Clock) -> None:
-        self.requests = Allowance(clock, settings.requests_per_minute, "requests a minute for this key")
-        self.failed_logins = Allowance(
-            clock, settings.failed_logins_per_minute, "unknown keys a minute from this address"
-        )
-        self.hooks = Allowance(clock, settings.hooks_per_minute, "webhooks a minute from this address")
+    def __init__(self, rt: Runtime) -> None:
+        self._rt = rt
+        self.hooks = Allowance(rt.clock, rt.settings.hooks_per_minute, "webhooks a minute from this address")
         self.streams: Counter[UUID] = Counter()
+
+    async def request(self, key_id: UUID) -> None:
+        per_minute = self._rt.settings.requests_per_minute
+        await self._spend(f"key/{key_id}", per_minute, "requests a minute for this key")
+
+    async def failed_login(self, address: str) -> None:
+        # Two bytes of a hash bound the table however many addresses there are, and identify nobody.
+        slot = sha256(address.encode()).hexdigest()[:4]
+        per_minute = self._rt.settings.failed_logins_per_minute
+        await self._spend(f"login/{slot}", per_minute, "unknown keys a minute from this address")
+
+    async def _spend(self, bucket: str, per_minute: int, what: str) -> None:
+        """As an `Allowance` does, for all processes together."""
+        pool = self._rt.db.pool
+        if not await pool.fetchval(_SPEND, bucket, per_minute):
+            raise _used_up(per_minute, what, await pool.fetchval(_LEFT, bucket, per_minute) or 0)
 
     @contextmanager
     def stream(self, workspace_id: UUID) -> Iterator[None]:

@@ -1,9 +1,11 @@
 from datetime import datetime, timedelta
 
+import httpx
 import pytest
 from starlette.requests import Request
 
 from app.api.limits import Allowance, client_address
+from app.main import create_app
 from app.services import keys
 from tests.support.hooks import push, push_connection
 from tests.support.stack import ok, refused
@@ -43,6 +45,17 @@ async def test_failed_logins_slow_their_address_and_never_lock_out_a_valid_key(s
     ok(await stack.operator.get("/v1/me", headers=here))
     refused(await guesser.get("/v1/me", headers=from_address("192.0.2.2")), 401)
     refused(await guesser.get("/v1/me", headers=from_address("192.0.2.2, 192.0.2.1")), 429)
+
+
+@pytest.mark.settings(requests_per_minute=4, failed_logins_per_minute=4)
+async def test_a_second_server_on_the_database_gives_no_second_allowance(stack, clock):
+    await clock.stop()
+    transport = httpx.ASGITransport(create_app(stack.rt))
+    async with httpx.AsyncClient(transport=transport, base_url=stack.url) as second:
+        for key, status in ((stack.key, 200), ("swk_wrong", 401)):
+            first, headers = stack.client(key), {"Authorization": f"Bearer {key}"}
+            answers = [await one.get("/v1/me", headers=headers) for one in (first, second) * 3]
+            assert [answer.status_code for answer in answers] == [status] * 4 + [429] * 2
 
 
 @pytest.mark.settings(hooks_per_minute=3)

@@ -97,7 +97,7 @@ class Heartbeat(SQLModel, table=True):
 
 
 class Bucket(SQLModel, table=True):
-    """One quota of one vendor account. Unlogged: after a crash the vendor's next answer restores it."""
+    """A vendor account's quota, or a caller's rate limit. Unlogged: a crash only refills it."""
 
     __tablename__ = "buckets"
     __table_args__ = ({"prefixes": ["UNLOGGED"]},)
