@@ -151,3 +151,18 @@ async def test_a_429_of_one_second_on_an_hourly_route_costs_only_that_second(sta
     before = stack.rt.clock.time()
     assert (await stack.run(sync))["counts"]["delivered"] == 1500
     assert stack.rt.clock.time() - before < 300
+
+
+@pytest.mark.settings(retry_waits=())
+@pytest.mark.parametrize(("real", "read"), [(0, "quiet"), (1, "unreadable")])
+async def test_a_shop_may_lose_its_test_orders_but_not_all_its_real_ones(stack, real, read):
+    sync = await stack.published("orders", schedule=EVERY)
+    await settled(stack)
+    placed = []
+    for test in [False] * real + [True]:
+        placed.append(stack.shop.add_order(email="a@example.com", test=test))
+        await tick(stack, sync)
+    for order in placed:
+        stack.shop.delete_order(order)
+    assert (await tick(stack, sync))["read"] == read
+    assert len((await stack.get("/alerts"))["items"]) == real

@@ -25,7 +25,7 @@ class Cursor:
     repeats: int = 0
     # The id of the most recently changed record that was seen.
     witness: str | None = None
-    # If it is an order: until when Shopify must show it.
+    # Until when Shopify must show the last real order that was a witness.
     shown_until: int | None = None
 
     def dump(self) -> Json:
@@ -47,7 +47,9 @@ class Cursor:
         return replace(self, start=floor) if floor > (self.start or 0) else self
 
     def seeing(self, newest: Sighting | None) -> "Cursor":
-        return replace(self, witness=newest.id, shown_until=newest.shown_until) if newest else self
+        if newest is None:
+            return self
+        return replace(self, witness=newest.id, shown_until=newest.shown_until or self.shown_until)
 
     def restart(self) -> "Cursor":
         """Reads this window and all after it, and whatever before it had not settled."""

@@ -29,7 +29,7 @@ class Span:
 class Sighting:
     id: str
     time: int
-    # For an order: until when Shopify shows it to every app, with a day to spare.
+    # For a real order: until when Shopify shows it to every app, with a day to spare.
     shown_until: int | None = None
 
 
@@ -70,7 +70,8 @@ def _sightings(connection: Json) -> list[Sighting]:
 
 
 def _shown_until(node: Json) -> int | None:
-    if "createdAt" not in node:
+    # A new shop's only order is often a test, which its owner then deletes.
+    if "createdAt" not in node or node["test"]:
         return None
     return int(datetime.fromisoformat(node["createdAt"]).timestamp()) + (ORDER_DAYS - 1) * 86_400
 
@@ -249,7 +250,7 @@ class Search:
 
     def _latest(self, alias: str, query: str, first: int = 1) -> str:
         arguments = f"first: {first}, reverse: true, sortKey: UPDATED_AT, query: {query}"
-        fields = "id updatedAt createdAt" if self._stream.name == "orders" else "id updatedAt"
+        fields = "id updatedAt createdAt test" if self._stream.name == "orders" else "id updatedAt"
         return f"{alias}: {self._stream.name}({arguments}) {{ nodes {{ {fields} }} }}"
 
 
