@@ -102,6 +102,13 @@ def unknown_fields(program: Program, described: Sequence[Field]) -> list[Finding
 
 
 def require_consent(rule: Rule, source: Source, destination: Destination) -> None:
+    if destination.audience and source.events:
+        raise invalid(
+            "rule.source",
+            "Events such as orders cannot feed contacts: they do not change when someone unsubscribes, so "
+            "that person would stay mailable. Read the customers, with a filter such as `orders_count > 0`.",
+            "invalid_rule",
+        )
     if destination.audience and not source.has_consent and rule.consent is None:
         raise invalid(
             "rule.consent",

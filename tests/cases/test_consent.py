@@ -15,6 +15,7 @@ from tests.support.scenes import (
     written,
 )
 from tests.support.shops import exact, record, settled
+from tests.support.stack import refused
 
 RESUBSCRIBE = {"resubscribe": "on_new_consent"}
 
@@ -184,3 +185,9 @@ async def test_a_withdrawal_that_was_read_is_carried_though_the_customer_is_dele
     await settled(stack)
     await succeeds(stack, sync, "sweep")
     assert exact(stack) and blocked(stack) == {"a@example.com"}
+
+
+async def test_orders_cannot_feed_contacts_since_they_would_miss_an_opt_out(stack):
+    rule = await stack.rule(source={"stream": "orders"})
+    response = await stack.api.post("/syncs", json={"name": "Buyers", "rule": rule})
+    assert "rule.source" in refused(response, 422, "invalid_rule")["detail"]
