@@ -44,7 +44,7 @@ class Facts:
     delivered: int
     # Since the last such alert, newest first: `id`, `fresh` and the `counts` of each.
     rejecting_runs: list[dict[str, Any]] | None
-    # By kind: `id`, `run_id`, `operator_only` and `clears_at`.
+    # By kind: `id`, `run_id`, `operator_only`, `clears_at` and `stands`.
     open: dict[str, dict[str, Any]]
     workspace_silent: bool
 
@@ -56,6 +56,17 @@ WHERE (tally -> 'counts' ->> 'rejected')::bigint > 0 AND finished_at > greatest(
     clock() - interval '1 day',
     (SELECT max(resolved_at) FROM alerts WHERE sync_id = s.id AND kind = 'records_rejected')
 )
+"""
+# Ticks and sweeps ask the source different questions, so one that works says nothing of the other's
+# finding. It stands until a run of the same kind, or a person's, reads better.
+_STANDS = """
+SELECT NOT EXISTS (
+    SELECT FROM runs r WHERE r.sync_id = s.id AND r.created_at >= opener.created_at
+        AND (r.kind = opener.kind OR r.by_person AND r.kind <> 'test')
+        AND r.tally ->> 'read' NOT IN ('unreadable', CASE a.kind WHEN 'short_read' THEN 'short' ELSE '' END)
+)
+FROM runs opener
+WHERE opener.id = a.run_id AND opener.kind IN ('scheduled', 'sweep') AND opener.version = s.version
 """
 _FACTS = f"""
 SELECT s.id, s.workspace_id, clock() AS now, w.suspended_at IS NOT NULL AS suspended,
@@ -81,9 +92,10 @@ SELECT s.id, s.workspace_id, clock() AS now, w.suspended_at IS NOT NULL AS suspe
     CASE WHEN parked.rejected >= {FEWEST_REJECTED} THEN ({_REJECTING_RUNS}) END AS rejecting_runs,
     (
         SELECT coalesce(jsonb_object_agg(kind, jsonb_build_object(
-            'id', id, 'run_id', run_id, 'operator_only', operator_only, 'clears_at', clears_at
+            'id', id, 'run_id', run_id, 'operator_only', operator_only, 'clears_at', clears_at,
+            'stands', CASE WHEN kind IN ('source_unreadable', 'short_read') THEN ({_STANDS}) END
         )), '{{}}')
-        FROM alerts WHERE sync_id = s.id AND state = 'open'
+        FROM alerts a WHERE sync_id = s.id AND state = 'open'
     ) AS open,
     (
         SELECT count(*) > 0 FROM alerts

@@ -122,8 +122,12 @@ def _left_in_draft(sync: Facts, _: EffectivePolicy) -> Finding | None:
     )
 
 
+def _stands(sync: Facts, kind: Kind) -> bool:
+    return kind in sync.open and bool(sync.open[kind]["stands"])
+
+
 def _unreadable(sync: Facts, _: EffectivePolicy) -> Finding | None:
-    if sync.last_read != "unreadable":
+    if sync.last_read != "unreadable" and not _stands(sync, "source_unreadable"):
         return None
     return Finding(
         f"The source could not be read, or gave an answer that cannot be true.{_quoted('', sync.read_error)} "
@@ -135,7 +139,8 @@ def _unreadable(sync: Facts, _: EffectivePolicy) -> Finding | None:
 
 def _short(sync: Facts, _: EffectivePolicy) -> Finding | None:
     # A read that failed outright does not show that the missing records are back.
-    if sync.last_read != "short" and not (sync.last_read == "unreadable" and "short_read" in sync.open):
+    unknown = sync.last_read == "unreadable" and "short_read" in sync.open
+    if sync.last_read != "short" and not unknown and not _stands(sync, "short_read"):
         return None
     return Finding(
         "The source returned fewer records than it counted, also when asked again. What it returned was "

@@ -199,3 +199,41 @@ async def test_health_lists_the_worst_first_and_keeps_tenants_apart(stack, watch
         refused(await stack.client(stack.key).get(f"/v1/admin/{path}"), 403)
     for path in ("checks/silence", "checks/paused", "syncs/resume"):
         refused(await stack.client(stack.key).post(f"/v1/admin/{path}", json={}), 403)
+
+
+@pytest.mark.settings(retry_waits=())
+@pytest.mark.parametrize(
+    ("fault", "kind"), [("unavailable", "source_unreadable"), ("missing_record", "short_read")]
+)
+async def test_a_quiet_tick_does_not_resolve_what_only_a_sweep_meets(stack, watch, fault, kind):
+    await watch.channel()
+    old = stack.shop.add_customer(updated_at=stack.rt.clock.time() - 9 * DAY)
+    stack.shop.add_customer(updated_at=stack.rt.clock.time() - 8 * DAY)
+    sync = await stack.published(schedule=QUARTERLY)
+    await stack.drain()
+    stack.shop.fault(fault, times=None, **({"id": old} if kind == "short_read" else {}))
+    await stack.run(sync, "sweep")
+    if kind == "source_unreadable":
+        stack.shop.clear_faults()
+    await ticks(stack, 1)
+    assert (await stack.runs(sync, kind="scheduled"))[0]["read"] == "quiet"
+    assert await watch.heard() == [("alert.opened", kind)]
+
+    stack.shop.clear_faults()
+    await stack.advance(2 * DAY)
+    await stack.drain()
+    assert await watch.heard() == [("alert.opened", kind), ("alert.resolved", kind)]
+
+
+async def test_a_sweep_does_not_resolve_what_only_the_schedule_meets(stack, watch):
+    await watch.channel()
+    for days in (9, 5):
+        stack.shop.add_customer(updated_at=stack.rt.clock.time() - days * DAY)
+    sync = await stack.published(schedule=QUARTERLY)
+    await stack.drain()
+    stack.shop.fault("ignored_filter", times=None, warn=False)
+    await ticks(stack, 1)
+    await stack.advance(2 * DAY)
+    await stack.drain()
+    assert (await stack.runs(sync, kind="sweep"))[0]["status"] == "succeeded"
+    assert await watch.heard() == [("alert.opened", "source_unreadable")]
