@@ -16,7 +16,7 @@ from app.core.shares import tenant
 from app.db.erased import email_hasher
 from app.db.tables import Erasure, Preview, Sync
 from app.engine.ends import open_destination
-from app.engine.plan import Plan, Planner
+from app.engine.plan import FILTERED, Plan, Planner
 from app.engine.slices import in_slices
 from app.rules.digest import digest
 from app.rules.expressions import ExpressionError
@@ -95,6 +95,18 @@ def _as_sent(plan: Plan) -> Plan:
     return plan
 
 
+def _passes_nothing(plans: list[Plan]) -> list[Finding]:
+    """Such a sync succeeds for ever and sends nothing, and no alert can tell that from a strict filter."""
+    left_out = sum(plan.reason == FILTERED for plan in plans)
+    if not left_out or any(plan.outcome in ("delivered", "rejected") for plan in plans):
+        return []
+    message = (
+        f"The filter passes no record of the sample, and leaves out {left_out}. If some should pass, check "
+        "its spelling and letter case, and test a list with `in`, as in `'vip' in tags`."
+    )
+    return [Finding("filter_passes_nothing", message, "rule.filter")]
+
+
 async def _without_erased(rt: Runtime, workspace_id: UUID, plans: list[Plan]) -> list[Plan]:
     """A run refuses an erased person, so the sample shows nothing of them, not even an id."""
     email_hash = email_hasher(await rt.vault(workspace_id))
@@ -131,7 +143,7 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends) -> Report:
     )
     planner = Planner(program, destination)
     plans = await in_slices(_as_sent(planner.plan(record)) for record in sample.records)
-    findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed])
+    findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed, *_passes_nothing(plans)])
     return Report(
         digest=digest(rule, ends.source.identity, ends.destination.identity),
         rule=rule,

@@ -157,3 +157,12 @@ async def test_orders_and_products_publish_with_their_default_mappings(stack):
         sync = await stack.create_sync(stream)
         assert (await stack.preview(sync))["counts"]["delivered"]
         assert (await stack.publish(sync))["state"] == "active"
+
+
+async def test_preview_warns_of_a_filter_that_passes_nothing(stack):
+    stack.shop.add_customer(tags=["vip"])
+    stack.shop.add_customer()
+    for text, codes in (("tags == 'vip'", ["filter_passes_nothing"]), ("'vip' in tags", [])):
+        preview = await stack.preview(await stack.create_sync(filter=text))
+        assert [each["code"] for each in preview["warnings"] if each["field"] == "rule.filter"] == codes
+        assert preview["publishable"]
