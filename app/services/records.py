@@ -151,11 +151,13 @@ async def look_up(
             raise not_found("sync")
         # No ledger has the id 0, so a sync that was never published finds nothing.
         keys, key = RowKeys(vault, sync["ledger_id"] or 0), None
-        if record_id is None:
-            rows = await sql.fetch(_BY_EMAIL, sync["ledger_id"], email_hash)
-        else:
+        rows = []
+        if record_id is not None:
             [key] = await _keys_of(sql, keys, [record_id])
             rows = await sql.fetch(f"SELECT {_COLUMNS}, 1 AS matches FROM ledger WHERE key = $1", key)
+        # An address that is given as an id must not be answered with "never met".
+        if not rows and (record_id is None or "@" in record_id):
+            rows = await sql.fetch(_BY_EMAIL, sync["ledger_id"], email_hash)
         marked = rows[0]["key"] if rows else key
         recheck_at = await sql.fetchval("SELECT due_at FROM rechecks WHERE key = $1", marked)
         erased = not rows and await sql.fetchval(

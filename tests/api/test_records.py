@@ -147,3 +147,11 @@ async def test_a_rejected_record_says_when_it_is_tried_again(stack):
     assert record["state"] == "rejected"
     assert "No thanks" in record["explanation"]
     assert f"at {record['recheck_at'][11:16]} UTC" in record["explanation"]
+
+
+async def test_an_address_given_as_an_id_finds_its_record(stack):
+    customer = stack.shop.add_customer(email="one@example.com")
+    sync = await stack.published()
+    await stack.run(sync)
+    found = await stack.post(f"/syncs/{sync['id']}/records/lookup", id="one@example.com")
+    assert (found["id"], found["state"]) == (customer.rpartition("/")[2], "delivered")
