@@ -68,7 +68,9 @@ def explain(found: Found) -> str:
             parts.append(record.reason.rstrip(".") + ".")
         if record.state == "rejected" and record.at_destination:
             parts.append("The destination keeps its earlier values.")
-        parts.append(advice)
+        # A note on a delivered record already says why it differs, and nobody changed it there.
+        if not (record.state == "delivered" and record.reason):
+            parts.append(advice)
     if found.matches > 1:
         parts.append(f"{found.matches} records have this email, and this answer is about {record.id}.")
     if found.recheck_at and not obstacle:

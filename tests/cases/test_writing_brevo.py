@@ -150,3 +150,17 @@ async def test_a_consenting_buyer_whose_order_goes_first_is_not_blocked(stack, c
     await succeeds(stack, sales)
     await succeeds(stack, await stack.published())
     assert (mailable(stack), blocked(stack)) == (buyers.keys(), undecided.keys())
+
+
+async def test_a_buyer_who_confirms_after_ordering_is_explained_and_not_told_to_resend(stack):
+    stack.brevo.activate_ecommerce("USD")
+    buyer = stack.shop.add_customer(email="late@example.com", email_state="PENDING")
+    stack.shop.add_order(customer=buyer)
+    await succeeds(stack, await stack.published("orders"))
+    stack.shop.update_customer(buyer, email_state="SUBSCRIBED")
+    sync = await stack.published()
+    await succeeds(stack, sync)
+    explanation = (await record(stack, sync, buyer))["explanation"]
+    assert blocked(stack) == {"late@example.com"}
+    assert "an order that reached Brevo before their consent" in explanation
+    assert "send it again" not in explanation

@@ -11,7 +11,10 @@ from app.connectors.brevo.contacts.stored import BLOCK_FLAGS, BY_EMAIL, Director
 from app.connectors.brevo.options import Target
 from app.contract import DELIVERED, Channel, Outcome, Stop, Write
 
-BLOCKED = "The contact is blocked in Brevo, so it gets no marketing email."
+BLOCKED = (
+    "The contact is blocked in Brevo, so it gets no marketing email. That follows an opt-out, or an order "
+    "that reached Brevo before their consent did. Sending it again lifts no block."
+)
 SMS_BLOCKED = "The contact is blocked for SMS in Brevo."
 
 
