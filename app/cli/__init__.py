@@ -1,9 +1,11 @@
 """The `syncward` command. Each command imports what it needs, so that `--help` is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from app import __version__
 from app.cli import declared, operations, service, steering, tenants, watching
 from app.core.errors import StartupError
 
@@ -19,6 +21,21 @@ cli.add_typer(steering.commands)
 cli.add_typer(declared.commands)
 cli.add_typer(tenants.commands)
 cli.add_typer(operations.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"syncward {__version__}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Name the release.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -12,6 +12,12 @@ commands = typer.Typer()
 PANEL = "Watch syncs"
 
 _NEEDS_A_PERSON = ("broken", "held", "failing")
+_CAUSES = {
+    "late_write": "an older write may have landed last",
+    "overtaken": "a pending import may have undone a withdrawal",
+    "resend": "somebody asked for it",
+    "restore": "the service was restored from a backup",
+}
 RunStatus = Literal[
     "queued", "running", "waiting", "held", "succeeded", "partial", "failed", "skipped", "cancelled"
 ]
@@ -101,8 +107,22 @@ def why(
             for one in (found, *found["others"])
         ]
         show.table(["State", "Record", "Changed", "Reason"], rows, "")
+        for repair in found["repairs"]:
+            show.line(f"Written again on {show.moment(repair['created_at'])}: {_CAUSES[repair['cause']]}.")
     if found["state"] != "delivered":
         raise typer.Exit(Exit.BAD_NEWS)
+
+
+@commands.command(rich_help_panel=PANEL)
+def repairs(sync: SyncName, limit: Limit = 20, workspace: Workspace = None, as_json: AsJson = False) -> None:
+    """List the records that were written again on purpose in the last seven days, and why."""
+    with connected(workspace, as_json) as session:
+        items = list(islice(session.api.items(f"/syncs/{session.sync(sync)['id']}/repairs"), limit))
+    if as_json:
+        show.document(items)
+    else:
+        rows = [(show.moment(one["created_at"]), one["id"], _CAUSES[one["cause"]]) for one in items]
+        show.table(["When", "Record", "Because"], rows, "There were no repairs in the last seven days.")
 
 
 @commands.command(rich_help_panel=PANEL)

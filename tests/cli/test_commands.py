@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import pytest
 
+from app import __version__
 from app.cli.outcome import Failure
 from app.cli.session import key_for
 
@@ -25,6 +26,22 @@ async def test_a_run_is_followed_listed_and_its_records_explained(stack, cli):
     assert (await cli.json("why", "Buyers", "nobody@example.com", exits=1))["state"] == "unseen"
     assert "healthy" in (await cli("status")).stdout
     assert await cli.json("alerts") == []
+
+
+async def test_a_record_that_was_written_again_is_listed_with_its_cause(stack, cli):
+    stack.shop.add_customer(email="buyer@example.com")
+    await stack.advance(2)
+    sync = await stack.published(name="Buyers")
+    await stack.run(sync)
+    await stack.post(f"/syncs/{sync['id']}/records/resend", state="delivered")
+    await stack.run(sync)
+
+    assert "somebody asked for it" in (await cli("repairs", "Buyers")).stdout
+    assert "somebody asked for it" in (await cli("why", "Buyers", "buyer@example.com")).stdout
+
+
+async def test_the_version_needs_no_server(cli):
+    assert (await cli("--version")).stdout == f"syncward {__version__}\n"
 
 
 async def test_a_held_run_is_never_reported_as_done(stack, cli):
