@@ -6,6 +6,7 @@ import { duration, label, number, plural, scheduleInWords, when } from "../lib/w
 import { alertList } from "../parts/alerts.js";
 import { chart, written } from "../parts/chart.js";
 import { lookupCard } from "../parts/lookup.js";
+import { repairsCard } from "../parts/repairs.js";
 import { syncActions } from "../parts/sync-actions.js";
 import { versionsCard } from "../parts/versions.js";
 
@@ -66,7 +67,7 @@ function runTable(runs) {
 export async function syncPage(context) {
   const { api, workspace, id, canEdit, signal } = context;
   const path = `/syncs/${id}`;
-  const shown = { runs: FIRST_ROWS, versions: FIRST_ROWS };
+  const shown = { runs: FIRST_ROWS, versions: FIRST_ROWS, repairs: FIRST_ROWS };
   const [top, history, side] = [h(".stack"), h(".stack"), h(".stack")];
 
   async function load() {
@@ -77,11 +78,12 @@ export async function syncPage(context) {
       api.get(`${path}/health`, { runs: CHART_RUNS }),
       api.list(`${path}/runs`, {}, shown.runs),
       api.list(`${path}/versions`, {}, shown.versions),
+      api.list(`${path}/repairs`, {}, shown.repairs),
       Promise.all(ends.map((end) => api.get(`/connections/${end.connection_id}`))),
     ]);
   }
 
-  function draw([sync, health, runs, versions, ends]) {
+  function draw([sync, health, runs, versions, repairs, ends]) {
     const trail = [[workspace.name, links.workspace(workspace.id)]];
     const actions = canEdit && syncActions(context, sync);
     redraw(
@@ -98,6 +100,7 @@ export async function syncPage(context) {
         runs.items.length ? runTable(runs.items) : empty("No runs yet"),
         showMore(runs, () => (shown.runs += STEP)),
       ),
+      repairs.items.length > 0 && repairsCard(repairs, () => (shown.repairs += STEP)),
     );
     redraw(
       side,

@@ -3,6 +3,7 @@ import { field, form, input, textOf } from "../lib/forms.js";
 import { links } from "../lib/links.js";
 import { badge, button, card, toast } from "../lib/ui.js";
 import { label, prose, when } from "../lib/words.js";
+import { repairNote } from "./repairs.js";
 
 export function lookupCard({ api, workspace, id, canEdit }) {
   const query = input(null, { required: true, placeholder: "name@example.com" });
@@ -28,6 +29,10 @@ export function lookupCard({ api, workspace, id, canEdit }) {
           h("a", { href: links.run(workspace.id, record.run_id) }, "this run"),
           ".",
         ),
+      record.repairs.length > 0 && [
+        h("p.note", "Written again on purpose:"),
+        h("ul.note", record.repairs.map(repairNote)),
+      ],
       record.others.length > 0 && [
         h("p.note", "Others with this email:"),
         h("ul.note", record.others.map(other)),
