@@ -67,7 +67,9 @@ function notices(run) {
     run.cancel_requested &&
       !run.finished_at &&
       notice("info", "Cancelling", "It stops at its next call or batch."),
-    run.error && notice(run.status === "failed" ? "bad" : "warn", label(run.error.code), run.error.message),
+    !run.hold &&
+      run.error &&
+      notice(run.status === "failed" ? "bad" : "warn", label(run.error.code), run.error.message),
     findings(run.warnings),
   ];
 }
