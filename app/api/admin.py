@@ -20,7 +20,7 @@ from app.services import channels, recovery
 from app.services.problems import invalid
 from app.watch import hourly, resume
 from app.watch.findings import Kind
-from app.watch.health import Scope, Status
+from app.watch.health import LIMIT_REACHED, Scope, Status
 
 router = APIRouter(prefix="/v1/admin", tags=["Operator"], dependencies=[Depends(require_operator)])
 
@@ -111,7 +111,9 @@ async def list_all_runs(
     workspace_id: UUID | None = None,
     sync_id: UUID | None = None,
 ) -> Page[Run]:
-    if error_code:
+    if error_code == LIMIT_REACHED:
+        query = query.filter_by(status="held")
+    elif error_code:
         query = query.where(col(tables.Run.error).op("->>")("code") == error_code)
     if workspace_id:
         query = query.filter_by(workspace_id=workspace_id)

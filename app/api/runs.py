@@ -15,6 +15,7 @@ from app.db import tables
 from app.services import runs
 from app.services.problems import invalid
 from app.services.tenancy import owned
+from app.watch.health import LIMIT_REACHED
 
 router = APIRouter(prefix=WORKSPACE, tags=["Runs"])
 
@@ -114,6 +115,8 @@ class Run(Output):
             "wait_until": run.available_at if waiting else None,
             "hold": run.hold if run.status == "held" else None,
         }
+        if run.status == "held" and run.hold:
+            derived["error"] = RunError(code=LIMIT_REACHED, message=run.hold["message"])
         return cls.model_validate(dict(run) | derived)
 
 

@@ -11,6 +11,8 @@ from app.db.database import Sql
 # Worst first.
 Status = Literal["broken", "held", "failing", "warning", "stopped", "draft", "healthy"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+# The error that a run shows for as long as it is held. It is not stored, so an approval ends it.
+LIMIT_REACHED = "limit_reached"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,10 +66,11 @@ _ALERTS = """
 SELECT * FROM alerts WHERE sync_id = ANY($1) AND state = 'open' AND ($2 OR NOT operator_only)
 ORDER BY opened_at DESC
 """
-_RUNS = """
+_RUNS = f"""
 SELECT r.* FROM unnest($1::uuid[]) AS wanted (id), LATERAL (
-    SELECT sync_id, id, kind, status, tally ->> 'read' AS read, coalesce(tally -> 'counts', '{}') AS counts,
-        error ->> 'code' AS error_code, created_at, finished_at
+    SELECT sync_id, id, kind, status, tally ->> 'read' AS read, created_at, finished_at,
+        coalesce(tally -> 'counts', '{{}}') AS counts,
+        CASE WHEN status = 'held' THEN '{LIMIT_REACHED}' ELSE error ->> 'code' END AS error_code
     FROM runs WHERE sync_id = wanted.id AND status <> 'skipped' ORDER BY created_at DESC, id DESC LIMIT $2
 ) AS r
 ORDER BY r.created_at DESC

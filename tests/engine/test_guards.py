@@ -112,3 +112,14 @@ async def test_an_order_that_ages_out_of_sight_is_not_deleted(stack):
     await settled(stack)
     assert list(endpoint.state()) == [order]
     assert await stack.rt.db.pool.fetchval("SELECT count(*) FROM rechecks") == 0
+
+
+async def test_a_run_shows_limit_reached_for_as_long_as_it_is_held(stack):
+    stack.shop.seed_customers(3, subscribed=1)
+    sync = await stack.published(limits={"max_writes": 1})
+    held = await stack.run(sync)
+    assert held["error"] == {"code": "limit_reached", "message": held["hold"]["message"]}
+    listed = await stack.operator.get("/v1/admin/runs", params={"error_code": "limit_reached"})
+    assert [run["id"] for run in listed.json()["items"]] == [held["id"]]
+    assert (await stack.get(f"/syncs/{sync['id']}/health"))["recent_runs"][0]["error_code"] == "limit_reached"
+    assert (await stack.post(f"/runs/{held['id']}/approve"))["error"] is None
