@@ -28,5 +28,6 @@ async def preview_proposal(body: Proposal, rt: Rt, actor: Editor) -> ProposalPre
     """Previews a sync without saving it. To publish the digest, apply it to a sync."""
     proposed = await syncs.unsaved(rt, actor, body.name, body.rule, body.schedule, body.policy)
     changes = await versions.diff_unsaved(rt, body.sync_id, proposed) if body.sync_id else []
+    proposed.id = body.sync_id or proposed.id
     _, report = await preview.preview_unsaved(rt, proposed)
     return ProposalPreview(**dict(Preview.of(report)), schedule=body.schedule, changes=changes)

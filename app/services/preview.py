@@ -14,7 +14,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 from app.contract import Field, Finding, Invalid, Json, Record, Source, Stop
 from app.core.shares import tenant
 from app.db.erased import email_hasher
-from app.db.tables import Erasure, Preview, Sync
+from app.db.tables import Erasure, Preview, Sync, Version
 from app.engine.ends import open_destination
 from app.engine.plan import FILTERED, Plan, Planner
 from app.engine.slices import in_slices
@@ -124,7 +124,23 @@ async def _without_erased(rt: Runtime, workspace_id: UUID, plans: list[Plan]) ->
     return [_ERASED if hashes(plan) & erased else plan for plan in plans]
 
 
-async def _rehearse(rt: Runtime, draft: Rule, ends: Ends) -> Report:
+def _narrowed_consent(published: Version | None, draft: Rule) -> list[Finding]:
+    """The sample cannot show this: it says `refused` where a run, which has the ledger, withdraws."""
+    if published is None or not published.audience:
+        return []
+    message = (
+        "The expression has changed. Anyone whom this sync has written and who no longer passes it is "
+        "withdrawn, as if they had opted out, and changing it back lifts no block. To only take people off "
+        "the list, use the filter."
+    )
+    return [
+        Finding("consent_changed", message, f"rule.{name}")
+        for name, expression in (("consent", draft.consent), ("sms_consent", draft.sms_consent))
+        if expression not in (None, published.rule.get(name))
+    ]
+
+
+async def _rehearse(rt: Runtime, draft: Rule, ends: Ends, published: Version | None) -> Report:
     tenant.set(ends.source.workspace_id)
     destination = await open_destination(rt, ends.destination, draft.destination.options)
     async with drafts.reading(rt, ends.source, draft.source.options, Program(draft).fields) as source:
@@ -141,9 +157,11 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends) -> Report:
     destination.schema, reviewed = await destination.review(
         inspection.schema, [data for data in mapped if data is not None]
     )
+    reviewed += await drafts.unusable_consent(rule, sample.records)
     planner = Planner(program, destination)
     plans = await in_slices(_as_sent(planner.plan(record)) for record in sample.records)
-    findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed, *_passes_nothing(plans)])
+    reviewed += [*_narrowed_consent(published, draft), *_passes_nothing(plans)]
+    findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed])
     return Report(
         digest=digest(rule, ends.source.identity, ends.destination.identity),
         rule=rule,
@@ -185,8 +203,10 @@ async def preview_unsaved(rt: Runtime, sync: Sync) -> tuple[Ends, Report]:
     draft = Rule.model_validate(sync.rule)
     async with rt.db.session() as session:
         ends = await drafts.ends_of(session, sync.workspace_id, draft)
+        versions = select(Version).filter_by(sync_id=sync.id).order_by(col(Version.number).desc())
+        published = (await session.exec(versions.limit(1))).first()
     async with live():
-        return ends, await _rehearse(rt, draft, ends)
+        return ends, await _rehearse(rt, draft, ends, published)
 
 
 async def preview(rt: Runtime, workspace_id: UUID, sync_id: UUID) -> Report:

@@ -191,3 +191,23 @@ async def test_orders_cannot_feed_contacts_since_they_would_miss_an_opt_out(stac
     rule = await stack.rule(source={"stream": "orders"})
     response = await stack.api.post("/syncs", json={"name": "Buyers", "rule": rule})
     assert "rule.source" in refused(response, 422, "invalid_rule")["detail"]
+
+
+async def test_preview_warns_that_a_narrower_consent_expression_blocks_people(stack):
+    def warned(preview):
+        return [each["field"] for each in preview["warnings"] if each["code"] == "consent_changed"]
+
+    stack.shop.add_customer(email="a@example.com")
+    sync = await stack.published()
+    await succeeds(stack, sync)
+    rule = await stack.rule(consent="'vip' in tags")
+    assert warned(await stack.post("/previews", name="New", rule=rule)) == []
+    change = await stack.post("/previews", name="Edit", rule=rule, sync_id=sync["id"])
+    assert warned(change) == ["rule.consent"]
+    await stack.api.patch(f"/syncs/{sync['id']}", json={"rule": rule})
+    assert warned(await stack.preview(sync)) == ["rule.consent"]
+
+    await stack.publish(sync)
+    await settled(stack)
+    assert blocked(stack) == {"a@example.com"}
+    assert warned(await stack.preview(sync)) == []
