@@ -10,11 +10,14 @@ from uuid import UUID
 from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
-from app.contract import Destination, Field, Finding, Json, Options, Source
+from app.contract import Destination, Field, Finding, Json, Options, Record, Source
 from app.db.tables import Connection
 from app.engine.ends import open_destination, open_source
+from app.engine.slices import in_slices
+from app.rules.expressions import Expression, ExpressionError, compile_expression
 from app.rules.program import Program
 from app.rules.rule import End, Rule
+from app.rules.values import Scope
 from app.runtime import Runtime
 from app.services.connections import connector_of
 from app.services.live import FAILED_DEPENDENCY, live
@@ -116,6 +119,29 @@ def require_consent(rule: Rule, source: Source, destination: Destination) -> Non
             "that is true for those who agreed, such as `subscribed == true`.",
             "consent_required",
         )
+
+
+async def unusable_consent(rule: Rule, records: Sequence[Record]) -> list[Finding]:
+    """Only the boolean true is consent, so a column of 1 or "yes" refuses everyone without saying why."""
+
+    def is_unusable(path: str, expression: Expression, record: Record) -> bool:
+        try:
+            return not isinstance(expression.evaluate(path, Scope(record.fields)), bool | None)
+        except ExpressionError:
+            return False
+
+    findings = []
+    for path, text in (("consent", rule.consent), ("sms_consent", rule.sms_consent)):
+        if text is None:
+            continue
+        expression = compile_expression(text)
+        if count := sum(await in_slices(is_unusable(path, expression, record) for record in records)):
+            message = (
+                f"For {count} of the sample this gives neither true nor false, which is never consent. "
+                "Compare the value, as in `newsletter == 'yes'` or `opted_in == 1`."
+            )
+            findings.append(Finding("consent_not_boolean", message, f"rule.{path}"))
+    return findings
 
 
 def causes(findings: Sequence[Finding]) -> list[Cause]:

@@ -64,6 +64,15 @@ async def test_only_an_editor_of_a_csv_connection_can_upload(stack):
     refused(await stack.api.put(await file_path(stack, "brevo"), content=b"id\n1\n"), 409, "no_file")
 
 
+async def test_preview_says_why_a_column_of_words_is_no_consent(stack):
+    ok(await stack.api.put(await file_path(stack), content="id,email,status\n1,a@example.com,subscribed\n"))
+    source = {"connection_id": await stack.connection_id("csv"), "key": "id"}
+    for consent, warnings in (("status", ["consent_not_boolean"]), ("status == 'subscribed'", [])):
+        sync = await stack.create_sync(source=source, consent=consent, mapping={"email": "email"})
+        preview = await stack.post(f"/syncs/{sync['id']}/preview")
+        assert [warning["code"] for warning in preview["warnings"]] == warnings
+
+
 @pytest.mark.parametrize("consent", ["accepts_email_marketing", "accepts_email_marketing == 'yes'"])
 async def test_a_shop_export_reaches_brevo_and_a_later_no_is_carried(stack, consent):
     export = (
