@@ -7,7 +7,8 @@ from datetime import datetime
 from functools import cache
 from typing import Annotated, Any, Generic, TypeVar
 
-from fastapi import Depends, Query
+from fastapi import Depends, Query, Request, params
+from fastapi.dependencies.utils import get_flat_params
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, TypeAdapter
 from pydantic_core import to_json
 from sqlalchemy import BigInteger, literal, tuple_
@@ -16,7 +17,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 from sqlmodel.sql.expression import SelectOfScalar
 
 from app.api.schemas import Moment, Output
-from app.services.problems import invalid
+from app.services.problems import field_path, invalid
 
 ItemT = TypeVar("ItemT")
 RowT = TypeVar("RowT")
@@ -91,10 +92,23 @@ class PageRequest:
         return Page(items=[view(row) for row in rows], next_cursor=next_cursor)
 
 
+def _refuse_unknown_filters(request: Request) -> None:
+    """A misspelt filter that was ignored would return everything as if it had matched."""
+    parameters = get_flat_params(request.scope["route"].dependant)
+    known = sorted(one.alias for one in parameters if isinstance(one.field_info, params.Query))
+    for name in request.query_params:
+        if name not in known:
+            raise invalid(
+                field_path([name]), f"This list has no such parameter. It takes {', '.join(known)}."
+            )
+
+
 async def _page_request(
+    request: Request,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
     cursor: Annotated[str | None, Query(max_length=4096, description="A page's `next_cursor`")] = None,
 ) -> PageRequest:
+    _refuse_unknown_filters(request)
     return PageRequest(limit, cursor)
 
 

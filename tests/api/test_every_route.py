@@ -1,6 +1,6 @@
 """Generated from the OpenAPI document, so that a new route is covered without being named."""
 
-from tests.support.stack import ok
+from tests.support.stack import ok, refused
 from tests.support.tenant import furnish, operations
 
 # These go by a signature, or show nothing.
@@ -91,3 +91,13 @@ async def test_every_route_finds_its_owners_objects(confined):
     assert {
         name: status for name, status in found.items() if status in (401, 403, 404) or status >= 500
     } == {}
+
+
+async def test_every_list_knows_its_documented_filters_and_refuses_others(confined):
+    ids = await furnish(confined)
+    for one in KEYED:
+        names = sorted(part["name"] for part in one.spec.get("parameters", ()) if part["in"] == "query")
+        if "cursor" in names:
+            path = one.path.format(**ids | {"kind": "webhook"})
+            problem = refused(await confined.operator.get(path, params={"misspelt": "x"}), 422)
+            assert problem["detail"].endswith(f"It takes {', '.join(names)}."), one.id
