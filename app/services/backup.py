@@ -20,6 +20,7 @@ from app.services.rewind import Refusals, Rewound
 
 _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 _IN_USE = "SELECT true FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE $1"
+_SCHEMA = "SELECT version_num FROM alembic_version"
 _NOT_OURS = "This database holds no Syncward data. Check SYNCWARD_DATABASE_URL or SYNCWARD_DATA_DIR."
 
 
@@ -80,15 +81,18 @@ async def restore(
         sql: Any = await plain(session)
         # A process that starts meanwhile waits at its migrations.
         await sql.execute("SELECT pg_advisory_xact_lock($1)", migrate.LOCK)
-        since = await _clear(sql, replace)
+        since, replaced_schema = await _clear(sql, replace)
         await dumps.play(sql, path)
         await (await session.connection()).run_sync(migrate.upgrade)
+        if replaced_schema == await sql.fetchval(_SCHEMA):
+            await rewind.take_over_ledger(sql)
         rewound = await rewind.make_safe(session, since, revoke_all_keys=revoke_all_keys)
         await sql.execute(f"ANALYZE {', '.join(SQLModel.metadata.tables)}")
         return rewound
 
 
-async def _clear(sql: Sql, replace: bool) -> Refusals:
+async def _clear(sql: Sql, replace: bool) -> tuple[Refusals, str | None]:
+    """Also returns the schema's version, if there was a ledger to set aside."""
     if await sql.fetchval(_IN_USE, f"{APPLICATION} %"):
         raise StartupError(
             "Syncward is running on this database. Nothing was changed. Stop every process first."
@@ -101,8 +105,11 @@ async def _clear(sql: Sql, replace: bool) -> Refusals:
             "The database is not empty. Nothing was changed. Back it up, then give --replace to overwrite it."
         )
     since = await rewind.refusals(sql) if {"api_keys", "erasures"} <= present else Refusals()
+    schema = await sql.fetchval(_SCHEMA) if {"alembic_version", "ledger", "syncs"} <= present else None
+    if schema:
+        await rewind.set_aside_ledger(sql)
     await sql.execute(f"DROP TABLE IF EXISTS {', '.join(sorted(ours))} CASCADE")
-    return since
+    return since, schema
 
 
 async def after_outside_restore(dsn: str, *, revoke_all_keys: bool = False) -> Rewound:

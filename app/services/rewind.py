@@ -7,6 +7,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.db.database import Sql, plain
 from app.db.outbox import emit
+from app.db.tables import LedgerRow
 from app.engine.rows import UNKNOWN_CONSENT, UNREAD, Doubt
 from app.services import audit, keys
 from app.services.audit import Actor
@@ -63,6 +64,19 @@ WITH erased AS (
 )
 SELECT count(*) FROM erased
 """
+_SET_ASIDE = """
+CREATE TEMPORARY TABLE later_ledger ON COMMIT DROP AS
+SELECT s.id AS sync_id, l.* FROM ledger l JOIN syncs s USING (ledger_id) WHERE l.held
+"""
+_COLUMNS = ", ".join(LedgerRow.model_fields)
+_LATER_VALUES = ", ".join(f"excluded.{name}" for name in LedgerRow.model_fields)
+# Where the backup knows of a write too, its own row is enough for the sweep to act on.
+_TAKE_OVER = f"""
+INSERT INTO ledger AS backed_up ({_COLUMNS})
+SELECT {_COLUMNS} FROM later_ledger l
+WHERE EXISTS (SELECT FROM syncs s WHERE s.id = l.sync_id AND s.ledger_id = l.ledger_id)
+ON CONFLICT (key) DO UPDATE SET ({_COLUMNS}) = ({_LATER_VALUES}) WHERE NOT backed_up.held
+"""
 _REVOKE = (
     "UPDATE api_keys SET revoked_at = clock() WHERE revoked_at IS NULL AND ($1 OR id = ANY($2)) RETURNING 1"
 )
@@ -87,6 +101,16 @@ async def refusals(sql: Sql) -> Refusals:
     revoked = await sql.fetch("SELECT id FROM api_keys WHERE revoked_at IS NOT NULL")
     erasures = await sql.fetch("SELECT workspace_id, email_hash, via FROM erasures")
     return Refusals([row[0] for row in revoked], [(row[0], row[1], row[2]) for row in erasures])
+
+
+async def set_aside_ledger(sql: Sql) -> None:
+    """Keeps, until the transaction ends, which records a database that is being replaced had sent."""
+    await sql.execute(_SET_ASIDE)
+
+
+async def take_over_ledger(sql: Sql) -> None:
+    """So that a sweep can take back what was first sent after the backup. `make_safe` must follow."""
+    await sql.execute(_TAKE_OVER)
 
 
 async def make_safe(session: AsyncSession, since: Refusals, *, revoke_all_keys: bool) -> Rewound:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.services.backup import after_outside_restore, back_up
+from app.services.backup import after_outside_restore, back_up, restore
 from tests.support.shops import exact, settled, to_receiver
 
 EVERY = {"every_seconds": 900}
@@ -64,6 +64,28 @@ async def test_a_removal_is_repeated_if_the_record_came_back_unseen(stack, datab
     assert stack.brevo.members(stack.list_id) == ["a@example.com"]
     await resume(await restored(), sync)
     assert stack.brevo.members(stack.list_id) == []
+
+
+async def test_replacing_a_database_takes_back_what_was_first_sent_after_the_backup(
+    stack, database, archive, blank, process
+):
+    stack.shop.add_customer(email="stays@example.com")
+    wavering = stack.shop.add_customer(email_state="NOT_SUBSCRIBED")
+    sync = await stack.published()
+    await stack.run(sync)
+    await back_up(database, archive)
+    newcomer = stack.shop.add_customer()
+    stack.shop.update_customer(wavering, email_state="SUBSCRIBED")
+    await stack.run(sync)
+    assert len(stack.brevo.members(stack.list_id)) == 3
+    stack.shop.delete_customer(newcomer)
+    stack.shop.update_customer(wavering, email_state="NOT_SUBSCRIBED")
+    await back_up(database, latest := archive.with_name("latest"))
+    await restore(blank, latest, stack.rt.keyring)
+
+    await restore(blank, archive, stack.rt.keyring, replace=True)
+    await resume(await process(blank), sync)
+    assert stack.brevo.members(stack.list_id) == ["stays@example.com"]
 
 
 @pytest.mark.parametrize("carried_before_the_restore", [True, False])
