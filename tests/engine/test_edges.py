@@ -7,6 +7,7 @@ from app.engine.pace import SharedPace
 from app.sandbox.shopify import routes
 from app.worker import Worker
 from tests.support.hooks import push, push_connection
+from tests.support.scenes import from_csv, succeeds, upload
 from tests.support.shops import settled, to_receiver, until
 
 EVERY = {"every_seconds": 900}
@@ -207,3 +208,20 @@ async def test_a_drain_starts_what_became_due_by_a_run_that_ended_while_it_looke
     monkeypatch.setattr(ticks, "start_due", outlasts_the_run)
     await worker.drain()
     assert [run["kind"] for run in await stack.runs(sync)] == ["sweep", "manual"]
+
+
+async def test_a_whole_read_finds_a_deletion_whose_last_write_it_took_over_from_a_dead_run(stack):
+    source = await from_csv(stack, "id,name\n1,Kept\n2,Deleted\n")
+    sync, endpoint = await to_receiver(stack, source=source, mapping={"name": "name"})
+    endpoint.fault("hang", when="after")
+    dead = await stack.start(sync)
+    worker = Worker(stack.rt)
+    await worker.claim()
+    await until(endpoint.held)
+    await stack.advance(901)
+    await Worker(stack.rt).reap()
+    await worker.close()
+    await stack.post(f"/runs/{dead['id']}/cancel")
+    await upload(stack, source, "id,name\n1,Kept\n")
+    await succeeds(stack, sync)
+    assert list(endpoint.state()) == ["1"]
