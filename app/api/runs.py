@@ -36,6 +36,9 @@ class NewRun(Input):
 
 class RunError(Output):
     code: str
+    """`source_unreadable`, `destination_unavailable`, `connection_invalid`, `publication_invalid`,
+    `invalid_rule`, `short_read`, `records_rejected`, `lease_lost`, `limit_reached`, `already_running`,
+    `internal_error`, or a connector's own."""
     message: str
 
 

@@ -54,6 +54,12 @@ def test_every_error_code_in_the_source_is_in_the_document():
     } == set()
 
 
+def test_a_runs_error_lists_the_codes_of_the_manual():
+    section = (ROOT / "docs/recovery.md").read_text().split("## By error code")[1].split("\n## ")[0]
+    described = document()["components"]["schemas"]["RunError"]["properties"]["code"]["description"]
+    assert set(re.findall(r"`(\w+)`", described)) == set(re.findall(r"^\| `(\w+)`", section, re.MULTILINE))
+
+
 async def test_what_is_sent_out_fits_the_documents_webhooks(stack):
     watching = Watching(stack)
     channel = await watching.channel(events=[name for name in EVENTS if name != "channel.test"])
