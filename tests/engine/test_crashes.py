@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from functools import partial
 
 import pytest
 
@@ -29,13 +30,12 @@ async def service(sandbox, database, tmp_path):
     process.stop(signal.SIGKILL)
 
 
-async def at_the_vendor(stack, service, route, when, after=0, vendor=None):
-    vendor = vendor or stack.brevo
-    vendor.fault("hang", match=route, when=when, after=after)
+async def at_the_vendor(stack, service, route, when, after=0):
+    stack.brevo.fault("hang", match=route, when=when, after=after)
     await asyncio.to_thread(service.start)
-    await until(vendor.held)
+    await until(stack.brevo.held)
     service.stop(signal.SIGKILL)
-    vendor.release()
+    stack.brevo.release()
     await statements_ended(stack.rt.db.pool)
 
 
@@ -115,10 +115,20 @@ async def test_600_records_with_one_timestamp_all_arrive_with_a_kill_after_every
     ids = {short(stack.shop.add_customer(updated_at=moment)) for _ in range(600)}
     sync, endpoint = await to_receiver(stack, batching={"batch_size": 250, "concurrency": 1})
     run = await stack.start(sync)
-    for landed in (250, 500):
-        await at_the_vendor(stack, service, "", "after", after=1, vendor=endpoint)
+
+    async def has_landed(count):
+        return (await stack.get(f"/runs/{run['id']}"))["counts"]["delivered"] == count
+
+    for count in (250, 500):
+        endpoint.fault("hang", when="after", after=1)
+        await asyncio.to_thread(service.start)
+        await until(endpoint.held)
+        # A page is sent while the one before it is still being settled.
+        await until(partial(has_landed, count))
+        service.stop(signal.SIGKILL)
+        endpoint.release()
+        await statements_ended(stack.rt.db.pool)
         await lease_runs_out(stack)
-        assert (await stack.get(f"/runs/{run['id']}"))["counts"]["delivered"] == landed
     run = await stack.finish(run)
     assert (run["status"], run["attempt"], run["read"]) == ("succeeded", 3, "complete")
     arrived = endpoint.records()
