@@ -4,6 +4,7 @@ import ssl
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from urllib.parse import urlsplit
 
 import pytest
 from cryptography import x509
@@ -49,6 +50,11 @@ async def test_server_that_is_down_is_tried_again(connects):
     with socket.socket() as closed, pytest.raises(Retry, match="connection refused"):
         closed.bind(("127.0.0.1", 0))
         await connects(port=closed.getsockname()[1])
+
+
+async def test_a_port_that_is_not_postgresqls_is_pointed_out(connects, sandbox):
+    with pytest.raises(Retry, match="check that the port is PostgreSQL's"):
+        await connects(port=urlsplit(sandbox.brevo_url).port)
 
 
 async def test_nothing_is_taken_from_the_environment(connects, monkeypatch, tmp_path):

@@ -81,6 +81,10 @@ def _fault(error: Exception) -> Fault:
             "Check the user, the password and the database's name."
         )
         return Retry("source_unreadable", message)
+    if state == "08003":
+        # The driver's own code for a connection that closed under it.
+        message = "The server closed the connection. If it always does, check that the port is PostgreSQL's."
+        return Retry("source_unreadable", message)
     if not state:
         return Retry("source_unreadable", f"The database could not be read: {_trouble(error)}.")
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__.removesuffix("Error")).lower()
