@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import psutil
 
 from app.sandbox.service import ServiceProcess
 from chaos.database import Server, Wire, free_port, postgres
@@ -47,6 +48,9 @@ class Member:
         self.up = False
         self.service.process.send_signal(number)
         return await asyncio.to_thread(self.service.stop, number)
+
+    def ports(self) -> set[int]:
+        return {each.laddr.port for each in psutil.Process(self.service.process.pid).net_connections("tcp")}
 
     def freeze(self) -> None:
         self.up = False

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -40,11 +41,7 @@ async def _held_run(running: Cluster, name: str) -> tuple[Sync, str]:
 
 async def _completed(sync: Sync, run_id: str) -> tuple[bool, int]:
     """Whether the run delivered everything, and in which attempt."""
-
-    async def finished() -> object:
-        return (await sync.tenant.call("GET", f"/runs/{run_id}"))["finished_at"]
-
-    await until(finished)
+    await until(partial(sync.has_finished, run_id))
     run = await sync.tenant.call("GET", f"/runs/{run_id}")
     sync.collect()
     return run["status"] == "succeeded" and not any(lost(sync.trace)), run["attempt"]

@@ -7,10 +7,12 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from chaos.checker.evidence import Evidence, Span
 from chaos.cluster import Cluster, Member
 from chaos.destinations import Brevo
+from chaos.measure import until
 from chaos.rounds import LEASE_SECONDS, REQUEST_SECONDS, SETTINGS
 from chaos.sources import Shop
 from chaos.syncs import MOVERS, Sync
@@ -60,10 +62,10 @@ class Fault:
             yield member
 
     @asynccontextmanager
-    async def noted(self) -> AsyncIterator[None]:
+    async def noted(self, what: str | None = None) -> AsyncIterator[None]:
         start = time.time()
         yield
-        self.stage.evidence.crashes.append(Span(self.kind, start, time.time()))
+        self.stage.evidence.crashes.append(Span(what or self.kind, start, time.time()))
 
 
 async def end_process(fault: Fault) -> None:
@@ -79,14 +81,53 @@ async def freeze(fault: Fault) -> None:
         member.freeze()
         try:
             await asyncio.sleep(LEASE_SECONDS + fault.random.expovariate(2))
-            # What has finished meanwhile, the process must leave alone when it thaws.
             with suppress(TimeoutError):
-                asked = stage.cluster.call("GET", "/v1/admin/runs", params={"limit": 100})
-                for run in (await asyncio.wait_for(asked, 1))["items"]:
-                    if run["finished_at"]:
-                        stage.evidence.first_seen.setdefault(run["id"], run)
+                await asyncio.wait_for(_note_finished_runs(stage), 1)
         finally:
             member.thaw()
+
+
+async def _note_finished_runs(stage: Stage) -> None:
+    """What has finished while a process is frozen, it must leave alone when it thaws."""
+    for run in (await stage.cluster.call("GET", "/v1/admin/runs", params={"limit": 100}))["items"]:
+        if run["finished_at"]:
+            stage.evidence.first_seen.setdefault(run["id"], run)
+
+
+@asynccontextmanager
+async def _caller(fault: Fault) -> AsyncIterator[tuple[Sync, Member]]:
+    """A victim that takes no luck: an endpoint has taken its write, and holds the answer back."""
+    stage, sync = fault.stage, fault.sync(lambda sync: sync.spec.destination == "http")
+    vendor = sync.destination.vendor
+
+    def caller() -> Member | None:
+        ports = {port for port, name in stage.cluster.vendors.writing if name == sync.name and vendor.held()}
+        return next((member for member in stage.cluster.members if ports and ports & member.ports()), None)
+
+    async with stage.spare:
+        vendor.fault("hang", when="after", times=None)
+        while not (member := caller()):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        yield sync, member
+
+
+async def kill_in_a_call(fault: Fault) -> None:
+    async with _caller(fault) as (sync, member):
+        async with fault.noted("kill"):
+            await member.stop(signal.SIGKILL)
+        sync.destination.vendor.clear_faults()
+        await member.start()
+
+
+async def freeze_in_a_call(fault: Fault) -> None:
+    """It thaws only once another process has finished its run."""
+    async with _caller(fault) as (sync, member), fault.noted("freeze"):
+        member.freeze()
+        sync.destination.vendor.clear_faults()
+        for run in await sync.runs(status="running"):
+            await until(partial(sync.has_finished, run["id"]))
+        await _note_finished_runs(fault.stage)
+        member.thaw()
 
 
 async def stop_database(fault: Fault) -> None:
@@ -196,7 +237,12 @@ async def steer(fault: Fault) -> None:
             await fault.stage.cluster.request("POST", f"{sync.tenant.path}/runs/{running[0]['id']}/cancel")
 
 
-PROCESS_FAULTS = {"kill": end_process, "terminate": end_process, "freeze": freeze}
+PROCESS_FAULTS = {
+    **dict.fromkeys(("kill", "terminate"), end_process),
+    "freeze": freeze,
+    "kill in a call": kill_in_a_call,
+    "freeze in a call": freeze_in_a_call,
+}
 FAULTS: dict[str, Callable[[Fault], Awaitable[None]]] = {
     **PROCESS_FAULTS,
     **dict.fromkeys(("database restart", "database crash"), stop_database),

@@ -1,4 +1,4 @@
-"""What the measures of a deployment share."""
+"""A measured result, and waiting for one."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

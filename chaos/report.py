@@ -38,7 +38,10 @@ def summary(result: Result) -> str:
             ("Duration", f"{time.time() - result.began:.0f} s"),
             ("Syncs", len(traces)),
             ("Faults", result.faults.total()),
-            ("Kills and freezes among them", result.faults["kill"] + result.faults["freeze"]),
+            (
+                "Kills and freezes among them",
+                sum(n for kind, n in result.faults.items() if kind.startswith(("kill", "freeze"))),
+            ),
             ("Stalls of a busy machine", sum(span.what == "stall" for span in result.evidence.crashes)),
             ("Record changes", result.changes),
             ("Shopify webhooks", result.webhooks),

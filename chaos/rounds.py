@@ -1,7 +1,7 @@
 """What a round of the lab is made of."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # Every wait is shortened, so that a takeover needs seconds.
 LEASE_SECONDS = 3
@@ -15,6 +15,7 @@ SETTINGS = {
     "database_timeout_seconds": 6,
     "retry_waits": "0.2,0.4,0.8,1.6",
     "min_interval_seconds": 1,
+    "requests_per_minute": 1_000_000,
 }
 
 
@@ -82,9 +83,10 @@ _EVERY_FAULT = {
     "manual run": 40,
     "resend": 20,
 }
-_HOOKED = tuple(Spec("customers", to, 100, weight=0.5, webhooks=True) for to in ("brevo", "http"))
+_HOOKED = tuple(Spec("customers", to, 100, weight=0.2, webhooks=True) for to in ("brevo", "http"))
 _CURSORLESS = Spec("snapshot", "http", records=2000, weight=5, batch_size=100)
-_STREAM = Spec("table", "http", records=1000, batch_size=50, latency=0.15)
+# Its first run lasts some seconds, so the first fault comes in the middle of it.
+_LOAD = Spec("table", "http", records=3000, batch_size=25, latency=0.1)
 _AIMED = {"processes": 2, "tick_seconds": 1, "sweep_seconds": 86400}
 
 ROUNDS = {
@@ -92,7 +94,11 @@ ROUNDS = {
     # The same without the bulk, for a quick look at another seed.
     "dense": Round((*_EVERY_KIND, *_HOOKED), _EVERY_FAULT, 200, 15_000, sweep_seconds=15),
     "short": Round(
-        (_HOOKED[0], Spec("table", "http", 500, weight=10), Spec("snapshot", "http", 100)),
+        (
+            replace(_HOOKED[0], weight=0.5),
+            Spec("table", "http", 500, weight=10),
+            Spec("snapshot", "http", 100),
+        ),
         dict.fromkeys(("kill", "freeze", "lost commit", "lost reply", "late write", "429 storm", "edit"), 1),
         faults=7,
         changes=2000,
@@ -100,17 +106,10 @@ ROUNDS = {
         **_AIMED,
     ),
     # Each of these aims at one mechanism, and `--mutate` takes that mechanism out.
-    "lease": Round((_STREAM,) * 3, {"freeze": 1}, faults=4, changes=15_000, gap=5, **_AIMED),
-    "reservation": Round((_STREAM,) * 2, {"kill": 1}, faults=3, changes=12_000, gap=4, **_AIMED),
-    "cursor": Round(
-        (Spec("push", "http", 4000, batch_size=100, latency=0.15),) * 2,
-        {"5xx storm": 1},
-        faults=4,
-        changes=2000,
-        gap=1,
-        **_AIMED,
-    ),
+    "lease": Round((_LOAD,), {"freeze in a call": 1}, faults=3, changes=1000, **_AIMED),
+    "reservation": Round((_LOAD,), {"kill in a call": 1}, faults=2, changes=500, **_AIMED),
+    "cursor": Round((replace(_LOAD, source="push"),), {"kill in a call": 1}, 2, changes=500, **_AIMED),
     "read-back": Round((Spec("customers", "brevo", 2000),), {"dropped rows": 1}, 6, 4000, gap=1, **_AIMED),
     "consent": Round((Spec("customers", "brevo"),), {"lost reply": 1}, faults=2, changes=200, **_AIMED),
-    "publication": Round((_STREAM,) * 2, {"edit": 1, "pause": 1}, faults=6, changes=8000, gap=1, **_AIMED),
+    "publication": Round((_LOAD,), {"edit": 1}, faults=3, changes=3000, gap=1, **_AIMED),
 }

@@ -1,5 +1,6 @@
 """Each kind of source, as its owner sets it up and edits it."""
 
+import asyncio
 import base64
 import json
 import time
@@ -16,6 +17,7 @@ from chaos.tenant import Tenant
 
 Changes = dict[int, Revision]
 SIGNING_SECRET = "whsec_" + base64.b64encode(b"lab-signing-secret-0123456789abc").decode()
+_WEBHOOKS_AT_ONCE = 16
 _EMAIL_STATES = {"yes": "SUBSCRIBED", "no": "UNSUBSCRIBED", "none": "NOT_SUBSCRIBED"}
 
 
@@ -95,9 +97,13 @@ class Shop(Source):
     async def _deliver(self, hooks: list[dict[str, Any]]) -> None:
         """As Shopify does: out of order, until each is answered, and some old ones once more."""
         self._delivered, hooks = hooks, [*reversed(hooks), *self._delivered[::5]]
-        for hook in hooks:
-            path = f"/v1/hooks/{self._connection}"
-            await self.tenant.cluster.call("POST", path, content=hook["body"], headers=hook["headers"])
+        waiting, path = iter(hooks), f"/v1/hooks/{self._connection}"
+
+        async def send() -> None:
+            for hook in waiting:
+                await self.tenant.cluster.call("POST", path, content=hook["body"], headers=hook["headers"])
+
+        await asyncio.gather(*(send() for _ in range(_WEBHOOKS_AT_ONCE)))
         self.webhooks += len(hooks)
 
 

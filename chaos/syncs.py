@@ -121,6 +121,9 @@ class Sync:
     async def runs(self, **filters: str) -> list[Any]:
         return list((await self.tenant.call("GET", f"{self.path}/runs", params=filters))["items"])
 
+    async def has_finished(self, run_id: str) -> bool:
+        return bool((await self.tenant.call("GET", f"/runs/{run_id}"))["finished_at"])
+
     async def start(self, kind: str, **options: object) -> Any:
         """None if the sync is not active."""
         cluster, path = self.tenant.cluster, f"{self.tenant.path}{self.path}/runs"

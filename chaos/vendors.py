@@ -17,7 +17,8 @@ class Vendors(Sandbox):
         super().__init__()
         # By the receiver's name or the Brevo key.
         self.unanswered: dict[str, list[Span]] = defaultdict(list)
-        self.writing = 0
+        # The writes in flight: the caller's port, and the receiver's name or the Brevo key.
+        self.writing: list[tuple[int, str]] = []
 
     def app(self) -> web.Application:
         app = super().app()
@@ -33,15 +34,16 @@ class Vendors(Sandbox):
         except ConnectionError:
             return web.Response(status=400)
         start, status = time.time(), 500
-        self.writing += 1
+        name = request.headers.get("api-key") or request.path.rpartition("/")[2]
+        call = (request.get_extra_info("peername", (None, 0))[1], name)
+        self.writing.append(call)
         try:
             response = await handler(request)
             status = response.status
             return response
         finally:
-            self.writing -= 1
+            self.writing.remove(call)
             if status >= 500 or request.transport is None or request.transport.is_closing():
-                name = request.headers.get("api-key") or request.path.rpartition("/")[2]
                 self.unanswered[name].append(Span("unanswered call", start, time.time()))
 
 

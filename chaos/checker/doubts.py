@@ -5,14 +5,17 @@ unsettled: before its run ended, and before the run had made so many more calls 
 """
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from functools import cache
+from operator import attrgetter
 
 from chaos.checker.evidence import FOREVER, HALTS, IN_TRANSIT, Span, Trace, Write
 
-# A run reads on while this many answered batches wait to be settled.
-UNSETTLED_BATCHES = 2
+# Behind a slow call, this many batches beyond the concurrency can be answered and not yet settled.
+UNSETTLED_BATCHES = 4
 # Brevo's clock shows whole milliseconds.
 TICK = 0.002
+_received = attrgetter("received")
 
 
 class Doubts:
@@ -24,7 +27,7 @@ class Doubts:
             for fault in (*crashes, *trace.interruptions)
             if any(start <= fault.end and fault.start <= end for start, end in self._runs)
         ]
-        self._calls = sorted({write.received for writes in trace.writes.values() for write in writes})
+        self._calls = sorted({first for writes in trace.writes.values() for first in _first_tries(writes)})
         # A batch's writes share their times, so each answer serves many.
         self._explains = cache(self._explains_calls)
         self.struck_between = cache(self._struck_between)
@@ -64,5 +67,11 @@ class Doubts:
         if self._trace.concurrency is None:
             return True
         later_calls = bisect_left(self._calls, fault.start) - bisect_right(self._calls, first)
-        # Batches settle in the order in which they were read, and need not arrive in it.
-        return later_calls < self._trace.concurrency + UNSETTLED_BATCHES
+        # Batches settle in the order in which they were read, but earlier ones in flight can arrive later.
+        overtaken = self._trace.concurrency - 1
+        return later_calls - overtaken < self._trace.concurrency + UNSETTLED_BATCHES
+
+
+def _first_tries(writes: list[Write]) -> Iterable[float]:
+    """A call that is tried again takes no further place among the batches in flight."""
+    return {write.key: write.received for write in sorted(writes, reverse=True, key=_received)}.values()
