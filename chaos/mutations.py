@@ -68,6 +68,7 @@ MUTATIONS = {
         "s.state = 'active' AND s.version = r.version AS published",
         "true AS published",
     ),
+    "fingerprint": Mutation("passed over", "app/engine/settlement.py", "*_STORED[1:],", "*_STORED[1:-1],"),
 }
 
 

@@ -111,5 +111,6 @@ ROUNDS = {
     "cursor": Round((replace(_LOAD, source="push"),), {"kill in a call": 1}, 2, changes=500, **_AIMED),
     "read-back": Round((Spec("customers", "brevo", 2000),), {"dropped rows": 1}, 6, 4000, gap=1, **_AIMED),
     "consent": Round((Spec("customers", "brevo"),), {"lost reply": 1}, faults=2, changes=200, **_AIMED),
+    "fingerprint": Round((Spec("snapshot", "http"),), {"lost reply": 1}, 8, changes=4000, gap=2, **_AIMED),
     "publication": Round((_LOAD,), {"edit": 1}, faults=3, changes=3000, gap=1, **_AIMED),
 }
