@@ -42,7 +42,6 @@ def summary(result: Result) -> str:
                 "Kills and freezes among them",
                 sum(n for kind, n in result.faults.items() if kind.startswith(("kill", "freeze"))),
             ),
-            ("Stalls of a busy machine", sum(span.what == "stall" for span in result.evidence.crashes)),
             ("Record changes", result.changes),
             ("Shopify webhooks", result.webhooks),
             ("Writes received", sum(len(writes) for trace in traces for writes in trace.writes.values())),
