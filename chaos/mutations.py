@@ -39,7 +39,7 @@ MUTATIONS = {
         "unexplained repeat",
         "app/engine/flights.py",
         "await ledger.reserve(self._ctx, batch)",
-        "await self._ctx.run.lease.prove(self._ctx.rt.db.pool)",
+        "await self._ctx.run.lease.prove(self._ctx.rt.db.pool); batch.reservation = self._ctx.run.sync_id",
     ),
     "cursor": Mutation(
         "passed over",

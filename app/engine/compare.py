@@ -1,5 +1,6 @@
 """Hold records against the ledger, and say what each one needs."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -34,13 +35,8 @@ def keys_of(ctx: Context, records: Sequence[Record]) -> list[bytes]:
 async def compare(
     ctx: Context, keys: list[bytes], records: Sequence[Record], marks: dict[bytes, Mark] | None
 ) -> Comparison:
-    """No key may be on its way to the ledger."""
+    """No key may come twice, or be on its way to the ledger."""
     found = Comparison()
-    if len(set(keys)) < len(keys):
-        # Of two readings of one record, the later counts.
-        latest = dict(zip(keys, records, strict=True))
-        keys, records = list(latest), list(latest.values())
-
     sight = ctx.whole and not marks
     rest: Iterable[Record] = records
     fingerprints: Iterable[int | None] = repeat(None)
@@ -48,8 +44,10 @@ async def compare(
     if not isinstance(records, Unparsed):
         rows, found.own = await ledger.look_up(ctx, keys, sight=sight)
     else:
-        fingerprints = ctx.keys.fingerprints(ctx.run.version, records.layout, records.rows)
-        if known := await ledger.fingerprints(ctx, keys, sight=sight):
+        known, fingerprints = await asyncio.gather(
+            ledger.fingerprints(ctx, keys, sight=sight), _fingerprints(ctx, records)
+        )
+        if known:
             changed = _sift(fingerprints, known, found.passed)
             keys, fingerprints = list(compress(keys, changed)), compress(fingerprints, changed)
             rest = map(records.parse, compress(records.rows, changed))
@@ -76,6 +74,12 @@ def _a_batch_of(steps: Iterator[Step], writes: int) -> Iterator[Step]:
             writes, room = writes - 1, room - len(step.write.body)
             if not writes or room <= 0:
                 return
+
+
+async def _fingerprints(ctx: Context, records: Unparsed) -> list[int]:
+    # The look-up leaves first, so that the database works meanwhile.
+    await asyncio.sleep(0)
+    return ctx.keys.fingerprints(ctx.run.version, records.layout, records.rows)
 
 
 def _sift(fingerprints: list[int], known: dict[str | None, list[int]], passed: Counter[str]) -> list[bool]:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from app.engine import ledger
@@ -30,6 +29,8 @@ class Flights:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._flights: deque[_Flight] = deque()
+        # One at a time, so that batches set out in the order in which they were read.
+        self._reserving = asyncio.Lock()
         self._slots = asyncio.Semaphore(ctx.destination.concurrency)
         backlog = min(_BACKLOG, _BACKLOG_WRITES // ctx.destination.batch_size)
         self._most = ctx.destination.concurrency + backlog
@@ -37,12 +38,11 @@ class Flights:
         self._unbroken = True
         self.fault: BaseException | None = None
 
-    def carries(self, keys: Iterable[bytes]) -> bool:
-        flying = [flight.keys for flight in self._flights if not flight.landing.done()]
-        return bool(flying) and not all(map(set(keys).isdisjoint, flying))
+    def carries(self, keys: set[bytes]) -> bool:
+        return any(not flight.landing.done() and not flight.keys.isdisjoint(keys) for flight in self._flights)
 
     async def launch(self, batch: Batch) -> None:
-        """Reserve the batch and send it on its way. Waits only for room."""
+        """Have the batch reserved, sent and settled. Waits only for room."""
         addresses = batch.addresses()
         if any(not addresses.isdisjoint(flight.addresses) for flight in self._flights):
             await self.land()
@@ -52,7 +52,6 @@ class Flights:
         delivery = None
         if batch.sends:
             await share_addresses(self._ctx, batch)
-            await ledger.reserve(self._ctx, batch)
             delivery = asyncio.create_task(self._deliver(batch))
         previous = self._flights[-1].landing if self._flights else None
         landing = asyncio.create_task(self._settle(batch, delivery, previous))
@@ -97,6 +96,9 @@ class Flights:
 
     async def _deliver(self, batch: Batch) -> None:
         try:
+            async with self._reserving:
+                self.raise_fault()
+                await ledger.reserve(self._ctx, batch)
             async with self._slots:
                 # It was reserved while it waited, and is sent only if nothing has stopped the run meanwhile.
                 self.raise_fault()
@@ -109,7 +111,8 @@ class Flights:
         if tasks := [task for task in earlier if task]:
             await asyncio.wait(tasks)
         try:
-            complete = await settle(self._ctx, batch, may_move=self._unbroken)
+            unreserved = batch.sends and not batch.reservation
+            complete = not unreserved and await settle(self._ctx, batch, may_move=self._unbroken)
         except Exception as fault:
             complete, self.fault = False, fault
         self._unbroken &= complete

@@ -22,16 +22,17 @@ _ASK = f"""
 _ASK_BY_STATE = f"""
 {_INSERT} SELECT key, $1, 'resend', clock(), 1 FROM ledger WHERE ledger_id = $2 AND state = $3 {_UPSERT}
 """
+_STARTED = "SELECT floor(extract(epoch FROM started_at) * 1000)::int8 FROM runs WHERE id = $1"
 # Rows that this run added need no sighting, unless it took their writes over from an earlier one.
 # A deleted record's repair has no other way to come up.
+# A full join is never a nested loop, whatever the statistics say, and it spills to disk where it must.
 _UNMET = f"""
-SELECT key FROM ledger
-WHERE key >= $2 AND key < $3 AND (deleted_at IS NULL OR doubt = {Doubt.REPAIR:d}) AND (
-    run_id <> $1 OR state = 'in_doubt'
-    OR version BETWEEN 1 AND (SELECT floor(extract(epoch FROM started_at) * 1000)::int8 - 1
-                              FROM runs WHERE id = $1)
-)
-EXCEPT SELECT unnest(keys) FROM sightings WHERE run_id = $1
+SELECT key FROM (
+    SELECT key FROM ledger
+    WHERE key >= $2 AND key < $3 AND (deleted_at IS NULL OR doubt = {Doubt.REPAIR:d})
+        AND (run_id <> $1 OR state = 'in_doubt' OR version BETWEEN 1 AND ({_STARTED}) - 1)
+) known FULL JOIN (SELECT unnest(keys) AS met FROM sightings WHERE run_id = $1) sighted ON key = met
+WHERE met IS NULL
 """
 # The lock makes a new publication wait, so that it clears these marks if it starts afresh.
 _MARK_MISSING = f"""

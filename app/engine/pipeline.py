@@ -86,7 +86,12 @@ class Pipeline:
 
     async def _compare(self, records: Sequence[Record], marks: dict[bytes, Mark] | None) -> Comparison:
         keys = keys_of(self._ctx, records)
-        if not self._gathered.isdisjoint(keys) or self.flights.carries(keys):
+        distinct = set(keys)
+        if len(distinct) < len(keys):
+            # Of two readings of one record, the later counts.
+            latest = dict(zip(keys, records, strict=True))
+            keys, records = list(latest), list(latest.values())
+        if not self._gathered.isdisjoint(distinct) or self.flights.carries(distinct):
             # A record's row must be settled before its next value is compared with it.
             await self._launch()
             await self.flights.land()
