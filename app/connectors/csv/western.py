@@ -13,25 +13,29 @@ _SAMPLE_LINES = 200
 _LINE_LENGTH = 2000
 _CODE_PAGES = (*(f"cp{n}" for n in (850, 932, 949, *range(1250, 1258))), "gb18030", "big5", "mac-roman")
 _ACCENTED_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][A-Za-z\x80-\xff]*")
-# It has these symbols where other code pages have letters, as in Pawe³ and ¼uboš.
-_SYMBOL_IN_WORD = re.compile("[£¥ª¹³¼½¾¯][a-z]{2}|[A-Za-z][a-z][¥¹¼½¾¯¿]|[a-z][aeiouy]³|[†‡‰ˆ˜ƒ]")
+# The library must give this reading at least such a share of its favourite's confidence.
+_PLAUSIBLE = 0.4
 
 
-def _reads_best(sample: bytes) -> bool:
-    likeliest = chardet.detect(sample, include_encodings=_CODE_PAGES)["encoding"] or "cp1252"
-    return sample.decode(likeliest, "replace") == sample.decode("cp1252", "replace")
+def _is_plausible(words: bytes, as_read: str) -> bool:
+    guesses = chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES)
+    return any(
+        words.decode(guess["encoding"] or "cp1252", "replace") == as_read
+        for guess in guesses
+        if guess["confidence"] >= _PLAUSIBLE * guesses[0]["confidence"]
+    )
 
 
 def checked(spool: Spool, encoding_before: str) -> str:
     """Refuses a doubtful file. Returns a note with which a person can check any other."""
     text = spool.text("latin-1")
     lines = (line for line in iter(lambda: text.readline(_LINE_LENGTH), "") if not line.isascii())
-    sample = "".join([text.readline(_LINE_LENGTH), *islice(lines, _SAMPLE_LINES)]).encode("latin-1")
+    sample = "".join(islice(lines, _SAMPLE_LINES)).encode("latin-1")
     words = b" ".join(_ACCENTED_WORD.findall(sample))
     as_read = words.decode("cp1252", "replace")
     if not re.fullmatch("utf.*|ascii|cp1252|iso8859-1", codecs.lookup(encoding_before).name):
         doubt = f"the one before it was {encoding_before}"
-    elif _SYMBOL_IN_WORD.search(as_read) or not (_reads_best(words) or _reads_best(sample)):
+    elif not _is_plausible(words, as_read):
         doubt = "it does not read well as Windows-1252"
     else:
         special = [character for character in dict.fromkeys(as_read) if not character.isascii()]
