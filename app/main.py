@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager, nullcontext
 
 import asyncpg
+import structlog
 import uvicorn
 import uvloop
 from fastapi import FastAPI
@@ -73,6 +74,21 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
+def _check_token(settings: Settings, host: str) -> None:
+    """A short one will do for a trial, as long as nobody else can reach the port."""
+    token = settings.admin_token.get_secret_value() if settings.admin_token else ""
+    repeats_itself = token in (token + token)[1:-1]
+    if len(token) >= 16 and len(set(token)) >= 6 and not repeats_itself:
+        return
+    message = (
+        "SYNCWARD_ADMIN_TOKEN is easy to guess, and it opens every workspace. It needs at least 16 "
+        "characters, 6 of them different, and must not be one word repeated (try `openssl rand -hex 32`)."
+    )
+    if host not in ("127.0.0.1", "::1", "localhost"):
+        raise StartupError(message)
+    structlog.get_logger().warning(message)
+
+
 def _url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -118,6 +134,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     gc.freeze()
     token = "SYNCWARD_ADMIN_TOKEN" if settings.admin_token else settings.data_dir / "admin_token"
     settings = with_secrets(settings)
+    _check_token(settings, host)
     with _listen(host, port) as listener, database_dsn(settings) as dsn:
         greeting = f"Syncward is listening on {_url(listener)}\nThe operator's token is in {token}"
         uvloop.run(_run(settings, dsn, listener, greeting))

@@ -20,7 +20,6 @@ from app.core.signing import check_secret
 
 PREFIX = "SYNCWARD_"
 MIN_KEY_LENGTH = 32
-_MIN_TOKEN_LENGTH, _MIN_TOKEN_VARIETY = 16, 6
 _KEY_FILE = re.compile(r"secret_key(\.[0-9a-f]{8})?$")
 
 
@@ -62,18 +61,6 @@ def _long_enough(key: str | SecretStr) -> str | SecretStr:
     return key
 
 
-def _hard_to_guess(token: SecretStr) -> SecretStr:
-    text = token.get_secret_value()
-    repeats_itself = text in (text + text)[1:-1]
-    if len(text) < _MIN_TOKEN_LENGTH or len(set(text)) < _MIN_TOKEN_VARIETY or repeats_itself:
-        raise ValueError(
-            f"is easy to guess, and it opens every workspace. It must have at least {_MIN_TOKEN_LENGTH} "
-            f"characters, {_MIN_TOKEN_VARIETY} of them different, and not be one word repeated "
-            "(try `openssl rand -hex 32`)"
-        )
-    return token
-
-
 def _lower(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
@@ -100,7 +87,7 @@ class Settings(BaseSettings):
     data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
         default_factory=lambda: user_data_path("syncward")
     )
-    admin_token: Annotated[SecretStr, AfterValidator(_hard_to_guess)] | None = None
+    admin_token: SecretStr | None = None
     secret_key: Annotated[SecretStr, AfterValidator(_long_enough)] | None = None
     previous_secret_keys: Annotated[
         tuple[Annotated[str, AfterValidator(_long_enough)], ...], NoDecode, Commas

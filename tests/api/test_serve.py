@@ -49,6 +49,15 @@ def test_a_bad_setting_is_one_line(tmp_path):
     assert result.returncode == 1 and "SYNCWARD_LEASE_SECONDS" in line
 
 
+@pytest.mark.parametrize("token", ["planted-1234567", "planted" * 6, "0" * 63 + "1"])
+def test_a_token_that_is_easy_to_guess_is_not_offered_to_a_network(tmp_path, monkeypatch, token):
+    monkeypatch.setattr(main, "configure_logging", lambda level: None)
+    monkeypatch.setattr(main, "_listen", lambda *_: pytest.fail("It went on to listen."))
+    with pytest.raises(StartupError, match="ADMIN_TOKEN is easy to guess") as refusal:
+        main.serve(Settings(data_dir=tmp_path, admin_token=token), "0.0.0.0", 0)
+    assert token not in str(refusal.value)
+
+
 def test_a_taken_port_or_an_absent_database_names_its_cause(tmp_path, monkeypatch):
     monkeypatch.setattr(main, "configure_logging", lambda level: None)
     with socket.socket() as closed, socket.create_server(("127.0.0.1", 0)) as taken:

@@ -34,9 +34,6 @@ def test_lists_are_comma_separated_and_empty_means_unset(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("ADMIN_TOKEN", "planted-1234567"),
-        ("ADMIN_TOKEN", "planted" * 6),
-        ("ADMIN_TOKEN", "0" * 63 + "1"),
         ("SECRET_KEY", "planted"),
         ("PREVIOUS_SECRET_KEYS", "planted"),
         ("SMTP_URL", "smtp://user:planted@host:planted"),
@@ -58,7 +55,7 @@ def test_a_bad_value_is_named_on_one_line_and_not_shown(monkeypatch, name, value
 
 
 def test_printing_settings_shows_no_secret():
-    key = "planted" * 5 + "0"
+    key = "planted" * 5
     settings = Settings(
         database_url=f"postgres://u:{key}@h/d",
         admin_token=key,
@@ -82,7 +79,7 @@ def test_racing_starts_agree_on_private_generated_secrets(tmp_path):
 
 
 def test_given_secrets_write_nothing(tmp_path):
-    with_secrets(Settings(data_dir=tmp_path / "new", admin_token="0123456789abcdef", secret_key="k" * 32))
+    with_secrets(Settings(data_dir=tmp_path / "new", admin_token="token", secret_key="k" * 32))
     assert not (tmp_path / "new").exists()
 
 
