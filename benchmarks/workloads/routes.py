@@ -64,6 +64,8 @@ FROM syncs, generate_series(1, 2) n;
 INSERT INTO deliveries (channel_id, type, data, state, attempts, created_at)
 SELECT id, 'alert.opened', '{}', 'delivered', 1, now() - n * interval '1 min'
 FROM channels, generate_series(1, 1000) n;
+INSERT INTO repairs (key, version, sync_id, run_id, cause, created_at)
+SELECT key, 1, run_id, run_id, 'late_write', updated_at FROM ledger WHERE digest % 100 = 2;
 """
 
 
@@ -92,7 +94,7 @@ def _seed(rig: Rig, sync: fleet.ShopSync) -> Figures:
     with ThreadPoolExecutor() as pool:
         list(pool.map(partial(_bulk, database), inserts, inserts.values()))
     database.execute(_THE_REST + "UPDATE syncs SET next_run_at = clock() + interval '15 min'")
-    database.execute("VACUUM ANALYZE syncs, alerts, deliveries")
+    database.execute("VACUUM ANALYZE syncs, alerts, deliveries, repairs")
     database.execute("CHECKPOINT")
     rig.service.start()
     return {f"{table}_rows": database.value(f"SELECT count(*) FROM {table}") for table in inserts}
