@@ -4,7 +4,7 @@ import pytest
 
 from app.sandbox.service import ServiceProcess
 from tests.support.links import SECRET_KEY
-from tests.support.scenes import EVERY, add_people, fired, short
+from tests.support.scenes import EVERY, abandoned_import, fired, short
 from tests.support.shops import exact, record, settled, to_receiver
 from tests.support.stack import ok
 
@@ -95,12 +95,7 @@ async def test_a_resumed_scheduled_run_does_not_wait_behind_its_own_pending_hist
 
 
 async def test_the_rewrite_after_a_withdrawal_passed_an_import_is_recorded(stack):
-    people = add_people(stack.shop, "person", 55)
-    sync = await stack.published()
-    stack.brevo.configure(import_seconds=600)
-    run = await stack.start(sync)
-    await stack.drain()
-    await stack.post(f"/runs/{run['id']}/cancel")
+    sync, people = await abandoned_import(stack)
     leaver = people["person0@example.com"]
     stack.shop.update_customer(leaver, email_state="UNSUBSCRIBED")
     await stack.advance(2)

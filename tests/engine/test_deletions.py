@@ -1,7 +1,7 @@
 """What a whole read did not meet is looked for, by the run that read and under its guard."""
 
 from app.engine.pipeline import Pipeline
-from tests.support.scenes import add_people, from_csv, succeeds, upload
+from tests.support.scenes import abandoned_import, from_csv, succeeds, upload
 from tests.support.shops import exact, to_receiver
 
 
@@ -61,12 +61,7 @@ async def test_the_guard_counts_deletions_with_the_removals_of_a_failed_batch(st
 
 
 async def test_a_sweep_finds_a_deletion_among_the_pending_writes_that_it_took_over(stack):
-    people = add_people(stack.shop, "person", 55)
-    sync = await stack.published()
-    stack.brevo.configure(import_seconds=600)
-    run = await stack.start(sync)
-    await stack.drain()
-    await stack.post(f"/runs/{run['id']}/cancel")
+    sync, people = await abandoned_import(stack)
     stack.shop.delete_customer(people["person0@example.com"])
     sweep = await stack.start(sync, "sweep")
     await stack.advance(1200)

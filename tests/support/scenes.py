@@ -69,6 +69,17 @@ async def republish(stack, sync, **changes):
     await settled(stack)
 
 
+async def abandoned_import(stack):
+    """A sync and its people, whose import stays pending for ten minutes after its run was cancelled."""
+    people = add_people(stack.shop, "person", 55)
+    sync = await stack.published()
+    stack.brevo.configure(import_seconds=600)
+    run = await stack.start(sync)
+    await stack.drain()
+    await stack.post(f"/runs/{run['id']}/cancel")
+    return sync, people
+
+
 async def second_shop(stack):
     """Another shop of the workspace, and a rule's source that reads it."""
     shop = stack.sandbox.shopify.get("outlet")
