@@ -20,6 +20,7 @@ from app.api import metrics, probes
 from app.api.idempotency import REPLAYED
 from app.api.limits import Limits
 from app.api.openapi import build_api
+from app.api.protocol import HttpProtocol
 from app.api.routers import ROUTERS
 from app.console import mount_console
 from app.core.errors import StartupError
@@ -106,6 +107,7 @@ async def _run(settings: Settings, dsn: str, listener: socket.socket, greeting: 
         app = create_app(rt)
         config = uvicorn.Config(
             app,
+            http=HttpProtocol,
             lifespan="off",
             ws="none",
             log_config=None,

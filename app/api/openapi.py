@@ -22,6 +22,7 @@ RFC 9457 problem document whose `code` is stable. Ids from other workspaces answ
 
 # Each with the codes that it can carry, the commonest first.
 _ERRORS = {
+    "400": ("The request is not valid HTTP, its URL is too long, or its body was cut short", "bad_request"),
     "401": (
         "The key or signature is missing, unknown, expired or revoked",
         "unauthorized key_expired key_revoked invalid_signature invalid_state",

@@ -1,5 +1,7 @@
+import asyncio
 import json
 import re
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -42,11 +44,20 @@ def test_every_operation_has_its_own_id_and_fails_with_problem_documents():
             assert status[0] in "23" or response["$ref"].rpartition("/")[2] in errors
 
 
+async def test_a_url_too_long_for_the_server_gets_a_documented_refusal(stack):
+    reader, writer = await asyncio.open_connection("127.0.0.1", stack.api.base_url.port)
+    with closing(writer):
+        writer.write(b"GET /v1/me?%b HTTP/1.1\r\nHost: localhost\r\n\r\n" % (b"x" * 66_000))
+        head = await reader.readuntil(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 400") and b"content-type: application/problem+json" in head
+    assert all("400" in one.spec["responses"] for one in operations())
+
+
 def test_every_error_code_in_the_source_is_in_the_document():
     source = "".join(
         path.read_text() for part in ("api", "services") for path in ROOT.glob(f"app/{part}/*.py")
     )
-    raised = set(re.findall(r'Problem\(\s*(4(?!00|05)\d\d|5\d\d),\s*"(\w+)"', source))
+    raised = set(re.findall(r'Problem\(\s*(4(?!05)\d\d|5\d\d),\s*"(\w+)"', source))
     errors = document()["components"]["responses"]
     assert len(raised) > 10
     assert {

@@ -8,6 +8,7 @@ from functools import cached_property
 import httpx
 import uvicorn
 
+from app.api.protocol import HttpProtocol
 from app.main import create_app
 from app.worker import Worker
 
@@ -166,7 +167,13 @@ async def open_stack(rt, sandbox):
     app = create_app(rt)
     # By default both ends drop an idle connection after 5 s, and a request at that moment is lost.
     config = uvicorn.Config(
-        app, lifespan="off", log_config=None, access_log=False, ws="none", timeout_keep_alive=3600
+        app,
+        http=HttpProtocol,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        ws="none",
+        timeout_keep_alive=3600,
     )
     config.load()
     server = uvicorn.Server(config)
