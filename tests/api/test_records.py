@@ -13,11 +13,7 @@ async def look_up(stack, sync, **query):
 
 
 async def listed(stack, sync, **filters):
-    items, cursor = [], ""
-    while cursor is not None:
-        page = await stack.get(f"/syncs/{sync['id']}/records", cursor=cursor, **filters)
-        items, cursor = items + page["items"], page["next_cursor"]
-    return items
+    return await stack.every(f"/syncs/{sync['id']}/records", **filters)
 
 
 async def test_pages_list_every_record_once_and_newest_first(stack):

@@ -9,11 +9,7 @@ DAY = 86400
 
 
 async def listed(stack, sync, **filters):
-    items, cursor = [], ""
-    while cursor is not None:
-        page = await stack.get(f"/syncs/{sync['id']}/repairs", cursor=cursor, **filters)
-        items, cursor = items + page["items"], page["next_cursor"]
-    return items
+    return await stack.every(f"/syncs/{sync['id']}/repairs", **filters)
 
 
 async def resend(stack, sync):

@@ -89,6 +89,14 @@ class Stack:
     async def get(self, path, **params):
         return ok(await self.api.get(path, params=params or None))
 
+    async def every(self, path, **filters):
+        """The items of all of a list's pages."""
+        items, cursor = [], ""
+        while cursor is not None:
+            page = await self.get(path, cursor=cursor, **filters)
+            items, cursor = items + page["items"], page["next_cursor"]
+        return items
+
     async def post(self, path, **body):
         return ok(await self.api.post(path, json=body or None))
 
