@@ -12,18 +12,12 @@ from uuid import UUID
 from fastapi import Depends, Request
 
 from app.core.clock import Clock
+from app.db.buckets import TokenBucket
 from app.runtime import Runtime
 from app.services.problems import Problem
 
 MOST_STREAMS = 100
 _MOST_SUBJECTS = 50_000
-
-_LEVEL = "least($2, b.level + $2 / 60 * greatest(0, extract(epoch FROM clock() - b.level_at)))"
-_SPEND = f"""
-INSERT INTO buckets AS b (key, level, rate, burst) VALUES ($1, $2::float8 - 1, $2 / 60, $2)
-ON CONFLICT (key) DO UPDATE SET level = {_LEVEL} - 1, level_at = clock() WHERE {_LEVEL} >= 1 RETURNING true
-"""
-_LEFT = f"SELECT {_LEVEL.replace('$2', '$2::float8')} FROM buckets b WHERE key = $1"
 
 
 def _too_many(detail: str, seconds: float) -> Problem:
@@ -32,8 +26,8 @@ def _too_many(detail: str, seconds: float) -> Problem:
     return Problem(429, "rate_limited", detail, headers={"Retry-After": str(wait)})
 
 
-def _used_up(per_minute: int, what: str, level: float) -> Problem:
-    return _too_many(f"The limit of {per_minute:,} {what} is used up.", (1 - level) * 60 / per_minute)
+def _used_up(per_minute: int, what: str, seconds: float) -> Problem:
+    return _too_many(f"The limit of {per_minute:,} {what} is used up.", seconds)
 
 
 class Allowance:
@@ -55,7 +49,7 @@ class Allowance:
         if len(self._buckets) > self._size:
             self._buckets.popitem(last=False)
         if level < 1:
-            raise _used_up(self._per_minute, self._what, level)
+            raise _used_up(self._per_minute, self._what, (1 - level) / rate)
 
 
 class Limits:
@@ -74,11 +68,12 @@ class Limits:
         per_minute = self._rt.settings.failed_logins_per_minute
         await self._spend(f"login/{slot}", per_minute, "unknown keys a minute from this address")
 
-    async def _spend(self, bucket: str, per_minute: int, what: str) -> None:
+    async def _spend(self, subject: str, per_minute: int, what: str) -> None:
         """As an `Allowance` does, for all processes together."""
-        pool = self._rt.db.pool
-        if not await pool.fetchval(_SPEND, bucket, per_minute):
-            raise _used_up(per_minute, what, await pool.fetchval(_LEFT, bucket, per_minute) or 0)
+        # A bucket keeps the size that it began with, so a changed setting needs a new one.
+        bucket = TokenBucket(self._rt.db.pool, f"{subject}/{per_minute}", per_minute / 60, per_minute)
+        if not await bucket.take_now():
+            raise _used_up(per_minute, what, await bucket.seconds_until(1))
 
     @contextmanager
     def stream(self, workspace_id: UUID) -> Iterator[None]:

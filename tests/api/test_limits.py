@@ -1,3 +1,4 @@
+import asyncio
 from datetime import datetime, timedelta
 
 import httpx
@@ -56,6 +57,14 @@ async def test_a_second_server_on_the_database_gives_no_second_allowance(stack, 
             first, headers = stack.client(key), {"Authorization": f"Bearer {key}"}
             answers = [await one.get("/v1/me", headers=headers) for one in (first, second) * 3]
             assert [answer.status_code for answer in answers] == [status] * 4 + [429] * 2
+
+
+@pytest.mark.settings(requests_per_minute=1)
+async def test_a_raised_limit_holds_at_once_and_for_requests_that_cross(stack, monkeypatch):
+    await used_up(lambda: stack.api.get("/syncs"))
+    monkeypatch.setattr(stack.rt.settings, "requests_per_minute", 40)
+    answers = await asyncio.gather(*(stack.api.get("/syncs") for _ in range(40)))
+    assert {answer.status_code for answer in answers} == {200}
 
 
 @pytest.mark.settings(hooks_per_minute=3)
