@@ -1,5 +1,6 @@
 """Withdrawals, removals and changes of address."""
 
+import itertools
 from contextlib import suppress
 
 import pytest
@@ -58,6 +59,65 @@ async def test_an_opt_out_follows_a_change_of_address_at_every_moment(brevo, tak
     assert ever_mailable(brevo) == set()
     assert brevo.account.members(brevo.list_id) == [NEW]
     assert brevo.account.contact(NEW)["attributes"] == {"SMS": PHONE}
+
+
+def opt_out_before_call(brevo, calls):
+    """OLD unsubscribes once so many calls have been made."""
+    pace, made = brevo.link.pace, itertools.count()
+    call = pace.call
+
+    async def interrupted(quota):
+        if next(made) == calls:
+            brevo.account.unsubscribe(OLD)
+        await call(quota)
+
+    pace.call = interrupted
+
+
+# The list, the attributes, the new address and the old one.
+READS = 4
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [None, {"match": "PUT /contacts/old", "when": "after"}, {"match": "PUT /contacts/new"}],
+    ids=["answered", "rename unanswered", "block unanswered"],
+)
+async def test_an_opt_out_between_the_read_and_the_rename_is_restored(brevo, fault):
+    id = brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
+    opt_out_before_call(brevo, READS)
+    if fault:
+        brevo.account.fault("status", **fault)
+    write = move(brevo)
+    assert await brevo.deliver(write) == ["delivered"]
+    assert [(c["id"], c["email"], c["mailable"]) for c in brevo.account.contacts()] == [(id, NEW, False)]
+    assert "blocked in Brevo" in write.outcome.reason
+
+
+async def test_an_opt_out_that_an_unanswered_rename_lifted_follows_the_next_change_of_address(brevo):
+    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
+    opt_out_before_call(brevo, READS)
+    brevo.account.fault("status", match="PUT /contacts/old", when="after")
+    await brevo.destination.write([move(brevo)])
+    await brevo.deliver(brevo.upsert({"email": "third@example.com"}, former=[NEW, OLD], held=True))
+    assert [(c["email"], c["mailable"]) for c in brevo.account.contacts()] == [("third@example.com", False)]
+
+
+@pytest.mark.parametrize("deferral", ["rate_limited", "too_early"])
+async def test_a_rename_that_had_to_wait_reads_the_contact_again(brevo, deferral):
+    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
+    brevo.account.fault(deferral, match="PUT /contacts/old")
+    opt_out_before_call(brevo, READS + 1)
+    assert await brevo.deliver(move(brevo)) == ["delivered"]
+    assert (ever_mailable(brevo), brevo.account.members(brevo.list_id)) == (set(), [NEW])
+
+
+async def test_someone_who_opted_out_and_came_back_stays_mailable_under_a_new_address(brevo):
+    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
+    brevo.account.unsubscribe(OLD)
+    brevo.account.add_contact(OLD, blocked=False)
+    await brevo.deliver(move(brevo))
+    assert [(c["email"], c["mailable"]) for c in brevo.account.contacts()] == [(NEW, True)]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,8 @@ HOUR = 3600
 MAX_FAILURES = 3
 MAX_DEFERRALS = 10
 RESERVED_CALLS = 15
+# Longer than a turn among a run's own calls takes.
+PROMPT_SECONDS = 5
 ACCOUNT_CODES = ("account_under_validation", "account_in_process", "not_enough_credits")
 ACTIVATE_ECOMMERCE = (
     "Ecommerce is not active in this Brevo account, so it takes no orders or products. "
@@ -56,6 +58,10 @@ def _pool(method: str, path: str) -> str:
 
 class Unanswered(Exception):
     """A write got no verdict and may yet land. What it carried is left in doubt."""
+
+
+class Stale(Exception):
+    """A call that rests on a read had to wait, and was not applied."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,17 +149,21 @@ class Client:
         params: Mapping[str, Any] | None = None,
         carrying: Sequence[Write] = (),
         probing: bool = False,
+        promptly: bool = False,
     ) -> Reply:
         """A success, or a refusal of this one request (`probing` counts a 403 as one).
 
         The writes in `carrying` are in doubt from the moment that it may have applied, and it is then
-        never sent again from here.
+        never sent again from here. With `promptly`, a call that has had to wait raises `Stale`.
         """
         pool, failures = _pool(method, path), 0
         content = None if body is None else orjson.dumps(body)
         before = [write.outcome for write in carrying]
+        asked_at = self.clock.time()
         for attempt in range(MAX_DEFERRALS):
             await self._link.pace.call(self._quotas[pool])
+            if promptly and (attempt or self.clock.time() - asked_at > PROMPT_SECONDS):
+                raise Stale
             settle(carrying, IN_DOUBT)
             try:
                 response = await self._request(method, path, params, content)

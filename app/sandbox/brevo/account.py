@@ -172,6 +172,8 @@ class Account(Faulty):
         contact, state = self._contact(email), self.state
         quietly = not state.config.unsubscribe_moves_modified_at
         writing.write(state, self._origin("unsubscribe"), contact, change, state.now(), quietly)
+        if channel == "email":
+            state.unsubscriptions.setdefault(contact.id, []).append(state.now())
 
     def delete_contact(self, email: str) -> None:
         writing.delete(self.state, self._origin(), self._contact(email))

@@ -7,10 +7,11 @@ from app.sandbox.brevo.lists import known_lists
 from app.sandbox.brevo.state import State
 from app.sandbox.brevo.store import Contact, Selection
 from app.sandbox.brevo.values import PHONES, UNIQUE_ATTRIBUTES, clean_email, clean_phone, kept_values
-from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal, array, not_found, optional, whole
+from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal, array, iso, not_found, optional, whole
 from app.sandbox.brevo.writing import Change
 
 ACCOUNT_EMAIL = "owner@brevo-account.example"
+STATISTICS_SECONDS = 90 * 86_400
 IDENTIFIER_TYPES = {
     "email_id": "email",
     "ext_id": "EXT_ID",
@@ -82,8 +83,17 @@ def _addressed(state: State, call: Call) -> Contact:
     return contact
 
 
+def _statistics(state: State, contact: Contact) -> Json:
+    times = state.unsubscriptions.get(contact.id, ())
+    events = [
+        {"campaignId": 1, "eventTime": iso(at)} for at in times if at > state.now() - STATISTICS_SECONDS
+    ]
+    return {"unsubscriptions": {"userUnsubscription": events, "adminUnsubscription": []}} if events else {}
+
+
 def read(state: State, call: Call) -> Answer:
-    return 200, _addressed(state, call).wire() | {"statistics": {}}
+    contact = _addressed(state, call)
+    return 200, contact.wire() | {"statistics": _statistics(state, contact)}
 
 
 def update(state: State, call: Call) -> Answer:

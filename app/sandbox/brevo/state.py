@@ -55,6 +55,8 @@ class State:
         self.ids = itertools.count(2)
 
         self.contacts = Store()
+        # When each contact, by id, followed an unsubscribe link.
+        self.unsubscriptions: dict[int, list[float]] = {}
         self.attributes = {
             name: text_attribute(name) for name in (*NAME_ATTRIBUTES["en"], *UNIQUE_ATTRIBUTES)
         }

@@ -57,14 +57,18 @@ class Audience:
         body = body | {"email": email, "updateEnabled": True}
         return await self._send(write, email, "POST", "/contacts", body)
 
-    async def update(self, write: Write, email: str, body: dict[str, Any]) -> Reply:
+    async def update(self, write: Write, email: str, body: dict[str, Any], promptly: bool = False) -> Reply:
         """A 404 means that the contact is gone."""
-        return await self._send(write, email, "PUT", path_of(email), body)
+        return await self._send(write, email, "PUT", path_of(email), body, promptly)
 
-    async def _send(self, write: Write, email: str, method: str, path: str, body: dict[str, Any]) -> Reply:
+    async def _send(
+        self, write: Write, email: str, method: str, path: str, body: dict[str, Any], promptly: bool = False
+    ) -> Reply:
         params = BY_EMAIL if method == "PUT" else None
         try:
-            reply = await self.client.call(method, path, body, params=params, carrying=[write])
+            reply = await self.client.call(
+                method, path, body, params=params, carrying=[write], promptly=promptly
+            )
         finally:
             self.directory.forget([email, *write.addresses])
         if not reply.ok and (reply.status == 404 or "list" in reply.message.lower()):

@@ -2,16 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from app.connectors.brevo.client import Reply, each
+from app.connectors.brevo.client import Reply, Stale, each
 from app.connectors.brevo.contacts.attributes import PHONES
 from app.connectors.brevo.contacts.audience import Audience, arrival, attributes_of, flags
-from app.connectors.brevo.contacts.stored import Contact, blocks, comparable
-from app.contract import Channel, Former, Write
+from app.connectors.brevo.contacts.stored import Contact, blocks, comparable, opt_outs
+from app.contract import IN_DOUBT, Channel, Former, Write
 
 Body = dict[str, Any]
+Olds = Sequence[tuple[Former, Contact]]
+
+_REREADS = 3
 
 
 def lifted(audience: Audience, write: Write) -> Channel:
@@ -42,48 +46,81 @@ async def upsert_all(audience: Audience, writes: Sequence[Write]) -> None:
 
 
 async def _upsert(audience: Audience, handed_over: Mapping[str, Channel], write: Write) -> None:
+    """A rename that has had to wait starts again from its read, though not for ever."""
+    for _ in range(_REREADS):
+        with suppress(Stale):
+            return await _attempt(audience, handed_over, write, promptly=True)
+    return await _attempt(audience, handed_over, write, promptly=False)
+
+
+async def _attempt(
+    audience: Audience, handed_over: Mapping[str, Channel], write: Write, promptly: bool
+) -> None:
     """Each step leaves a state from which all of them can run again."""
     email, lift = write.addresses[0], lifted(audience, write)
-    taken = bool(write.former) and await audience.directory.contact(email) is not None
+    formers = [former for former in write.former if former.address != email]
+    taken = await audience.directory.contact(email) if formers else None
     # Read last, to leave the least time for an opt-out before a rename.
     olds = [
         (former, contact)
-        for former in write.former
-        if former.address != email and (contact := await audience.directory.contact(former.address))
+        for former in formers
+        if (contact := await audience.directory.contact(former.address))
     ]
-    block = write.block
+    block, known = write.block, opt_outs(taken, *(contact for _, contact in olds))
     for former, contact in olds:
         block |= handed_over.get(former.address, blocks(contact)) & ~lift
+    if known and len(olds) < len(formers):
+        # An unconfirmed rename may have landed, and lifted the block that one of these set.
+        block |= Channel.EMAIL & ~lift
     body = {"attributes": attributes_of(write), "listIds": [audience.list_id]}
     body |= flags(lift, blocked=False) | flags(block)
 
+    reply = None
     if len(olds) == 1 and not taken and _may_rename(*olds[0], handed_over):
-        renaming = body | {"attributes": attributes_of(write) | {"EMAIL": email}}
-        reply, _, notes = await _send(partial(audience.update, write, olds[0][0].address), renaming)
-        if reply.ok:
-            write.outcome = arrival(write, block, notes)
+        rename = partial(audience.update, write, olds[0][0].address, promptly=promptly)
+        reply, sent, notes = await _send(
+            rename, body | {"attributes": attributes_of(write) | {"EMAIL": email}}
+        )
+    if reply is None or not reply.ok:
+        await _free_phones(audience, write, olds)
+        reply, sent, notes = await _send(partial(audience.upsert, write, email), body)
+        if not reply.ok:
+            write.outcome = reply.rejection("contact")
+            return
+        if not await _leave(audience, write, [old for old in olds if old[0].address not in handed_over]):
             return
 
-    for former, contact in olds:
-        if phones := _same_phones(attributes_of(write), contact):
-            await audience.update(write, former.address, {"attributes": dict.fromkeys(phones, "")})
-    reply, sent, notes = await _send(partial(audience.upsert, write, email), body)
-    if not reply.ok:
-        write.outcome = reply.rejection("contact")
-        return
-    for former, contact in olds:
-        kept = former.in_place or former.address in handed_over
-        if not kept and audience.directory.summary(contact).listed:
-            unlisted = await audience.update(write, former.address, {"unlinkListIds": [audience.list_id]})
-            if not unlisted.ok and unlisted.status != 404:
-                write.outcome = unlisted.rejection("removal of the old address")
-                return
-
-    write.outcome = arrival(write, block, notes)
+    if not formers:
+        write.outcome = arrival(write, block, notes)
     if reply.status != 201 and (stored := await audience.directory.contact(email)):
         if lost := audience.directory.differences(sent, stored):
             notes.append(f"Brevo accepted the contact but shows another value for {', '.join(lost)}.")
-        write.outcome = arrival(write, blocks(stored), notes)
+        # Brevo has no conditional write. A block that a rename lifted shows only in the contact's history.
+        opted_out = formers and (Channel.EMAIL in block or opt_outs(stored) - known)
+        block = blocks(stored)
+        if opted_out and Channel.EMAIL not in block:
+            if not (await audience.update(write, email, flags(Channel.EMAIL))).ok:
+                write.outcome = IN_DOUBT
+                return
+            block |= Channel.EMAIL
+    write.outcome = arrival(write, block, notes)
+
+
+async def _free_phones(audience: Audience, write: Write, olds: Olds) -> None:
+    for former, contact in olds:
+        if phones := _same_phones(attributes_of(write), contact):
+            await audience.update(write, former.address, {"attributes": dict.fromkeys(phones, "")})
+
+
+async def _leave(audience: Audience, write: Write, olds: Olds) -> bool:
+    """Takes the old addresses off the list. False, with the write rejected, if Brevo refuses."""
+    for former, contact in olds:
+        if not former.in_place and audience.directory.summary(contact).listed:
+            reply = await audience.update(write, former.address, {"unlinkListIds": [audience.list_id]})
+            if not reply.ok and reply.status != 404:
+                write.outcome = reply.rejection("removal of the old address")
+                return False
+    return True
 
 
 def _may_rename(former: Former, contact: Contact, handed_over: Mapping[str, Channel]) -> bool:

@@ -21,6 +21,7 @@ ALWAYS_SINGLY = 3
 INDEX_SECONDS = 900
 BY_EMAIL = {"identifierType": "email_id"}
 BLOCK_FLAGS = {Channel.EMAIL: "emailBlacklisted", Channel.SMS: "smsBlacklisted"}
+_OPT_OUTS = ("userUnsubscription", "adminUnsubscription", "complaints", "hardBounces")
 _CHANNELS = tuple(Channel(bits) for bits in range(4))
 
 Contact = dict[str, Any]
@@ -38,6 +39,16 @@ def path_of(email: str) -> str:
 
 def blocks(contact: Contact) -> Channel:
     return _CHANNELS[bool(contact.get("emailBlacklisted")) + 2 * bool(contact.get("smsBlacklisted"))]
+
+
+def opt_outs(*contacts: Contact | None) -> set[tuple[str, str]]:
+    """The kind and time of each event of the last 90 days that blocks email. Only a single read has them."""
+    found = set()
+    for contact in filter(None, contacts):
+        statistics = contact.get("statistics") or {}
+        events = statistics | (statistics.get("unsubscriptions") or {})
+        found |= {(kind, event["eventTime"]) for kind in _OPT_OUTS for event in events.get(kind) or ()}
+    return found
 
 
 def comparable(name: str, kind: str, value: Json) -> Json:
