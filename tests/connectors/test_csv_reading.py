@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from app.connectors.csv.encoding import encoding_of
 from app.connectors.csv.source import Rows
 from app.connectors.csv.spool import Spool
 from app.connectors.csv.stored import Block
@@ -108,8 +109,11 @@ def test_a_first_accent_on_the_last_line_decides_the_encoding(encoding):
         ("cp1251", "Иван Петров"),
         ("cp1253", "Νίκος Παππάς"),
         ("cp1254", "Ayşe Yılmaz"),
+        ("cp1254", "Yönetmen Özger Şennur"),
+        ("cp1254", "Çamok Ülker Erdoğan"),
         ("cp932", "山田太郎"),
         ("mac-roman", "Zoé Jürgen"),
+        ("mac-roman", "Cádiz Rocío López Castellón"),
     ],
 )
 def test_another_code_page_is_asked_for_and_not_garbled(encoding, name, plain_rows):
@@ -117,6 +121,13 @@ def test_another_code_page_is_asked_for_and_not_garbled(encoding, name, plain_ro
     with pytest.raises(Invalid, match=r"\?encoding="):
         read(data)
     assert read(data, encoding=encoding)[1][-1].fields["name"] == name
+
+
+@pytest.mark.parametrize(
+    "name", ["José", "Zoë Lefèvre", "Søren Åberg", "João Muñoz", "O’Brien", "«Zoé\xa0»", "Guðrún Þórsdóttir"]
+)
+def test_a_windows_1252_file_with_a_single_name_needs_no_option(name):
+    assert read(f"id,name\n1,{name}\n".encode("cp1252"))[1][0].fields["name"] == name
 
 
 def test_a_file_taken_as_windows_1252_shows_how_its_characters_were_read():
@@ -130,7 +141,7 @@ def test_a_character_cut_by_a_chunk_or_the_sample_does_not_change_the_encoding(a
     spool = Spool(io.BytesIO())
     spool.write(data[:-100_000])
     spool.write(data[-100_000:])
-    assert spool.encoding() == "utf-8"
+    assert encoding_of(spool.sample(), "utf-8") == ("utf-8", [])
 
 
 def test_the_delimiter_is_found_whatever_the_cells_hold():
@@ -207,7 +218,10 @@ def test_numbers_and_dates_are_read_as_the_file_or_an_option_proves(cells, optio
         ("id,x\n1,a\n2\n", "line 3 has 1 cell"),
         ('id,x\n1,a\n2,"b\n3,c\n', "line 3 has a quote"),
         ("id,x\n1,a\n2,b\0\n", "Line 3 holds a NUL"),
-        ("id,x\n1,Renée\n".encode() + b"2,Zo\xe9\n", "mixes UTF-8"),
+        *[
+            (f"id,x\n1,{name}\n".encode() + b"2,L\xe9a\n", "mix UTF-8")
+            for name in ("Renée", "Émile", "O’Brien", "Иван")
+        ],
         ("id,x\n1," + "a" * 200_000, "line 2 has a cell of more than"),
         ("id,x\n1," + "," * 2_000_000, "line 2 is longer"),
         ("id,x\n12,a\n7.4E+12,b\n", "`id` has a value like 7.4E.12 at line 3"),

@@ -6,17 +6,12 @@ import os
 import re
 from typing import IO, Any
 
-import chardet
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from app.connectors.csv.stored import refusal
 
 _SAMPLE_BYTES = 64 * 1024
-# One-byte code pages cannot be told apart on a few names, so any other than Windows-1252 must be named.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_NOT_ASCII = re.compile(rb"[\x00-\x7f]?[\x80-\xff]+[\x00-\x7f]?")
-# As Windows-1252 it would be garbled without a word.
-_UTF8_LETTER = re.compile(rb"[a-z][\xc3-\xc5][\x80-\xbf]")
+_CELL_END = re.compile(rb"[,;\t|]")
 _FORM = re.compile(rb"--.*\r\ncontent-disposition: form-data", re.IGNORECASE)
 _MARKUP = re.compile(rb'\s*(<(!doctype|html|\?xml)|(\[\s*)?\{\s*"[^"]*"\s*:)', re.IGNORECASE)
 _BINARY = {
@@ -38,16 +33,17 @@ class Spool:
         self._cipher = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(os.urandom(16)))
         self._encryptor = self._cipher.encryptor()
         self._head = b""
-        self._rest = b""
+        self._accented = b""
         self._has_lines = False
 
     def write(self, chunk: bytes) -> None:
         self._file.write(self._encryptor.update(chunk))
         self._head += chunk[: _SAMPLE_BYTES - len(self._head)]
         self._has_lines = self._has_lines or b"\n" in chunk or b"\r" in chunk
-        if len(self._rest) < _SAMPLE_BYTES and not chunk.isascii():
-            # Plain ASCII says nothing of the encoding, so past the head only other bytes are kept.
-            self._rest += b"".join(_NOT_ASCII.findall(chunk))[:_SAMPLE_BYTES]
+        if len(self._accented) < _SAMPLE_BYTES and not chunk.isascii():
+            lines = b",".join(line for line in chunk.splitlines() if not line.isascii())
+            cells = [cell for cell in _CELL_END.split(lines) if not cell.isascii()]
+            self._accented += b" ".join(cells)[:_SAMPLE_BYTES]
 
     def refuse_other_formats(self) -> None:
         for start, kind in _BINARY.items():
@@ -63,14 +59,9 @@ class Spool:
         if self._head and not self._has_lines:
             raise refusal(f"The body has no line break, so it holds no rows. {_HOW_TO_SEND}")
 
-    def encoding(self) -> str:
-        sample = self._rest if self._head.isascii() and b"\0" not in self._head else self._head
-        found = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
-        # None means binary, and reading it then names the line of the first byte that is no text.
-        found = codecs.lookup(found or "utf-8").name
-        if found == "cp1252" and _UTF8_LETTER.search(sample):
-            raise refusal("The file mixes UTF-8 with another encoding. Save all of it as UTF-8 CSV.")
-        return found
+    def sample(self) -> bytes:
+        """What can show the encoding. ASCII cells cannot, and UTF-16 and UTF-32 have a NUL in each comma."""
+        return self._head if b"\0" in self._head else self._accented[:_SAMPLE_BYTES]
 
     def text(self, encoding: str) -> IO[str]:
         """From the start. Every line ends in a plain newline, and a byte that does not fit becomes a NUL."""

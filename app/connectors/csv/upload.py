@@ -10,8 +10,8 @@ from zoneinfo import available_timezones
 
 import orjson
 
-from app.connectors.csv import western
 from app.connectors.csv.columns import KINDS, Tally, decide
+from app.connectors.csv.encoding import encoding_of
 from app.connectors.csv.erase import without_erased
 from app.connectors.csv.spool import Spool
 from app.connectors.csv.stored import Block, refusal, summary_of
@@ -45,10 +45,11 @@ class Reading:
         self._ends_in_total = False
         self._kept = 0
         spool.refuse_other_formats()
-        self._encoding = options.encoding or spool.encoding()
-        self._notes = []
-        if self._encoding == "cp1252" and not options.encoding:
-            self._notes.append(western.checked(spool, before.encoding if before else "utf-8"))
+        self._encoding, self._notes = (
+            (options.encoding, [])
+            if options.encoding
+            else encoding_of(spool.sample(), before.encoding if before else "utf-8")
+        )
         try:
             self.table = table = Table(spool.text(self._encoding), self._encoding, options)
         except UnicodeError:
