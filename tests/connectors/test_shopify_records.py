@@ -106,6 +106,14 @@ async def test_an_order_has_all_300_lines_and_exact_shop_money(rig):
     assert (await one(rig, "orders", id)).fields["status"] == "cancelled"
 
 
+async def test_a_page_of_long_orders_takes_one_more_request_and_not_one_each(rig):
+    lengths = {rig.add("orders", lines=[{}] * length): length for length in range(20, 60, 3)}
+    before = rig.shop.stats()["requests"]
+    orders = (await rig.read("orders")).records
+    assert {order.id: len(order.fields["lines"]) for order in orders} == lengths
+    assert rig.shop.stats()["requests"] - before == 2
+
+
 async def test_guests_orders_without_an_address_and_gone_products_are_all_read(rig):
     product = rig.add("products")
     guest = rig.add("orders", email="guest@example.com", lines=[{"product": product, "title": "Gone"}])
@@ -181,8 +189,8 @@ def real_schema():
 
 @pytest.mark.skipif(not os.environ.get("SYNCWARD_VENDOR_SPECS"), reason="needs Shopify's schema")
 async def test_every_query_is_valid_in_the_real_schema_with_nothing_deprecated(rig, queries):
-    rig.add("orders", lines=[{}] * 30)
-    rig.add("products", variants=[{}] * 30)
+    rig.add("orders", lines=[{}] * 260)
+    rig.add("products", variants=[{}] * 260)
     for stream in ("customers", "orders", "products"):
         getattr(rig.shop, f"seed_{stream}")(14)
         rig.shop.fault("empty")

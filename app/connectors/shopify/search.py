@@ -173,15 +173,20 @@ class Search:
         return [node for node in nodes if node is not None]
 
     async def completed(self, nodes: list[Json]) -> list[Json]:
-        """With the rest of their lines or variants, and without those that were deleted meanwhile."""
-        gone: set[str] = set()
+        """With all their lines or variants, and without those that were deleted meanwhile.
+
+        Those that were cut short are fetched again together: a page's cost grows only with its logarithm.
+        """
+        with errors.well_formed():
+            cut = {node["id"] for node in nodes if _next(node[self._stream.nested], None)}
+        whole: dict[str, Json] = {}
 
         async def complete(node: Json) -> None:
-            if not await self._complete(node):
-                gone.add(node["id"])
+            if await self._complete(node):
+                whole[node["id"]] = node
 
-        await several(nodes, complete, width=8)
-        return [node for node in nodes if node["id"] not in gone]
+        await several(await self.by_id(sorted(map(short_id, cut))), complete, width=8)
+        return [whole.get(node["id"], node) for node in nodes if node["id"] in whole or node["id"] not in cut]
 
     async def _complete(self, node: Json) -> bool:
         nested, selection = self._stream.nested, self.selection

@@ -38,6 +38,7 @@ class ShopifySource(Source):
         self._selection = Selection(stream, used)
         recent_only = self.events and not granted("read_all_orders", link.details.get("scopes", ()))
         self._search = Search(self._client, self._selection, recent_only=recent_only)
+        self._whole = Search(self._client, Selection(stream, used, nested=MAX_PAGE), recent_only=recent_only)
         self._lean = Selection(stream, used, lean=True) if stream.costly else self._selection
         # Records with lines or variants are large, so fewer of them are held ahead.
         self._slice_pages = 4 if self._selection.nested_text else 12
@@ -154,7 +155,7 @@ class ShopifySource(Source):
 
     async def _records(self, nodes: list[Json]) -> list[Record]:
         if self._selection.nested_text:
-            nodes = await self._search.completed(nodes)
+            nodes = await self._whole.completed(nodes)
         with errors.well_formed():
             records = list(map(self._selection.record, nodes))
         if self.events:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from app.contract import Consent, FieldType, Json, Record
 
-# How many lines or variants come with their parent. The rest are asked for separately.
+# How many lines or variants come with a parent in a page. Parents that have more are asked for again.
 NESTED_FIRST = 25
 PAGE_INFO = "pageInfo { hasNextPage endCursor }"
 
@@ -104,8 +104,11 @@ def page_cost(node_cost: int, size: int) -> int:
 class Selection:
     """The part of a stream that one rule uses."""
 
-    def __init__(self, stream: Stream, used: frozenset[str] | None, *, lean: bool = False) -> None:
+    def __init__(
+        self, stream: Stream, used: frozenset[str] | None, *, lean: bool = False, nested: int = NESTED_FIRST
+    ) -> None:
         self.stream = stream
+        self._nested = nested
         self.columns = [c for c in stream.columns if used is None or c.name in used | stream.always]
         tree: Tree = {}
         wanted = [path for c in self.columns for path in c.paths]
@@ -135,7 +138,7 @@ class Selection:
         parts = []
         for name, branch in tree.items():
             if name == self.stream.nested:
-                parts.append(f"{name}(first: {NESTED_FIRST}) {{ {self._render(branch)} {PAGE_INFO} }}")
+                parts.append(f"{name}(first: {self._nested}) {{ {self._render(branch)} {PAGE_INFO} }}")
             elif "nodes" in branch:
                 parts.append(f"{name}(first: 1) {{ {self._render(branch)} }}")
             else:
@@ -146,7 +149,7 @@ class Selection:
         cost = 0
         for name, branch in tree.items():
             if "nodes" in branch:
-                cost += page_cost(self._cost(branch), NESTED_FIRST if name == self.stream.nested else 1)
+                cost += page_cost(self._cost(branch), self._nested if name == self.stream.nested else 1)
             elif branch and not name.endswith(_FREE_OBJECTS):
                 cost += 1 + self._cost(branch)
         return cost
