@@ -9,9 +9,11 @@ from app.api.paging import Page, Paging, matching
 from app.api.records import Email, Record
 from app.api.schemas import Input, Output
 from app.db import tables
-from app.services import disclosure, erasure
+from app.services import disclosure, erasure, errands
 
 router = APIRouter(prefix=WORKSPACE, tags=["Privacy"])
+
+_UNLISTING_PATIENCE_SECONDS = 10
 
 
 class Person(Input):
@@ -35,7 +37,7 @@ class ErasedInSync(Output):
     destination_id: UUID
     records: int
     delivered: bool
-    """The destination has or may have the person. Syncward does not delete them there."""
+    """The destination has or may have the person. Syncward takes them off its list, and deletes nothing."""
 
 
 class ErasureReceipt(Output):
@@ -79,8 +81,10 @@ class DisclosureRequest(Output):
 
 @router.post("/erasures")
 async def erase_person(body: Person, rt: Rt, actor: Owner) -> ErasureReceipt:
-    """Deletes all that is held on the person, and keeps them out of every sync. Safe to repeat."""
-    return ErasureReceipt.model_validate(await erasure.erase(rt, actor, body.email))
+    """Deletes all that is held on the person, unlists them, and keeps them out of syncs. Safe to repeat."""
+    receipt = await erasure.erase(rt, actor, body.email)
+    await errands.run_due(rt, actor.workspace_id, _UNLISTING_PATIENCE_SECONDS)
+    return ErasureReceipt.model_validate(receipt)
 
 
 @router.post("/erasures/lift", status_code=204)

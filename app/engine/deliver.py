@@ -32,7 +32,8 @@ async def share_addresses(ctx: Context, batch: Batch) -> None:
         return
     hashes = {former.address: ctx.keys.email_hash(former.address) for w in retiring for former in w.former}
     rewritten = {step.key for step in batch.sends}
-    held = [row for row in await ledger.holders(ctx, list(hashes.values())) if row[1] not in rewritten]
+    holders = await ledger.holders(ctx.rt.db.pool, ctx.publication, list(hashes.values()))
+    held = [row for row in holders if row[1] not in rewritten]
     in_account = {email_hash for email_hash, _, _ in held}
     in_place = {email_hash for email_hash, _, here in held if here}
     claimed = {address for write in writes if write.op == "upsert" for address in write.addresses}

@@ -8,7 +8,7 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from app.contract import Json, Write
-from app.db.database import jsonb
+from app.db.database import Sql, jsonb
 from app.db.statement import Statement, bytea_array
 from app.engine.batch import Batch
 from app.engine.context import Context
@@ -155,10 +155,11 @@ async def open_reservation(ctx: Context, identifier: UUID) -> tuple[Reserved, Js
     return reserved, row["handle"] and ctx.vault.open_json(row["handle"])
 
 
-async def holders(ctx: Context, email_hashes: list[int]) -> list[tuple[int, bytes, bool]]:
+async def holders(
+    sql: Sql, publication: Publication, email_hashes: list[int]
+) -> list[tuple[int, bytes, bool]]:
     """Who holds these addresses in the destination's account: email hash, key, and whether in this place."""
-    publication = ctx.publication
-    rows = await ctx.rt.db.pool.fetch(
+    rows = await sql.fetch(
         _HOLDERS,
         email_hashes,
         publication.workspace_id,

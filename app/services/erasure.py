@@ -14,7 +14,7 @@ from app.db.erased import email_hasher
 from app.engine.ledger import Reserved
 from app.engine.links import open_link
 from app.runtime import Runtime
-from app.services import audit, traces
+from app.services import audit, traces, unlisting
 from app.services.audit import Actor
 from app.services.problems import not_found
 from app.services.traces import Person, Traces
@@ -80,6 +80,7 @@ async def erase(rt: Runtime, actor: Actor, email: str) -> Receipt:
         syncs = _by_sync(found)
         await sql.execute(_KEEP_OUT, workspace_id, list(found.person.hashes), email_hash)
         await sql.execute(_AGAIN, identifier, workspace_id, email_hash, found.person.sealed(vault))
+        await unlisting.leave(sql, vault, workspace_id, email_hash, found)
         await _drop_former_address(sql, vault, found)
         reached = [sync.sync_id for sync in syncs if sync.delivered]
         audit.record(

@@ -1,4 +1,4 @@
-"""What a webhook asks that is too slow for its sender to wait for. Each errand is safe to repeat."""
+"""What a webhook or an erasure asks that can outlast its request. Each errand is safe to repeat."""
 
 import asyncio
 from typing import Any
@@ -6,13 +6,13 @@ from uuid import UUID
 
 import structlog
 
-from app.contract import Fault, Notice, Wait
+from app.contract import Fault, Halt, Notice, Wait
 from app.core.crypto import Vault
 from app.db.database import Sql
 from app.db.erased import email_hasher
 from app.db.tables import Connection
 from app.runtime import Runtime
-from app.services import erasure, revocation
+from app.services import erasure, revocation, unlisting
 from app.services.audit import WEBHOOK, Actor
 from app.services.traces import Person
 
@@ -27,7 +27,7 @@ _CHECKS_OF_ACCESS = 4
 _CLAIM = """
 UPDATE errands SET due_at = clock() + make_interval(secs => $2), attempts = attempts + 1
 WHERE id = (
-    SELECT id FROM errands WHERE due_at <= clock() AND ($1::uuid IS NULL OR connection_id = $1)
+    SELECT id FROM errands WHERE due_at <= clock() AND ($1::uuid IS NULL OR workspace_id = $1)
     ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
 )
 RETURNING *
@@ -46,12 +46,12 @@ async def leave(sql: Sql, vault: Vault, connection: Connection, notice: Notice) 
         await sql.execute(_LEAVE, *whose, "forget" if notice.forget else "revoke", None, None)
 
 
-async def run_due(rt: Runtime, connection_id: UUID | None = None, seconds: float = _LONGEST_SECONDS) -> None:
-    """Of one connection, or of all. One that is cut short after `seconds` is taken up again later."""
+async def run_due(rt: Runtime, workspace_id: UUID | None = None, seconds: float = _LONGEST_SECONDS) -> None:
+    """Of one workspace, or of all. One that is cut short after `seconds` is taken up again later."""
     deadline = asyncio.timeout(seconds)
     try:
         async with deadline:
-            while errand := await rt.db.pool.fetchrow(_CLAIM, connection_id, seconds + 1.0):
+            while errand := await rt.db.pool.fetchrow(_CLAIM, workspace_id, seconds + 1.0):
                 await _attempt(rt, errand)
     except TimeoutError:
         if not deadline.expired():
@@ -62,7 +62,7 @@ async def _attempt(rt: Runtime, errand: Any) -> None:
     done = False
     try:
         done = await _carry_out(rt, errand)
-    except (Fault, Wait) as fault:
+    except (Fault, Halt, Wait) as fault:
         log.warning("errand put off", kind=errand["kind"], errand_id=errand["id"], error=type(fault).__name__)
     except Exception:
         log.exception("errand failed", kind=errand["kind"], errand_id=errand["id"])
@@ -83,6 +83,8 @@ async def _carry_out(rt: Runtime, errand: Any) -> bool:
     if errand["kind"] == "erase_again":
         person = Person.unsealed(vault, errand["details"])
         return await erasure.repeat(rt, actor.workspace_id, person, errand["created_at"])
+    if errand["kind"] == "unlist":
+        return await unlisting.carry_out(rt, vault, errand)
     async with rt.db.session() as session:
         connection = errand["connection_id"] and await session.get(Connection, errand["connection_id"])
     if not connection:

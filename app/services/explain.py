@@ -6,8 +6,8 @@ from typing import Any
 from app.services.records import Found
 
 _ERASED = (
-    "This person was erased from the workspace, so no sync sends them. Whatever reached the destination "
-    "before that is still there. An owner can lift the erasure if the person asks to come back."
+    "This person was erased from the workspace, so no sync sends them or keeps them on a list. Nothing "
+    "was deleted at the destination. An owner can lift the erasure if the person asks to come back."
 )
 _PAUSES = {"person": "by a person", "restore": "by a restore from a backup"}
 # What the state means, and what a person can do. The ledger's reason goes between the two.

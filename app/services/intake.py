@@ -89,7 +89,7 @@ async def receive(rt: Runtime, connection: Connection, hook: Hook) -> None:
     except asyncpg.ForeignKeyViolationError:
         raise not_found("connection that takes webhooks") from None
     if notice.erase or notice.revoked or notice.forget:
-        await errands.run_due(rt, connection.id, _ERRAND_PATIENCE_SECONDS)
+        await errands.run_due(rt, connection.workspace_id, _ERRAND_PATIENCE_SECONDS)
 
 
 async def _commit_with_others(rt: Runtime, connection: Connection, notice: Notice) -> None:

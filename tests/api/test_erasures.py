@@ -5,11 +5,13 @@ from sqlmodel import SQLModel
 
 from app.services import errands, traces
 from tests.support.hooks import listening_shop, push, push_connection, send
-from tests.support.shops import record, settled, to_receiver, until
+from tests.support.scenes import listed, mailable, second_shop
+from tests.support.shops import record, settled, subscribed, to_receiver, until
 from tests.support.stack import ok, refused
 from tests.support.warehouse import warehouse as warehouse
 
 GONE = "gone@example.com"
+HOUR = 3600
 # What a process or a vendor's account has, and no workspace.
 SHARED_TABLES = {"key_proof", "heartbeats", "buckets", "checks"}
 
@@ -30,6 +32,12 @@ async def reserved_bodies(stack):
     vault = await stack.rt.vault(stack.workspace_id)
     found = traces.reservations(stack.rt.db.pool, vault, stack.workspace_id)
     return [write.body.decode() async for _, steps in found for _, write in steps]
+
+
+async def errands_left(stack, seconds=120):
+    await stack.advance(seconds)
+    await errands.run_due(stack.rt)
+    return await stack.rt.db.pool.fetchval("SELECT count(*) FROM errands")
 
 
 @pytest.fixture
@@ -146,7 +154,81 @@ async def test_a_batch_in_flight_does_not_bring_the_person_back(stack):
     bodies = await reserved_bodies(stack)
     assert len(bodies) == 120
     assert not any(GONE in body for body in bodies)
-    assert await stack.rt.db.pool.fetchval("SELECT count(*) FROM errands") == 0
+
+    await settled(stack)
+    assert GONE in listed(stack)
+    assert await errands_left(stack, HOUR) == 0
+    assert listed(stack) == set(subscribed(stack.shop)) - {GONE}
+
+
+async def test_an_erased_person_leaves_each_list_of_ours_and_stays_a_contact(stack):
+    second, merchants = stack.brevo.create_list(), stack.brevo.create_list()
+    stack.brevo.add_contact(GONE, list_ids=[merchants])
+    for email in (GONE, "stays@example.com"):
+        stack.shop.add_customer(email=email)
+    for list_id in (stack.list_id, second):
+        await stack.run(await stack.published(destination={"list_id": list_id}))
+
+    await erase(stack)
+
+    assert await errands_left(stack) == 0
+    assert listed(stack) == listed(stack, second) == {"stays@example.com"}
+    assert mailable(stack, merchants) == {GONE}
+
+
+@pytest.mark.parametrize("obstacle", ["paused", "outage"])
+async def test_an_unlisting_waits_until_it_may_and_can_be_written(stack, obstacle):
+    stack.shop.add_customer(email=GONE)
+    sync = await stack.published()
+    await stack.run(sync)
+    if obstacle == "paused":
+        await stack.post(f"/syncs/{sync['id']}/pause")
+    else:
+        stack.brevo.fault("status", status=503, times=None)
+
+    await erase(stack)
+    assert (await errands_left(stack), listed(stack)) == (1, {GONE})
+
+    stack.brevo.clear_faults()
+    await stack.publish(sync)
+    assert (await errands_left(stack), listed(stack)) == (0, set())
+
+
+async def test_a_sync_that_stays_paused_does_not_keep_the_address_for_ever(stack):
+    stack.shop.add_customer(email=GONE)
+    sync = await stack.published()
+    await stack.run(sync)
+    await stack.post(f"/syncs/{sync['id']}/pause")
+    await erase(stack)
+    assert await errands_left(stack, 30 * 24 * HOUR) == 0
+
+
+async def test_a_write_that_lands_after_the_erasure_is_undone(stack):
+    stack.shop.add_customer(email=GONE)
+    sync = await stack.published()
+    stack.brevo.fault("late", seconds=400, match="POST /contacts ")
+    await stack.run(sync)
+
+    await erase(stack)
+    await stack.advance(500)
+    assert listed(stack) == {GONE}
+    assert (await errands_left(stack, HOUR), listed(stack)) == (0, set())
+
+
+async def test_an_earlier_address_stays_listed_for_whoever_has_it_now(stack):
+    _, source = await second_shop(stack)
+    mover = stack.shop.add_customer(email="before@example.com")
+    await stack.run(await stack.published())
+    stack.sandbox.shopify.get("outlet").add_customer(email="before@example.com")
+    await stack.run(await stack.published(source=source))
+    stack.shop.update_customer(mover, email=GONE)
+    ahead = stack.brevo.create_list()
+    await stack.run(await stack.published(destination={"list_id": ahead}))
+
+    assert (await erase(stack))["removed"]["records"] == 2
+
+    assert await errands_left(stack) == 0
+    assert (listed(stack), listed(stack, ahead)) == ({"before@example.com"}, set())
 
 
 async def test_uploaded_and_pushed_records_are_disclosed_and_erased(stack):

@@ -214,6 +214,9 @@ async def test_a_privacy_request_reaches_the_owner_and_a_redaction_erases_it_too
     refused(await (await stack.as_role("editor")).get("/disclosures/requests"), 403)
 
     await hook("customers/redact", gid)
+    await stack.advance(120)
+    await errands.run_due(stack.rt)
+    assert (stack.brevo.members(stack.list_id), stack.brevo.count_contacts()) == ([], 1)
     assert (await stack.post(f"/syncs/{sync['id']}/records/lookup", email="private@example.com"))["erased"]
     assert (await stack.get("/disclosures/requests"))["items"] == []
     assert {"disclosure.requested", "person.erased"} <= set(await actions(stack))

@@ -28,7 +28,7 @@ class Errand(SQLModel, table=True):
     workspace_id: UUID = belongs_to("workspaces", index=True)
     # Whose webhook asked for it. An erasure is owed even if that connection is deleted first.
     connection_id: UUID | None = belongs_to("connections", null=True, on_delete="SET NULL", index=True)
-    # `erase`, `erase_again`, `revoke` or `forget`.
+    # `erase`, `erase_again`, `unlist`, `revoke` or `forget`.
     kind: str = column(Text)
     email_hash: int | None = column(BigInteger, null=True)
     # Sealed.
