@@ -1,11 +1,8 @@
 import pytest
 
+from tests.support.scenes import short
 from tests.support.shops import to_receiver
 from tests.support.stack import ok, refused
-
-
-def short(gid):
-    return gid.rpartition("/")[2]
 
 
 async def look_up(stack, sync, **query):

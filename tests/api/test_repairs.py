@@ -2,7 +2,8 @@ import pytest
 
 from app.engine import prune
 from app.services import rewind
-from tests.support.shops import to_receiver
+from tests.support.scenes import abandoned_import, from_csv, upload
+from tests.support.shops import exact, record, settled, to_receiver
 from tests.support.stack import ok, refused
 
 DAY = 86400
@@ -12,24 +13,42 @@ async def listed(stack, sync, **filters):
     return await stack.every(f"/syncs/{sync['id']}/repairs", **filters)
 
 
-async def resend(stack, sync):
-    await stack.post(f"/syncs/{sync['id']}/records/resend", state="delivered")
+async def resend(stack, sync, state="delivered"):
+    await stack.post(f"/syncs/{sync['id']}/records/resend", state=state)
     await stack.drain()
 
 
-async def test_each_deliberate_repeat_is_listed_with_its_version_and_cause(stack):
-    gid = stack.shop.add_customer(email="twice@example.com", first_name="First")
-    stack.shop.seed_customers(2, subscribed=1)
+async def changed_after_a_doubt(stack):
+    """A sync, its endpoint, and a customer whose first write went unanswered and who has changed since."""
+    customer = stack.shop.add_customer(first_name="First")
     sync, endpoint = await to_receiver(stack)
     endpoint.fault("drop", when="after")
     await stack.advance(2)
     await stack.run(sync)
-    stack.shop.update_customer(gid, first_name="Second")
+    stack.shop.update_customer(customer, first_name="Second")
     await stack.advance(2)
     await stack.run(sync)
+    endpoint.clear_records()
+    return sync, endpoint, customer
+
+
+async def one_of_two_deleted(stack):
+    """A sync, its endpoint, and the customer whose deletion it has delivered."""
+    stack.shop.add_customer()
+    deleted = stack.shop.add_customer()
+    sync, endpoint = await to_receiver(stack)
+    await stack.run(sync)
+    stack.shop.delete_customer(deleted)
+    await stack.run(sync, "sweep")
+    endpoint.clear_records()
+    return sync, endpoint, deleted
+
+
+async def test_each_deliberate_repeat_is_listed_with_its_version_and_cause(stack):
+    stack.shop.seed_customers(2, subscribed=1)
+    sync, endpoint, gid = await changed_after_a_doubt(stack)
     assert await listed(stack, sync) == []
 
-    endpoint.clear_records()
     sweep = await stack.run(sync, "sweep")
     await stack.advance(2)
     await resend(stack, sync)
@@ -49,15 +68,9 @@ async def test_each_deliberate_repeat_is_listed_with_its_version_and_cause(stack
 
 
 async def test_what_a_restore_sends_again_is_listed_as_that(stack):
-    stack.shop.add_customer()
-    deleted = stack.shop.add_customer()
-    sync, endpoint = await to_receiver(stack)
-    await stack.run(sync)
-    stack.shop.delete_customer(deleted)
-    await stack.run(sync, "sweep")
+    sync, endpoint, _ = await one_of_two_deleted(stack)
     async with stack.rt.db.session() as session, session.begin():
         await rewind.make_safe(session, rewind.Refusals(), revoke_all_keys=False)
-    endpoint.clear_records()
     await stack.publish(sync)
     await stack.drain()
     assert sorted(record["op"] for record in endpoint.records()) == ["delete", "upsert"]
@@ -90,3 +103,51 @@ async def test_a_repair_goes_no_later_than_its_record(stack, end):
     if end in ("age", "another list"):
         await prune.prune(stack.rt)
     assert await stack.rt.db.pool.fetchval("SELECT count(*) FROM repairs") == 0
+
+
+async def test_a_repair_whose_reply_was_lost_is_not_made_a_second_time(stack):
+    sync, endpoint, _ = await changed_after_a_doubt(stack)
+    endpoint.fault("drop", when="after")
+    for _ in range(2):
+        await stack.run(sync, "sweep")
+    repair, retry = endpoint.records()
+    assert repair["key"] == retry["key"]
+
+
+async def test_a_deletion_is_repaired_once_though_other_runs_look_at_it(stack):
+    source = await from_csv(stack, "id,name\n1,Kept\n2,Deleted")
+    sync, endpoint = await to_receiver(stack, source=source, mapping={"name": "name"})
+    endpoint.fault("drop", when="after")
+    await stack.run(sync)
+    await upload(stack, source, "id,name\n1,Kept")
+    endpoint.clear_records()
+    for kind in ("manual", "manual", "sweep") * 3:
+        await stack.run(sync, kind)
+    assert [write["op"] for write in endpoint.records()] == ["delete", "delete"]
+
+
+async def test_the_rewrite_after_a_withdrawal_passed_an_import_is_recorded(stack):
+    sync, people = await abandoned_import(stack)
+    leaver = people["person0@example.com"]
+    stack.shop.update_customer(leaver, email_state="UNSUBSCRIBED")
+    await stack.advance(2)
+    await stack.run(sync)
+    assert (await record(stack, sync, leaver))["repairs"] == []
+    await stack.advance(1200)
+    await settled(stack)
+    assert [repair["cause"] for repair in (await record(stack, sync, leaver))["repairs"]] == ["overtaken"]
+    assert exact(stack)
+
+
+async def test_a_deletions_repair_that_is_left_in_doubt_is_sent_again_with_its_key(stack):
+    sync, endpoint, deleted = await one_of_two_deleted(stack)
+    endpoint.fault("drop", when="after", times=None)
+    await resend(stack, sync, "removed")
+    endpoint.clear_faults()
+    await stack.advance(3600)
+    unanswered = len(endpoint.records())
+    await settled(stack)
+    assert len(endpoint.records()) == unanswered + 1
+    [repair] = (found := await record(stack, sync, deleted))["repairs"]
+    assert {write["version"] for write in endpoint.records()} == {repair["version"]}
+    assert found["state"] == "removed"

@@ -7,10 +7,9 @@ from app.engine.pace import SharedPace
 from app.sandbox.shopify import routes
 from app.worker import Worker
 from tests.support.hooks import push, push_connection
-from tests.support.scenes import from_csv, succeeds, upload
+from tests.support.scenes import EVERY, from_csv, succeeds, upload
 from tests.support.shops import settled, to_receiver, until
 
-EVERY = {"every_seconds": 900}
 EMAIL = {"email": "email"}
 
 

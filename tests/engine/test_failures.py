@@ -2,9 +2,8 @@
 
 import pytest
 
+from tests.support.scenes import EVERY
 from tests.support.shops import exact, record, settled, to_receiver
-
-EVERY = {"every_seconds": 900}
 
 
 def keys(endpoint, identifier):

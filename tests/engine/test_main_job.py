@@ -2,9 +2,8 @@
 
 import pytest
 
+from tests.support.scenes import EVERY
 from tests.support.shops import exact, record, settled
-
-EVERY = {"every_seconds": 900}
 
 
 @pytest.mark.parametrize("customers", [12, 700])

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.support.scenes import EVERY
 from tests.support.shops import exact, settled, to_receiver
 
-EVERY = {"every_seconds": 900}
 FALSE_READS = ["empty", "empty_zero_counts", "empty_all", "redacted", "scope_withdrawn", "ignored_filter"]
 
 

@@ -3,9 +3,8 @@
 import pytest
 
 from app.services.backup import after_outside_restore, back_up, restore
+from tests.support.scenes import EVERY
 from tests.support.shops import exact, settled, to_receiver
-
-EVERY = {"every_seconds": 900}
 
 
 async def resume(stack, sync):

@@ -3,15 +3,8 @@ import random
 import pytest
 
 from app.sandbox.brevo.wire import iso
-from tests.support.brevo_rig import serving
 
 A, B, C = "a@example.com", "b@example.com", "c@example.com"
-
-
-@pytest.fixture
-async def rig():
-    async with serving() as rig:
-        yield rig
 
 
 async def test_an_upsert_creates_once_and_then_answers_with_nothing(rig):

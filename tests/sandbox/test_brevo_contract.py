@@ -5,16 +5,10 @@ from brevo import AsyncBrevo
 from brevo.core.api_error import ApiError
 
 from app.sandbox.brevo.service import ROUTES
-from tests.support.brevo_rig import KEY, order, serving
+from tests.support.brevo_rig import KEY, order
 from tests.support.brevo_spec import needs_spec, validate_request, validate_requests, validate_response
 
 A, B = "a+1@example.com", "b@example.com"
-
-
-@pytest.fixture
-async def rig():
-    async with serving() as rig:
-        yield rig
 
 
 async def tour_contacts(rig, client):

@@ -3,15 +3,9 @@ import asyncio
 import httpx
 import pytest
 
-from tests.support.brevo_rig import KEY, order, serving
+from tests.support.brevo_rig import KEY, order
 
 A = "a@example.com"
-
-
-@pytest.fixture
-async def rig():
-    async with serving() as rig:
-        yield rig
 
 
 async def test_keys_share_an_account_until_they_are_revoked(rig):

@@ -2,14 +2,6 @@ import asyncio
 
 import pytest
 
-from tests.support.brevo_rig import serving
-
-
-@pytest.fixture
-async def rig():
-    async with serving() as rig:
-        yield rig
-
 
 @pytest.fixture
 def endpoint(rig):

@@ -8,13 +8,7 @@ from app.sandbox.shopify import Shop
 from app.sandbox.shopify.paging import count, search_page
 from app.sandbox.shopify.records import gid
 from app.sandbox.shopify.search import Filter
-from tests.support.shopify_admin import CONTACTS, DAY, NOON, serving
-
-
-@pytest.fixture
-async def admin():
-    async with serving() as admin:
-        yield admin
+from tests.support.shopify_admin import CONTACTS, DAY, NOON
 
 
 def codes(answer):

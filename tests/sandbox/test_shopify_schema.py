@@ -7,13 +7,6 @@ import graphql as gql
 import pytest
 
 from app.sandbox.shopify.schema import schema
-from tests.support.shopify_admin import serving
-
-
-@pytest.fixture
-async def admin():
-    async with serving() as admin:
-        yield admin
 
 
 @pytest.mark.skipif(not os.environ.get("SYNCWARD_VENDOR_SPECS"), reason="needs Shopify's schema")
