@@ -16,7 +16,7 @@ from app.api.paging import Page, Paging, matching
 from app.api.runs import FilteredRuns, Run
 from app.api.schemas import Input, Moment, Output
 from app.db import tables
-from app.services import channels, recovery
+from app.services import channels, resuming
 from app.services.problems import invalid
 from app.watch import hourly, resume
 from app.watch.findings import Kind
@@ -98,7 +98,7 @@ async def resume_syncs(body: Outage, rt: Rt) -> Resumption:
     pauses = await resume.find(
         rt.db.pool, body.error_code, body.paused_after, body.paused_before, body.workspace_id
     )
-    resumed = [] if body.dry_run else await recovery.resume_all(rt, pauses)
+    resumed = [] if body.dry_run else await resuming.resume_all(rt, pauses)
     return Resumption(matched=[pause.sync_id for pause in pauses], resumed=resumed)
 
 
