@@ -6,7 +6,8 @@ import { prose } from "./words.js";
 
 export function input(value, attributes) {
   return h("input", {
-    value,
+    // The browser would drop line breaks, and so join the words around them.
+    value: typeof value === "string" ? value.replace(/\s*[\r\n]\s*/g, " ") : value,
     autocomplete: "off",
     autocapitalize: "off",
     spellcheck: "false",
@@ -18,6 +19,12 @@ export const numberInput = (value, attributes) => input(value, { type: "number",
 export const checkbox = (checked) => h("input", { type: "checkbox", checked });
 export const textOf = (control) => control.value.trim() || null;
 export const numberOf = (control) => (control.value === "" ? null : Number(control.value));
+
+/** Reads as `saved` until it is edited: a rule that differed by one space would stop a live sync. */
+export function keeping(saved, control, read = () => textOf(control)) {
+  const shown = control.value;
+  return () => (saved != null && control.value === shown ? saved : read());
+}
 
 /** Each choice is `[value, text]`. */
 export function options(choices, chosen) {

@@ -2,7 +2,7 @@
 
 import { invalid } from "./api.js";
 import { h } from "./dom.js";
-import { checkbox, field, input, numberInput, numberOf, select, textOf } from "./forms.js";
+import { checkbox, field, input, keeping, numberInput, numberOf, select, textOf } from "./forms.js";
 import { label } from "./words.js";
 
 // Text that may be this long is written on several lines.
@@ -61,13 +61,13 @@ function controlFor(path, property, value, { required, choices, secret, suggesti
   }
   if (shape.maxLength >= LONG_TEXT) {
     const control = h("textarea.code", { ...attributes, rows: 4, spellcheck: "false" }, value);
-    return [control, () => (control.value.trim() ? control.value : null)];
+    return [control, keeping(value, control, () => (control.value.trim() ? control.value : null))];
   }
   const control = input([value].flat().join(", "), { ...attributes, list: suggestions });
   const takesList = shapes.some((one) => one.type === "array");
   const read = () =>
     takesList && control.value.includes(",") ? textOf(control).split(/\s*,\s*/) : textOf(control);
-  return [control, read];
+  return [control, keeping(value, control, read)];
 }
 
 /** `choices` has `[value, text]` pairs by property. With `optional` nothing is required. */

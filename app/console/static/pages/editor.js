@@ -2,7 +2,7 @@
 
 import { client, ifMatch } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { field, form, input, textOf } from "../lib/forms.js";
+import { field, form, input, keeping } from "../lib/forms.js";
 import { go, links } from "../lib/links.js";
 import { card, heading, linkButton } from "../lib/ui.js";
 import { endCard } from "../parts/end.js";
@@ -21,13 +21,15 @@ const CONDITIONS = [
 ];
 
 function conditionsCard(rule, list) {
-  const controls = Object.fromEntries(
-    CONDITIONS.map(([name]) => [name, input(rule[name], { class: "code", list })]),
-  );
-  const fields = CONDITIONS.map(([name, title, hint]) => field(`rule.${name}`, title, controls[name], hint));
+  const readers = [];
+  const fields = CONDITIONS.map(([name, title, hint]) => {
+    const control = input(rule[name], { class: "code", list });
+    readers.push([name, keeping(rule[name], control)]);
+    return field(`rule.${name}`, title, control, hint);
+  });
   return {
     element: card("Who is included", fields),
-    read: () => Object.fromEntries(CONDITIONS.map(([name]) => [name, textOf(controls[name])])),
+    read: () => Object.fromEntries(readers.map(([name, read]) => [name, read()])),
   };
 }
 

@@ -1,6 +1,6 @@
 import { invalid } from "../lib/api.js";
 import { fill, h, newId } from "../lib/dom.js";
-import { checkbox, disclosure, field, input, textOf } from "../lib/forms.js";
+import { checkbox, disclosure, field, input, keeping } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
 import { button, card } from "../lib/ui.js";
 
@@ -27,7 +27,7 @@ export function mappingCard(saved) {
       add.focus();
     }
     row.append(button(icon("cross"), remove, { look: "bare", "aria-label": "Remove this field" }));
-    rows.set(row, { expression, target, from });
+    rows.set(row, { readName: keeping(name, target), readSource: keeping(source, expression), from });
     body.append(row);
     return expression;
   }
@@ -62,8 +62,8 @@ export function mappingCard(saved) {
   function read() {
     if (byDefault.checked) return null;
     const mapping = new Map();
-    for (const { expression, target, from } of rows.values()) {
-      const [name, source] = [textOf(target), textOf(expression)];
+    for (const { readName, readSource, from } of rows.values()) {
+      const [name, source] = [readName(), readSource()];
       if (!name && !source) continue;
       from.dataset.field = name && !mapping.has(name) ? `rule.mapping.${name}` : newId();
       if (!name || !source) throw invalid(from.dataset.field, "Fill in both sides, or remove the row.");
