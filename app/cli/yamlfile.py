@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -26,6 +27,9 @@ _NODE_COST = 16
 _TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
 # Raised with no position, for an unknown %YAML version or an escape that names no character.
 _UNMARKED = (AssertionError, ValueError, OverflowError)
+# The library drops a lone `!`, which would turn `filter: ! vip` into its opposite.
+_LONE_BANG = re.compile(r"!\s")
+_NEEDS_QUOTES = re.compile(r""":\s+['"[*]""")
 
 _TAG = "tag:yaml.org,2002:"
 _TEXT = {_TAG + name for name in ("str", "timestamp", "value", "merge")}
@@ -65,7 +69,7 @@ class YamlFile:
             raise self._fault(line, "This is not valid text. Save the file as UTF-8.") from None
 
     def load(self) -> Any:
-        text = self._text()
+        text = self._source = self._text()
         self._yaml = YAML(typ="safe", pure=True)
         self._yaml.max_depth = MAX_DEPTH
         try:
@@ -76,7 +80,7 @@ class YamlFile:
         except MaxDepthExceededError as error:
             raise self._fault(error.problem_mark.line, _TOO_DEEP) from None
         except MarkedYAMLError as error:
-            raise self._fault(error.problem_mark.line, _syntax(error)) from None
+            raise self._fault(error.problem_mark.line, _syntax(error, text)) from None
         except _UNMARKED as error:
             raise self._fault(_last_line_parsed(text), f"It is not valid YAML: {error}.") from None
         return root and self._value(root, "", 0)
@@ -98,6 +102,8 @@ class YamlFile:
         raise self._fault(line, f"The tag {node.tag} is not supported. If it is text, put it in quotes.")
 
     def _scalar(self, node: ScalarNode, where: str) -> Any:
+        if _LONE_BANG.match(self._source, node.start_mark.index):
+            raise self._fault(node.start_mark.line, "YAML reads `!` as a tag. To negate, write `not`.")
         if node.tag in _TEXT or (node.tag != _TAG + "null" and self.is_text(where)):
             return node.value
         try:
@@ -140,13 +146,15 @@ def _last_line_parsed(text: str) -> int:
     return line
 
 
-def _syntax(error: MarkedYAMLError) -> str:
+def _syntax(error: MarkedYAMLError, text: str) -> str:
     if "'\\t'" in error.problem:
         return "There is a tab here. Use spaces."
     if "another document" in error.problem:
         return "A second document starts here. Give each sync its own file."
     context = f"{error.context} from line {error.context_mark.line + 1}, " if error.context_mark else ""
-    return f"It is not valid YAML: {context}{error.problem}."
+    line = text[: error.problem_mark.index + 1].rpartition("\n")[2]
+    hint = " Put a value that starts with a quote, [ or * in double quotes, all of it."
+    return f"It is not valid YAML: {context}{error.problem}.{hint if _NEEDS_QUOTES.search(line) else ''}"
 
 
 def dump(value: object) -> str:
