@@ -5,6 +5,7 @@ import re
 import secrets
 import tempfile
 from contextlib import suppress
+from difflib import get_close_matches
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -147,8 +148,19 @@ class Settings(BaseSettings):
         return min((seconds, *self.retry_waits[:1]))
 
 
+def _refuse_misspellings() -> None:
+    """Only near misses: the command line has names under the prefix too, and Kubernetes adds its own."""
+    known = [name.upper() for name in Settings.model_fields]
+    for variable, value in os.environ.items():
+        name = variable.upper().removeprefix(PREFIX)
+        if value and variable.upper().startswith(PREFIX) and name not in known:
+            for near in get_close_matches(name, known, n=1, cutoff=0.9):
+                raise StartupError(f"{variable}: There is no such setting. The nearest is {PREFIX}{near}.")
+
+
 def load_settings(**overrides: Any) -> Settings:
     """Reads the environment. Bad values raise one line that names them and shows none."""
+    _refuse_misspellings()
     try:
         return Settings(**overrides)
     except ValidationError as error:

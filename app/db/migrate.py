@@ -26,6 +26,12 @@ def alembic_config(connection: Connection) -> Config:
 
 
 def upgrade(connection: Connection) -> None:
+    # SQL_ASCII converts nothing, so it holds any text too.
+    if (encoding := connection.scalar(text("SHOW server_encoding"))) not in ("UTF8", "SQL_ASCII"):
+        raise StartupError(
+            f"The database's encoding is {encoding}, which cannot hold every name. Nothing was changed. "
+            "Make one with `CREATE DATABASE syncward ENCODING 'UTF8' TEMPLATE template0`."
+        )
     connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": LOCK})
     try:
         command.upgrade(alembic_config(connection), "head")

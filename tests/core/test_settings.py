@@ -44,6 +44,8 @@ def test_lists_are_comma_separated_and_empty_means_unset(monkeypatch):
         ("LEASE_SECONDS", "nan"),
         ("MAX_RUNS", "0"),
         ("ROLE", "planted"),
+        ("DATABSE_URL", "postgres://user:planted@host/db"),
+        ("ALLOW_NETWORK", "planted"),
     ],
 )
 def test_a_bad_value_is_named_on_one_line_and_not_shown(monkeypatch, name, value):
@@ -52,6 +54,12 @@ def test_a_bad_value_is_named_on_one_line_and_not_shown(monkeypatch, name, value
         load_settings()
     assert re.fullmatch(f"SYNCWARD_{name}: .+", str(caught.value))
     assert "planted" not in str(caught.value)
+
+
+def test_the_names_of_other_programs_are_no_misspellings(monkeypatch):
+    for name in ("URL", "API_KEY", "WORKSPACE", "PORT", "SERVICE_HOST", "DATABASE_PORT"):
+        monkeypatch.setenv(f"SYNCWARD_{name}", "other")
+    assert load_settings().database_url is None
 
 
 def test_printing_settings_shows_no_secret():

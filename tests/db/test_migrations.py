@@ -8,7 +8,7 @@ from app.core.errors import StartupError
 from app.db.database import sqlalchemy_engine
 from app.db.migrate import alembic_config, migrate
 from app.runtime import open_runtime
-from tests.support.databases import execute, scratch_database
+from tests.support.databases import create_database, drop_database, execute, scratch_database
 from tests.support.links import SECRET_KEY, sandbox_settings
 
 
@@ -23,6 +23,15 @@ async def test_a_database_of_a_newer_release_is_refused(database):
     await execute(database, "UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(StartupError, match="newer Syncward"):
         await migrate(database)
+
+
+async def test_a_database_that_cannot_hold_every_name_is_refused(postgres_server):
+    dsn = await create_database(postgres_server, "template0 ENCODING 'LATIN1' LOCALE 'C'")
+    try:
+        with pytest.raises(StartupError, match="encoding is LATIN1"):
+            await migrate(dsn)
+    finally:
+        await drop_database(postgres_server, dsn)
 
 
 async def test_a_wrong_secret_key_refuses_to_start(rt, sandbox, database):
