@@ -93,7 +93,10 @@ class PageRequest:
 
 
 def _refuse_unknown_filters(request: Request) -> None:
-    """A misspelt filter that was ignored would return everything as if it had matched."""
+    """A misspelt filter that was ignored would return everything as if it had matched.
+
+    Of a repeated one, only the last value would count.
+    """
     parameters = get_flat_params(request.scope["route"].dependant)
     known = sorted(one.alias for one in parameters if isinstance(one.field_info, params.Query))
     for name in request.query_params:
@@ -101,6 +104,8 @@ def _refuse_unknown_filters(request: Request) -> None:
             raise invalid(
                 field_path([name]), f"This list has no such parameter. It takes {', '.join(known)}."
             )
+        if len(request.query_params.getlist(name)) > 1:
+            raise invalid(name, "It takes one value. Make a request for each.")
 
 
 async def _page_request(

@@ -1,5 +1,6 @@
 """The one error handler. Whatever goes wrong leaves as an RFC 9457 problem document."""
 
+import errno
 from collections.abc import Iterator
 from http import HTTPStatus
 
@@ -51,6 +52,12 @@ def _is_outage(error: BaseException) -> bool:
     return turned_away or isinstance(error, (*OUTAGE, sqlalchemy.exc.TimeoutError))
 
 
+def _is_disk_full(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return isinstance(error, asyncpg.DiskFullError)
+
+
 def _translate(error: Exception) -> Problem:
     # FastAPI wraps whatever is raised while it reads a body.
     for cause in _chain(error):
@@ -60,6 +67,10 @@ def _translate(error: Exception) -> Problem:
             return Problem(400, "bad_request", "The request ended before its body did.")
         if isinstance(cause, _RACES):
             return Problem(409, "concurrent_change", "Another change came between. Try again.")
+        if _is_disk_full(cause):
+            log.error("disk full", of="temporary folder" if isinstance(cause, OSError) else "database")
+            detail = "A disk of the service is full. Tell the operator, and try again once there is room."
+            return Problem(503, "database_unavailable", detail, headers={"Retry-After": "60"})
         if _is_outage(cause):
             log.warning("database unavailable", cause=type(cause).__name__)
             detail = "The database cannot be reached. Try again shortly, and check whether a change was made."

@@ -1,8 +1,10 @@
 import asyncio
 import base64
+import errno
 import json
 from types import SimpleNamespace
 
+import asyncpg
 import pytest
 import structlog
 from hypothesis import given, settings
@@ -71,6 +73,10 @@ async def test_curl_needs_no_content_type(stack):
     ok(await stack.api.post("/api-keys", content='{"name": "curl"}', headers=headers), 201)
 
 
+async def test_a_repeated_filter_is_refused(stack):
+    assert fields(refused(await stack.api.get("/runs?status=failed&status=partial"), 422)) == ["status"]
+
+
 async def test_a_forged_cursor_is_refused(stack):
     key = stack.workspace_id
     for cursor in ("é", "AAAA", encode_cursor(1), encode_cursor("0001-01-01T00:00:00+09:00", key)):
@@ -115,6 +121,18 @@ async def test_a_database_outage_is_a_503_and_passes(stack, postgres_server, dat
     ok(await stack.anonymous.get("/healthz"))
     await execute(postgres_server, f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
     ok(await stack.anonymous.get("/readyz"))
+
+
+async def test_a_full_disk_is_named(stack, monkeypatch):
+    errors = [asyncpg.DiskFullError("could not extend file"), OSError(errno.ENOSPC, "No space left")]
+
+    async def full(*_):
+        raise errors.pop()
+
+    monkeypatch.setattr(keys, "create", full)
+    while errors:
+        response = await stack.api.post("/api-keys", json={"name": "a"})
+        assert "disk of the service is full" in refused(response, 503, "database_unavailable")["detail"]
 
 
 async def test_a_stalled_scheduler_is_not_ready(stack):
