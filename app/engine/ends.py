@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 from uuid import UUID
 
 from app.contract import Destination, Json, Source
 from app.engine.halts import other_account
-from app.engine.links import Permit, StoredConnection, open_link
+from app.engine.links import Permit, StoredConnection, load_connections, open_link
 from app.rules.program import Program
 from app.rules.rule import Rule
 from app.runtime import Runtime
@@ -20,9 +19,6 @@ SELECT s.workspace_id, s.ledger_id, s.began_at, s.restored_at, v.number,
     v.source_identity, v.destination_identity, v.destination_place, v.source_id, v.destination_id
 FROM syncs s JOIN versions v ON v.sync_id = s.id AND v.number = coalesce($2, s.version)
 WHERE s.id = $1
-"""
-_CONNECTIONS = """
-SELECT id, workspace_id, kind, config, secret, identity, details FROM connections WHERE id IN ($1, $2)
 """
 
 
@@ -63,8 +59,7 @@ async def load_publication(rt: Runtime, sync_id: UUID, version: int | None = Non
     row = await rt.db.pool.fetchrow(_PUBLICATION, sync_id, version)
     if row is None:
         raise LookupError("The sync was deleted, or was never published.")
-    found = await rt.db.pool.fetch(_CONNECTIONS, row["source_id"], row["destination_id"])
-    connections = {each["id"]: cast(StoredConnection, SimpleNamespace(**each)) for each in found}
+    connections = await load_connections(rt, row["source_id"], row["destination_id"])
     for end in ("source", "destination"):
         connection = connections.get(row[f"{end}_id"])
         if connection is None or connection.identity != row[f"{end}_identity"]:

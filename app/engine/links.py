@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from types import SimpleNamespace
+from typing import Any, Protocol, cast
 from uuid import UUID
 
 from app.contract import Account, Connector, Json, Link, Model, State
@@ -15,6 +16,9 @@ from app.runtime import Runtime
 
 Permit = Callable[[], Awaitable[None]]
 
+_CONNECTIONS = """
+SELECT id, workspace_id, kind, config, secret, identity, details FROM connections WHERE id = ANY($1)
+"""
 _LOCK = """
 UPDATE connections SET locked_until = clock() + make_interval(secs => $2)
 WHERE id = $1 AND (locked_until IS NULL OR locked_until < clock()) RETURNING locked_until
@@ -32,6 +36,11 @@ class StoredConnection(Protocol):
     secret: bytes
     identity: str
     details: dict[str, Any]
+
+
+async def load_connections(rt: Runtime, *ids: UUID) -> dict[UUID, StoredConnection]:
+    rows = await rt.db.pool.fetch(_CONNECTIONS, ids)
+    return {row["id"]: cast(StoredConnection, SimpleNamespace(**row)) for row in rows}
 
 
 @dataclass(frozen=True)

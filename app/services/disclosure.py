@@ -10,9 +10,8 @@ import orjson
 from app.core.crypto import Vault
 from app.db.database import Sql, jsonb, plain
 from app.db.erased import email_hasher
-from app.db.tables import Connection
 from app.engine.keys import RowKeys
-from app.engine.links import open_link
+from app.engine.links import StoredConnection, open_link
 from app.runtime import Runtime
 from app.services import audit, traces
 from app.services.audit import WEBHOOK, Actor
@@ -55,7 +54,7 @@ class Report:
     stored_records: list[Stored]
 
 
-async def request(sql: Sql, vault: Vault, connection: Connection, email: str) -> None:
+async def request(sql: Sql, vault: Vault, connection: StoredConnection, email: str) -> None:
     """In the transaction that stores the webhook."""
     await sql.execute(
         _REQUEST,

@@ -11,6 +11,7 @@ from app.core.crypto import Vault
 from app.db.database import Sql
 from app.db.erased import email_hasher
 from app.db.tables import Connection
+from app.engine.links import StoredConnection
 from app.runtime import Runtime
 from app.services import erasure, revocation, unlisting
 from app.services.audit import WEBHOOK, Actor
@@ -37,7 +38,7 @@ INSERT INTO errands (workspace_id, connection_id, kind, email_hash, details) VAL
 """
 
 
-async def leave(sql: Sql, vault: Vault, connection: Connection, notice: Notice) -> None:
+async def leave(sql: Sql, vault: Vault, connection: StoredConnection, notice: Notice) -> None:
     """In the transaction that stores the notice."""
     whose = connection.workspace_id, connection.id
     for email in notice.erase:

@@ -11,10 +11,9 @@ import asyncpg
 from app.contract import Hook, HookRefused, Notice, to_json
 from app.core.crypto import Vault
 from app.db.database import Sql
-from app.db.tables import Connection
 from app.engine import marks
 from app.engine.keys import RowKeys
-from app.engine.links import open_link
+from app.engine.links import StoredConnection, load_connections, open_link
 from app.engine.prune import delete_in_steps
 from app.runtime import Runtime
 from app.services import disclosure, errands
@@ -64,9 +63,8 @@ class _Group:
 _groups: dict[tuple[int, UUID], _Group] = {}
 
 
-async def listener(rt: Runtime, connection_id: UUID) -> Connection:
-    async with rt.db.session() as session:
-        connection = await session.get(Connection, connection_id)
+async def listener(rt: Runtime, connection_id: UUID) -> StoredConnection:
+    connection = (await load_connections(rt, connection_id)).get(connection_id)
     connector = connection and rt.connectors.get(connection.kind)
     if not (connection and connector and connector.receive):
         raise not_found("connection that takes webhooks")
@@ -77,7 +75,7 @@ def refusal(refused: HookRefused) -> Problem:
     return Problem(refused.status, _REFUSALS.get(refused.status, "invalid_request"), str(refused))
 
 
-async def receive(rt: Runtime, connection: Connection, hook: Hook) -> None:
+async def receive(rt: Runtime, connection: StoredConnection, hook: Hook) -> None:
     verify = rt.connectors[connection.kind].receive
     assert verify
     try:
@@ -92,7 +90,7 @@ async def receive(rt: Runtime, connection: Connection, hook: Hook) -> None:
         await errands.run_due(rt, connection.workspace_id, _ERRAND_PATIENCE_SECONDS)
 
 
-async def _commit_with_others(rt: Runtime, connection: Connection, notice: Notice) -> None:
+async def _commit_with_others(rt: Runtime, connection: StoredConnection, notice: Notice) -> None:
     """Whatever arrives during one commit shares the next, so a burst never queues up on a sync's row."""
     place = id(rt), connection.id
     group = _groups.get(place)
@@ -106,7 +104,7 @@ async def _commit_with_others(rt: Runtime, connection: Connection, notice: Notic
 
 
 async def _commit(
-    rt: Runtime, connection: Connection, group: _Group, earlier: "asyncio.Task[None] | None"
+    rt: Runtime, connection: StoredConnection, group: _Group, earlier: "asyncio.Task[None] | None"
 ) -> None:
     try:
         if earlier:
@@ -120,7 +118,7 @@ async def _commit(
             del _groups[id(rt), connection.id]
 
 
-async def _store(sql: Sql, vault: Vault, connection: Connection, notices: list[Notice]) -> None:
+async def _store(sql: Sql, vault: Vault, connection: StoredConnection, notices: list[Notice]) -> None:
     fresh = await _without_repeats(sql, vault, connection.id, notices)
     changed: dict[bytes, set[str]] = defaultdict(set)
     for notice in fresh:
@@ -142,7 +140,7 @@ async def _store(sql: Sql, vault: Vault, connection: Connection, notices: list[N
         await sql.execute(query, [sync["id"] for sync in syncs])
 
 
-async def _lock_readers(sql: Sql, connection: Connection) -> list[Any]:
+async def _lock_readers(sql: Sql, connection: StoredConnection) -> list[Any]:
     locked = await sql.fetch(_READERS, connection.workspace_id, connection.id)
     return await sql.fetch(_PUBLICATIONS, [row["id"] for row in locked], connection.id)
 
