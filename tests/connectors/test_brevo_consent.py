@@ -7,7 +7,7 @@ import pytest
 
 from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.stored import Directory
-from app.contract import Channel, Former, Halt
+from app.contract import Channel, Former, Halt, Stop
 from tests.support.brevo_driver import driving, people
 
 OLD, NEW, PHONE = "old@example.com", "new@example.com", "33612345678"
@@ -195,6 +195,25 @@ async def test_an_opt_out_is_carried_although_the_list_is_gone(brevo):
     brevo.account.delete_list(brevo.list_id)
     assert await brevo.deliver(brevo.withdraw(OLD, held=True)) == ["delivered"]
     assert not brevo.account.contact(OLD)["mailable"]
+
+
+@pytest.mark.parametrize("obstacle", ["a refusal", "an unknown choice", "a missing attribute"])
+async def test_an_sms_opt_out_is_carried_although_its_upsert_cannot_be(brevo, obstacle):
+    brevo.account.create_attribute("TAGS", "multiple-choice", ["known"])
+    await brevo.publish(MAPPING | {"TAGS": "tags"})
+    brevo.account.add_contact(OLD, {"SMS": PHONE}, [brevo.list_id])
+    if obstacle == "a refusal":
+        brevo.account.fault("status", status=400, match="POST /contacts ")
+    elif obstacle == "a missing attribute":
+        brevo.account.delete_attribute("FIRSTNAME")
+    tags = ["unknown" if obstacle == "an unknown choice" else "known"]
+    write = brevo.upsert({"email": OLD, "tags": tags}, block=Channel.SMS, held=True)
+    with suppress(Stop):
+        await brevo.deliver(write)
+    assert brevo.account.contact(OLD)["smsBlacklisted"]
+    assert (write.outcome and write.outcome.state) == (
+        None if obstacle == "a missing attribute" else "rejected"
+    )
 
 
 async def test_a_withdrawal_half_done_is_in_doubt(brevo):

@@ -101,8 +101,15 @@ class Contacts(Destination):
         if leaving := [write for write in writes if write.op != "upsert"]:
             rows += await retiring.retire(audience, leaving, bulk.takes)
         if arriving := [write for write in writes if write.op == "upsert"]:
-            existing = await self._check(again=not all(map(bulk.takes, arriving)))
+            try:
+                existing = await self._check(again=not all(map(bulk.takes, arriving)))
+            except Stop as fault:
+                if fault.code == UNAVAILABLE:
+                    await retiring.only_block(audience, arriving)
+                raise
             rows += await self._upsert(_with_known_choices(arriving, self.schema, existing))
+            rejected = [write for write in arriving if write.outcome and write.outcome.state == "rejected"]
+            await retiring.only_block(audience, rejected)
         if rows and (refused := await bulk.send(rows)):
             await self.write(refused)
 

@@ -88,6 +88,25 @@ async def retire(
     return rows
 
 
+async def only_block(audience: Audience, upserts: Sequence[Write]) -> None:
+    """Carries the opt-outs of upserts that cannot be written, and leaves their outcomes as they are."""
+    emails = {
+        write.key: [*write.addresses, *(former.address for former in write.former if not former.in_account)]
+        for write in upserts
+        if write.block
+    }
+    found = await audience.directory.find({email for some in emails.values() for email in some})
+
+    async def block(write: Write) -> None:
+        outcome = write.outcome
+        for email in emails[write.key]:
+            if email in found and write.block not in found[email].blocked:
+                await audience.update(write, email, flags(write.block))
+        write.outcome = outcome
+
+    await each([write for write in upserts if write.block], block)
+
+
 async def _carry_out(audience: Audience, plans: list[list[Step]]) -> None:
     steps = [step for plan in plans for step in plan]
     unlisting = [step for step in steps if not step.block]
