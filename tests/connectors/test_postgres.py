@@ -70,6 +70,12 @@ async def test_values_arrive_exactly(db, source):
     assert orjson.loads(to_json(record.fields))["v 0"] == "12345678901234567890.1230"
 
 
+async def test_a_query_may_end_in_semicolons_and_comments(source):
+    for ending in ("", ";;", "; -- it's done; really", ";\r\n/* a;\nb */\n", " -- a;\n;"):
+        (record,), _ = await read_all(source(f"SELECT 'a; -- b' AS id{ending}"))
+        assert record.id == "a; -- b"
+
+
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York"])
 async def test_an_instant_is_the_same_in_every_zone_of_the_server(db, source, zone):
     name = await db.fetchval("SELECT current_database()")

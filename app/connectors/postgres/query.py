@@ -10,7 +10,8 @@ from app.connectors.postgres.models import QueryOptions
 from app.connectors.postgres.session import Session, bad_query
 from app.core.redact import scrub
 
-_LAST_SEMICOLON = re.compile(r";(?=(?:\s|--[^\n']*+(?:\n|\Z))*+\Z)")
+_ENDING = re.compile(r"(?:[\s;]|--[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
+_SEMICOLONS_TRIED = 10
 _CASTS = "SELECT format_type(oid, -1) FROM unnest($1::oid[]) WITH ORDINALITY AS t(oid, n) ORDER BY n"
 
 
@@ -38,9 +39,8 @@ class Query:
 
 async def describe_query(session: Session, options: QueryOptions) -> Query:
     """Runs nothing. Preparing the text alone proves that it is one whole statement."""
-    head, semicolon, tail = options.query.rpartition(";")
-    text = head if semicolon and _LAST_SEMICOLON.match(semicolon + tail) else options.query
     try:
+        text = await _without_ending(session, options.query)
         statement = await session.connection.prepare(text)
         attributes = statement.get_attributes()
         refs = ", ".join(f"c{position}" for position in range(len(attributes)))
@@ -64,6 +64,18 @@ async def describe_query(session: Session, options: QueryOptions) -> Query:
     if options.cursor_column:
         cursor = _ordering_column(columns, options.cursor_column, "cursor_column")
     return Query(rows, list(columns.values()), keys, cursor)
+
+
+async def _without_ending(session: Session, query: str) -> str:
+    """Cuts off a closing semicolon and the comments after it. The server tells it from one in a string."""
+    for semicolon in list(re.finditer(";", query))[-_SEMICOLONS_TRIED:]:
+        if _ENDING.fullmatch(query, semicolon.start()):
+            try:
+                await session.connection.prepare(head := query[: semicolon.start()])
+                return head
+            except asyncpg.PostgresSyntaxError:
+                await session.begin()
+    return query
 
 
 async def _prove_select(session: Session, rows: str) -> None:
