@@ -127,6 +127,13 @@ async def test_rejected_record_is_found_by_key_or_id(destination, endpoint, entr
     assert "@" not in writes[1].outcome.reason
 
 
+async def test_a_reply_may_begin_with_a_byte_order_mark(destination, endpoint):
+    endpoint.fault("status", status=200, body='\ufeff{"rejected": ["1"]}')
+    writes = upserts(2)
+    await destination.write(writes)
+    assert states(writes) == ["delivered", "rejected"]
+
+
 @pytest.mark.parametrize(
     "body", [{"rejected": 2}, {"rejected": ["who"]}, {"rejected": [{}]}, '{"rejected": [']
 )

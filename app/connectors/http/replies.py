@@ -65,7 +65,7 @@ def _date(text: str) -> datetime | None:
 
 def _parsed(reply: httpx.Response) -> Json:
     try:
-        return orjson.loads(reply.content)
+        return orjson.loads(reply.content.decode("utf-8-sig", "replace"))
     except orjson.JSONDecodeError:
         return None
 
