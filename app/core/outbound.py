@@ -18,6 +18,7 @@ import httpx
 from httpx_aiohttp import AiohttpTransport
 
 from app import __version__
+from app.core.errors import StartupError
 from app.core.guard import Guard, Refused, parse_url
 from app.core.settings import Settings
 from app.core.shares import share
@@ -142,7 +143,10 @@ class Outbound:
         self._sessions = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        self._tls = httpx.create_ssl_context()
+        try:
+            self._tls = httpx.create_ssl_context()
+        except OSError as error:
+            raise StartupError(f"Cannot read the certificates in SSL_CERT_FILE: {error.strerror}.") from None
         self._direct = self._transport()
         self._guarded = {
             scheme: self._transport(self._checked_socket(scheme)) for scheme in ("http", "https")

@@ -3,6 +3,7 @@ import ssl
 
 import pytest
 
+from app.core.errors import StartupError
 from app.core.outbound import Outbound, Unreachable
 from app.core.settings import Settings
 from tests.support.certificate import certificate as certificate
@@ -35,3 +36,10 @@ async def test_nothing_is_sent_without_a_trusted_certificate_for_that_name(port,
         assert (await outbound.guarded.request("POST", f"https://localhost:{port}/")).status_code == 204
         with pytest.raises(Unreachable, match="certificate"):
             await outbound.guarded.request("POST", f"https://127.0.0.1:{port}/")
+
+
+async def test_missing_certificates_are_named_at_start(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
+    with pytest.raises(StartupError, match="SSL_CERT_FILE: No such file"):
+        async with Outbound(Settings()):
+            pass
