@@ -70,7 +70,7 @@ def compile_expression(source: str) -> Expression:
         tree = _parse(source)
         step = compiler.build(tree)
     except (TemplateSyntaxError, Failure) as error:
-        raise ValueError(f"The expression is not valid: {str(error).rstrip('.')}.") from None
+        raise ValueError(f"The expression is not valid: {str(error.args[0]).rstrip('.')}.") from None
     except RecursionError:
         raise ValueError(f"The expression is not valid: {_TOO_DEEP}.") from None
     return Expression(step, frozenset(compiler.names), _field_name(tree))

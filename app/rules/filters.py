@@ -97,7 +97,7 @@ def _date(value: Any, format: str | None = None, timezone: str | None = None) ->
         moment = moment.astimezone(zone)
     if format is None:
         return moment.date()
-    if not _DATE_FORMAT.fullmatch(format):
+    if "%" not in format or not _DATE_FORMAT.fullmatch(format):
         raise Failure("`date` needs a format such as %d/%m/%Y")
     return moment.strftime(format)
 

@@ -162,6 +162,13 @@ def equal(left: Any, right: Any) -> bool:
         return False
 
 
+def _same(left: Any, right: Any) -> bool:
+    """`tags != 'vip'` would hold for everyone, and `tags == 'vip'` for nobody."""
+    if (type(left) is list and type(right) is str) or (type(left) is str and type(right) is list):
+        raise Failure("it compares a list with text; test a list with `in`, as in `'vip' in tags`")
+    return equal(left, right)
+
+
 def contained(item: Any, whole: Any) -> bool:
     if isinstance(whole, list):
         return any(equal(item, other) for other in whole)
@@ -177,8 +184,8 @@ def _ordering(holds: Binary) -> Binary:
 
 
 COMPARISONS: dict[str, Binary] = {
-    "eq": equal,
-    "ne": lambda left, right: not equal(left, right),
+    "eq": _same,
+    "ne": lambda left, right: not _same(left, right),
     "gt": _ordering(operator.gt),
     "gteq": _ordering(operator.ge),
     "lt": _ordering(operator.lt),

@@ -102,7 +102,7 @@ def _passes_nothing(plans: list[Plan]) -> list[Finding]:
         return []
     message = (
         f"The filter passes no record of the sample, and leaves out {left_out}. If some should pass, check "
-        "its spelling and letter case, and test a list with `in`, as in `'vip' in tags`."
+        "its spelling and letter case."
     )
     return [Finding("filter_passes_nothing", message, "rule.filter")]
 
