@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from uuid import UUID
 
-from app.contract import Json
-from app.engine.decide import Step
+from app.contract import Json, Write
+from app.engine.decide import Send, Step
 
 # A batch goes once its payloads are this large, however few they are.
 BATCH_BYTES = 7 * 1024 * 1024
@@ -35,13 +35,15 @@ class Mark(NamedTuple):
 
 @dataclass
 class Batch:
-    # Steps with a write, and steps that only change or defer a row.
-    sends: list[Step] = field(default_factory=list)
+    sends: list[Send] = field(default_factory=list)
+    # Steps that only change or defer a row.
     parks: list[Step] = field(default_factory=list)
     # Records that need nothing. They count only if the position moves, or they would count twice.
     idle: Counter[str] = field(default_factory=Counter)
     # New fingerprints for rows that need nothing else.
     fingerprints: dict[bytes, int] = field(default_factory=dict)
+    # Of every row that it may change.
+    keys: set[bytes] = field(default_factory=set)
     # The marks that these records were fetched for.
     marks: dict[bytes, Mark] = field(default_factory=dict)
     # Where the run stands once all of this is settled. None if no page ends here.
@@ -54,13 +56,11 @@ class Batch:
     handle: Json = None
     check_in: float = 0
     # Pending writes whose rows a withdrawal has moved on. It is repeated when they end.
-    overtaken: list[Step] = field(default_factory=list)
+    overtaken: list[Send] = field(default_factory=list)
     # Seconds until a later run takes over the writes that are still open.
     postponed: float | None = None
     # What ended its delivery early.
     fault: BaseException | None = None
 
-    def addresses(self) -> set[str]:
-        writes = [step.write for step in self.sends if step.write]
-        current = {address for write in writes for address in write.addresses}
-        return current | {former.address for write in writes for former in write.former}
+    def writes(self) -> list[Write]:
+        return [send.write for send in self.sends]

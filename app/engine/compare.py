@@ -11,7 +11,7 @@ from app.contract import Record, Unparsed
 from app.engine import ledger
 from app.engine.batch import BATCH_BYTES, Mark
 from app.engine.context import Context
-from app.engine.decide import Step
+from app.engine.decide import Send, Step
 from app.engine.rows import Row
 from app.engine.slices import in_slices
 
@@ -21,7 +21,7 @@ _id = attrgetter("id")
 @dataclass
 class Comparison:
     # Each is made when it is asked for, by `next_steps`.
-    steps: Iterator[Step] = field(init=False)
+    steps: Iterator[Step | Send] = field(init=False)
     # Keys whose rows this very run wrote, so that they are counted already.
     own: set[bytes] = field(default_factory=set)
     # What the records count as that need no step, because their rows bear their fingerprints.
@@ -60,17 +60,17 @@ async def compare(
     return found
 
 
-async def next_steps(ctx: Context, found: Comparison) -> list[Step]:
+async def next_steps(ctx: Context, found: Comparison) -> list[Step | Send]:
     """About a batch's worth, since a rule can make a large payload of a small record. Empty at the end."""
     steps = await in_slices(_a_batch_of(found.steps, ctx.destination.batch_size))
     return await _without_erased(ctx, steps) if ctx.run.lease.news["erasures"] else steps
 
 
-def _a_batch_of(steps: Iterator[Step], writes: int) -> Iterator[Step]:
+def _a_batch_of(steps: Iterator[Step | Send], writes: int) -> Iterator[Step | Send]:
     room = BATCH_BYTES
     for step in steps:
         yield step
-        if step.write:
+        if isinstance(step, Send):
             writes, room = writes - 1, room - len(step.write.body)
             if not writes or room <= 0:
                 return
@@ -93,13 +93,15 @@ def _sift(fingerprints: list[int], known: dict[str | None, list[int]], passed: C
     return list(map(unmatched.__contains__, fingerprints))
 
 
-async def _without_erased(ctx: Context, steps: list[Step]) -> list[Step]:
+async def _without_erased(ctx: Context, steps: list[Step | Send]) -> list[Step | Send]:
     """An erased person is never written again. Their withdrawal is still carried, and leaves no row."""
     hashes = [step.goal.email_hash for step in steps if step.goal and step.goal.email_hash is not None]
     erased = await ledger.erased(ctx, hashes) if hashes else set()
     return [
         Step(step.key, "refused")
-        if step.goal and step.goal.email_hash in erased and not (step.write and step.write.op != "upsert")
+        if step.goal
+        and step.goal.email_hash in erased
+        and (isinstance(step, Step) or step.write.op == "upsert")
         else step
         for step in steps
     ]

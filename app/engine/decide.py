@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from app.contract import Channel, Destination, Former, Op, Write, to_json
+from app.contract import Channel, Consent, Destination, Former, Op, Write, to_json
 from app.core.crypto import Vault
 from app.engine.keys import Keys
 from app.engine.plan import Plan
@@ -20,25 +20,51 @@ _PARKED = frozenset({"refused", "filtered", "rejected"})
 _EMAIL = int(Channel.EMAIL)
 _ANY = int(Channel.EMAIL | Channel.SMS)
 _CHANNELS = [Channel(bits) for bits in range(_ANY + 1)]
+_UPSERTS = [b"u%d" % bits for bits in range(_ANY + 1)]
+_COUNTS = {"upsert": "delivered", "withdraw": "withdrawn", "remove": "removed"}
 
 
 class Step(Struct, gc=False):
-    """What one record needs: nothing, a new ledger row (`goal`), or a write that leads to that row."""
+    """A record that needs no write: nothing at all, or a new ledger row (`goal`)."""
 
     key: bytes
     # The run's count that it adds to, if all goes well.
     count: str | None
     before: Row | None = None
     goal: Row | None = None
-    write: Write | None = None
-    # A call that carried the write went unanswered.
-    doubted: bool = False
     # Its last write is still pending, so it is fetched again when that ends.
     deferred: bool = False
-    # Why a payload that was confirmed is written again, as `db.tables.Repair` records it.
-    repair: str | None = None
     # The record's fingerprint, where the row needs nothing else.
     fingerprint: int | None = None
+
+
+class Send(Struct, gc=False):
+    """A record that needs a write, which leads from its row `before` to the row `goal`."""
+
+    key: bytes
+    count: str
+    before: Row | None
+    goal: Row
+    write: Write
+    # Why a payload that was confirmed is written again, as `db.tables.Repair` records it.
+    repair: str | None = None
+    # A call that carried the write went unanswered.
+    doubted: bool = False
+
+
+def _consent(consent: Consent | None, row: Row | None) -> tuple[int, int, int]:
+    """The row's next consent, the channels that the source calls withdrawn, and those that were lost."""
+    old = row or _UNSEEN
+    if consent is None:
+        if old.consent & OWED:
+            # The record can no longer say so, but its withdrawal was read.
+            return old.consent & ~(OWED | _EMAIL), 0, _EMAIL
+        return old.consent, 0, 0
+    granted = int(consent.granted)
+    if unread := int(consent.unread):
+        granted |= old.consent & (unread | unread << UNREAD) if row else unread << UNREAD
+    had = old.consent | (_EMAIL if old.held or old.consent & OWED else 0) if old.addresses else 0
+    return granted, int(consent.withdrawn), had & ~granted & _ANY
 
 
 def _noted(stored: int, read: int) -> int:
@@ -80,25 +106,16 @@ class Decider:
         row: Row | None,
         cause: str | None = None,
         fingerprint: int | None = None,
-    ) -> Step:
+    ) -> Step | Send:
         """`cause` is that of the mark that the record was fetched for."""
         old = row or _UNSEEN
-        granted, explicit, lost = old.consent, 0, 0
-        if plan.consent is not None:
-            granted, explicit = int(plan.consent.granted), int(plan.consent.withdrawn)
-            if unread := int(plan.consent.unread):
-                granted |= old.consent & (unread | unread << UNREAD) if row else unread << UNREAD
-            if old.addresses:
-                lost = (old.consent | (_EMAIL if old.held or old.consent & OWED else 0)) & ~granted & _ANY
-        elif old.consent & OWED:
-            # The record can no longer say so, but its withdrawal was read.
-            granted, lost = old.consent & ~(OWED | _EMAIL), _EMAIL
+        granted, explicit, lost = _consent(plan.consent, row)
         again = cause in _AGAIN or (self._thorough and old.doubt == Doubt.REPAIR)
 
         op: Op
         if plan.data is not None:
             op = "upsert"
-            digest = self._keys.digest(b"u%d%b" % (explicit, plan.body))
+            digest = self._keys.digest(_UPSERTS[explicit] + plan.body)
         elif lost or (explicit and plan.addresses) or self._repeats_withdrawal(old, again):
             op = "withdraw"
             digest = self._keys.digest(b"w%d%b" % (explicit, to_json(plan.addresses)))
@@ -147,7 +164,7 @@ class Decider:
             goal.doubt = self._doubt(old, same)
         if plan.addresses or old.addresses or op != "upsert":
             self._address(plan, old, write, goal, explicit, lost)
-        return Step(key, _COUNTS[op], row, goal, write, False, False, repair)
+        return Send(key, _COUNTS[op], row, goal, write, repair)
 
     def _repeats_withdrawal(self, old: Row, again: bool) -> bool:
         return again and old.state == "withdrawn" and old.addresses is not None
@@ -219,6 +236,3 @@ class Decider:
         if not old.held:
             goal.email_hash = self._email(plan, old)
         return Step(key, count, row, None if goal == row else goal)
-
-
-_COUNTS = {"upsert": "delivered", "withdraw": "withdrawn", "remove": "removed"}

@@ -7,7 +7,7 @@ from app.contract import Former, Retry, Wait, Write
 from app.engine import ledger
 from app.engine.batch import Batch
 from app.engine.context import Context, Passage, passage
-from app.engine.decide import Step
+from app.engine.decide import Send
 from app.engine.pace import LONGEST_SLEEP
 
 _ROUNDS = 4
@@ -24,14 +24,19 @@ def _having(writes: Sequence[Write], state: str) -> list[Write]:
     return [write for write in writes if write.outcome and write.outcome.state == state]
 
 
+def _open(sends: list[Send], *states: str) -> list[Send]:
+    """Those that were never sent, or whose outcome is one of these."""
+    return [send for send in sends if not send.write.outcome or send.write.outcome.state in states]
+
+
 async def share_addresses(ctx: Context, batch: Batch) -> None:
     """The ledger is per record and an audience per address: say which former ones others still hold."""
-    writes = [step.write for step in batch.sends if step.write]
+    writes = batch.writes()
     retiring = [write for write in writes if write.former]
     if not (retiring and ctx.destination.audience):
         return
     hashes = {former.address: ctx.keys.email_hash(former.address) for w in retiring for former in w.former}
-    rewritten = {step.key for step in batch.sends}
+    rewritten = {send.key for send in batch.sends}
     holders = await ledger.holders(ctx.rt.db.pool, ctx.publication, list(hashes.values()))
     held = [row for row in holders if row[1] not in rewritten]
     in_account = {email_hash for email_hash, _, _ in held}
@@ -48,8 +53,8 @@ async def share_addresses(ctx: Context, batch: Batch) -> None:
 
 async def deliver(ctx: Context, batch: Batch) -> None:
     """In a task of its own."""
-    withdrawals = [step for step in batch.sends if step.write and step.write.op == "withdraw"]
-    others = [step for step in batch.sends if step.write and step.write.op != "withdraw"]
+    withdrawals = [send for send in batch.sends if send.write.op == "withdraw"]
+    others = [send for send in batch.sends if send.write.op != "withdraw"] if withdrawals else batch.sends
     progress = Passage(withdrawing=True)
     passage.set(progress)
     if withdrawals:
@@ -65,35 +70,31 @@ async def deliver(ctx: Context, batch: Batch) -> None:
         _absolve(others)
 
 
-def _only_history_waits(ctx: Context, steps: list[Step]) -> bool:
+def _only_history_waits(ctx: Context, sends: list[Send]) -> bool:
     """History can wait an hour for a quota. In a run that carries live events, it is parked instead."""
-    open_writes = [
-        write
-        for step in steps
-        if (write := step.write) and (not write.outcome or write.outcome.state in ("pending", "in_doubt"))
-    ]
-    return ctx.run.kind in KEEP_UP and all(write.history for write in open_writes)
+    return ctx.run.kind in KEEP_UP and all(send.write.history for send in _open(sends, "pending", "in_doubt"))
 
 
-async def _send(ctx: Context, batch: Batch, steps: list[Step]) -> None:
+async def _send(ctx: Context, batch: Batch, sends: list[Send]) -> None:
     for _ in range(_ROUNDS):
-        writes = [step.write for step in steps if step.write]
+        writes = [send.write for send in sends]
         for write in writes:
             write.outcome = None
         try:
             await ctx.destination.write(writes)
         finally:
-            for step in steps:
-                if step.write and step.write.outcome and step.write.outcome.state == "in_doubt":
-                    step.doubted = True
+            sends = _open(sends, "pending", "in_doubt")
+            for send in sends:
+                if send.write.outcome and send.write.outcome.state == "in_doubt":
+                    send.doubted = True
         if ctx.destination.queues:
             await await_pending(ctx, batch, writes)
-        steps = [s for s in steps if s.write and (not s.write.outcome or s.write.outcome.state == "in_doubt")]
-        if not steps:
+        sends = _open(sends, "in_doubt")
+        if not sends:
             return
     raise Retry(
         "destination_unavailable",
-        f"The destination left {len(steps)} of the writes unconfirmed. The cursor has not moved, "
+        f"The destination left {len(sends)} of the writes unconfirmed. The cursor has not moved, "
         "and they will be sent again with the same keys.",
     )
 
@@ -114,18 +115,17 @@ async def await_pending(ctx: Context, batch: Batch, writes: Sequence[Write]) -> 
         await ctx.destination.resolve(batch.handle, writes)
 
 
-def _absolve(steps: list[Step]) -> None:
+def _absolve(sends: list[Send]) -> None:
     """One reason for every record of a large batch points at the destination, so none of them is parked."""
-    first = steps[0].write and steps[0].write.outcome
-    if not first or first.state != "rejected" or any(s.write and s.write.outcome != first for s in steps):
+    first = sends[0].write.outcome
+    if not first or first.state != "rejected" or any(send.write.outcome != first for send in sends):
         return
-    if sum(not (step.before and step.before.state == "rejected") for step in steps) < _LARGE_BATCH:
+    if sum(not (send.before and send.before.state == "rejected") for send in sends) < _LARGE_BATCH:
         return
-    for step in steps:
-        assert step.write
-        step.write.outcome = None
+    for send in sends:
+        send.write.outcome = None
     raise Retry(
         "destination_unavailable",
-        f"The destination rejected all {len(steps)} records of a batch for one reason, so the fault is "
+        f"The destination rejected all {len(sends)} records of a batch for one reason, so the fault is "
         f"unlikely to be theirs. The cursor has not moved. The reason: {first.reason}",
     )

@@ -43,7 +43,9 @@ class Flights:
 
     async def launch(self, batch: Batch) -> None:
         """Have the batch reserved, sent and settled. Waits only for room."""
-        addresses = batch.addresses()
+        addressed = [send.write for send in batch.sends if send.write.addresses or send.write.former]
+        addresses = {address for write in addressed for address in write.addresses}
+        addresses.update(former.address for write in addressed for former in write.former)
         if any(not addresses.isdisjoint(flight.addresses) for flight in self._flights):
             await self.land()
         await self._land_down_to(self._most - 1)
@@ -51,16 +53,12 @@ class Flights:
             await self._land_down_to(len(self._flights) - 1)
         delivery = None
         if batch.sends:
-            await share_addresses(self._ctx, batch)
+            if addressed:
+                await share_addresses(self._ctx, batch)
             delivery = asyncio.create_task(self._deliver(batch))
         previous = self._flights[-1].landing if self._flights else None
         landing = asyncio.create_task(self._settle(batch, delivery, previous))
-        keys = (
-            {step.key for step in batch.sends}
-            | {step.key for step in batch.parks}
-            | batch.fingerprints.keys()
-        )
-        self._flights.append(_Flight(keys, addresses, batch.payload_bytes, delivery, landing))
+        self._flights.append(_Flight(batch.keys, addresses, batch.payload_bytes, delivery, landing))
 
     async def land(self) -> None:
         """Wait until all that was launched is settled, and raise what stopped any of it."""

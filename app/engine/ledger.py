@@ -116,14 +116,9 @@ async def fingerprints(ctx: Context, keys: list[bytes], *, sight: bool) -> dict[
 async def reserve(ctx: Context, batch: Batch) -> None:
     """Commit the batch's delivery keys and repairs, unless the lease or the publication no longer holds."""
     lease, identifier = ctx.run.lease, uuid4()
-    reserved = Reserved(
-        [step.goal for step in batch.sends if step.goal],
-        [step.write for step in batch.sends if step.write] if ctx.destination.queues else [],
-    )
+    reserved = Reserved([send.goal for send in batch.sends], batch.writes() if ctx.destination.queues else [])
     arguments = (lease.run_id, lease.token, identifier, ctx.run.sync_id, reserved.sealed(ctx))
-    repairs = [
-        (step.key, step.goal.version, step.repair) for step in batch.sends if step.repair and step.goal
-    ]
+    repairs = [(send.key, send.goal.version, send.repair) for send in batch.sends if send.repair]
     query = _RESERVE_REPAIRS if repairs else _RESERVE
     lease.accept(await ctx.rt.db.pool.fetchrow(query, *arguments, *zip(*repairs, strict=True)))
     lease.stop_if_cancelled()

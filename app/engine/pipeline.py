@@ -8,7 +8,7 @@ from app.contract import Record
 from app.engine.batch import BATCH_BYTES, Batch, Mark, Position
 from app.engine.compare import Comparison, compare, keys_of, next_steps
 from app.engine.context import Context
-from app.engine.decide import Step
+from app.engine.decide import Send, Step
 from app.engine.flights import Flights
 from app.engine.guards import Guards
 from app.engine.halts import Hold
@@ -34,7 +34,6 @@ class Pipeline:
     def _new_batch(self) -> None:
         self._batch = Batch()
         self._full = False
-        self._gathered: set[bytes] = set()
         self._gathering_since = time.monotonic()
 
     async def take(
@@ -48,12 +47,12 @@ class Pipeline:
             passed += found.passed
             while steps := await next_steps(self._ctx, found):
                 for step in map(self._unless_stale, steps) if self.rechecked and not marks else steps:
-                    if step.write is None:
+                    if isinstance(step, Step):
                         self._add_other(step, marks, idle, step.key in found.own)
                         continue
                     if self._full:
                         await self._launch()
-                    self._add_write(step, marks)
+                    self._add_send(step, marks)
         batch = self._batch
         batch.size += len(records)
         if self._hold is None:
@@ -91,29 +90,28 @@ class Pipeline:
             # Of two readings of one record, the later counts.
             latest = dict(zip(keys, records, strict=True))
             keys, records = list(latest), list(latest.values())
-        if not self._gathered.isdisjoint(distinct) or self.flights.carries(distinct):
+        if not self._batch.keys.isdisjoint(distinct) or self.flights.carries(distinct):
             # A record's row must be settled before its next value is compared with it.
             await self._launch()
             await self.flights.land()
         return await compare(self._ctx, keys, records, marks)
 
-    def _unless_stale(self, step: Step) -> Step:
+    def _unless_stale(self, step: Step | Send) -> Step | Send:
         stale = step.goal and step.key in self.rechecked
         return Step(step.key, None, step.before, deferred=True) if stale else step
 
-    def _add_write(self, step: Step, marks: dict[bytes, Mark] | None) -> None:
-        assert step.write
-        if step.write.op != "withdraw":
+    def _add_send(self, send: Send, marks: dict[bytes, Mark] | None) -> None:
+        if send.write.op != "withdraw":
             self._hold = self._hold or self.guards.spend()
             if self._hold:
                 return
         batch = self._batch
-        batch.sends.append(step)
-        batch.payload_bytes += len(step.write.body)
+        batch.sends.append(send)
+        batch.payload_bytes += len(send.write.body)
         self._full = len(batch.sends) >= self._batch_size or batch.payload_bytes >= BATCH_BYTES
-        self._gathered.add(step.key)
+        batch.keys.add(send.key)
         if marks:
-            batch.marks[step.key] = marks[step.key]
+            batch.marks[send.key] = marks[send.key]
 
     def _add_other(self, step: Step, marks: dict[bytes, Mark] | None, idle: list[str], counted: bool) -> None:
         batch = self._batch
@@ -121,12 +119,12 @@ class Pipeline:
             batch.marks[step.key] = marks[step.key]
         if step.goal or step.deferred:
             batch.parks.append(step)
-            self._gathered.add(step.key)
+            batch.keys.add(step.key)
         elif not counted and step.count:
             idle.append(step.count)
             if step.fingerprint is not None:
                 batch.fingerprints[step.key] = step.fingerprint
-                self._gathered.add(step.key)
+                batch.keys.add(step.key)
             if step.count == "rejected" and step.before:
                 self._ctx.run.tally.rejection = step.before.reason
 
@@ -134,15 +132,15 @@ class Pipeline:
         """Take writes out of the batch. Their marks stay, and so does the cursor."""
         batch = self._batch
         self._hold = self._hold or hold
-        withheld = {step.key for step in batch.sends if step.write and step.write.op in ops}
+        withheld = {send.key for send in batch.sends if send.write.op in ops}
         if withheld:
-            batch.sends = [step for step in batch.sends if step.key not in withheld]
+            batch.sends = [send for send in batch.sends if send.key not in withheld]
             batch.marks = {key: mark for key, mark in batch.marks.items() if key not in withheld}
             batch.position = None
             batch.idle.clear()
 
     async def _launch(self) -> None:
-        removals = sum(step.count == "removed" for step in self._batch.sends)
+        removals = len([send for send in self._batch.sends if send.count == "removed"])
         if hold := await self.guards.remove(removals):
             self._withhold(hold, ("remove",))
         batch = self._batch

@@ -6,7 +6,7 @@ from app.contract import IN_DOUBT, Fault, Outcome, Wait, Write
 from app.engine import ledger
 from app.engine.batch import Batch
 from app.engine.context import Context
-from app.engine.decide import Step
+from app.engine.decide import Send
 from app.engine.deliver import KEEP_UP, STILL_PENDING, await_pending
 from app.engine.rows import Doubt, Row
 from app.engine.settle import settle
@@ -39,7 +39,7 @@ async def _reopen(ctx: Context, identifier: UUID) -> Batch:
         if reserved.writes:
             write.outcome = Outcome("pending", handle=handle)
         count = _COUNTS.get(goal.state, "withdrawn")
-        batch.sends.append(Step(goal.key, count, rows.get(goal.key), goal, write))
+        batch.sends.append(Send(goal.key, count, rows.get(goal.key), goal, write))
     return batch
 
 
@@ -51,28 +51,26 @@ def _unanswered(goal: Row) -> Write:
 async def _doubt(ctx: Context, identifier: UUID) -> None:
     """Its run died. Any of these writes may have been sent, and may still land."""
     batch = await _reopen(ctx, identifier)
-    for step in batch.sends:
-        assert step.goal
-        step.doubted = True
-        step.goal.doubt = max(step.goal.doubt, Doubt.LINGERS)
+    for send in batch.sends:
+        send.doubted = True
+        send.goal.doubt = max(send.goal.doubt, Doubt.LINGERS)
     await settle(ctx, batch, may_move=False)
 
 
 async def _resolve(ctx: Context, identifier: UUID, own: bool) -> None:
     batch = await _reopen(ctx, identifier)
     try:
-        await await_pending(ctx, batch, [step.write for step in batch.sends if step.write])
+        await await_pending(ctx, batch, batch.writes())
     except Exception as fault:
         batch.fault = fault
         batch.check_in = fault.seconds if isinstance(fault, Wait) else 0 if own else _AFTER_A_FAULT_SECONDS
-    batch.overtaken = [step for step in batch.sends if step.before and _overtaken(step)]
-    batch.sends = [step for step in batch.sends if not _overtaken(step)]
+    batch.overtaken = [send for send in batch.sends if send.before and _overtaken(send)]
+    batch.sends = [send for send in batch.sends if not _overtaken(send)]
     await settle(ctx, batch, may_move=False)
     if batch.fault and (own or not isinstance(batch.fault, Wait | Fault)):
         raise batch.fault
 
 
-def _overtaken(step: Step) -> bool:
+def _overtaken(send: Send) -> bool:
     """A withdrawal does not wait for a pending write, and an erasure takes the row away."""
-    assert step.goal
-    return step.before is None or (step.before.state, step.before.version) != ("pending", step.goal.version)
+    return send.before is None or (send.before.state, send.before.version) != ("pending", send.goal.version)

@@ -9,7 +9,7 @@ from app.contract import DELIVERED, IN_DOUBT, Channel
 from app.core.redact import without_values
 from app.engine.batch import Batch, Mark
 from app.engine.context import Context
-from app.engine.decide import Step
+from app.engine.decide import Send, Step
 from app.engine.rows import OWED, Row, after
 from app.engine.settlement import Settlement, commit
 
@@ -31,21 +31,21 @@ async def settle(ctx: Context, batch: Batch, *, may_move: bool) -> bool:
             _record(ctx, settlement, step, step.goal, mark)
         else:
             settlement.mark.append((step.key, mark.cause, None if step.deferred else 0, mark.asked))
-    for step in batch.sends:
-        mark = unanswered.pop(step.key, _UNASKED) if unanswered else _UNASKED
-        row = _outcome(ctx, step)
+    for send in batch.sends:
+        mark = unanswered.pop(send.key, _UNASKED) if unanswered else _UNASKED
+        row = _outcome(ctx, send)
         if batch.postponed is None and (row is None or row.state in _UNSETTLED):
             complete = False
         if row is not None:
-            _record(ctx, settlement, step, row, mark)
+            _record(ctx, settlement, send, row, mark)
         elif batch.postponed is not None:
-            settlement.mark.append((step.key, mark.cause, batch.postponed, mark.asked))
-    for step in batch.overtaken:
-        assert step.goal and step.write and step.write.outcome
-        if step.write.outcome.state == "pending":
-            settlement.pending.add(step.goal, step.write)
+            settlement.mark.append((send.key, mark.cause, batch.postponed, mark.asked))
+    for send in batch.overtaken:
+        assert send.write.outcome
+        if send.write.outcome.state == "pending":
+            settlement.pending.add(send.goal, send.write)
         else:
-            settlement.mark.append((step.key, "overtaken", 0, 0))
+            settlement.mark.append((send.key, "overtaken", 0, 0))
     settlement.clear += [(key, mark.asked) for key, mark in unanswered.items()]
 
     gains = Counter(settlement.gains)
@@ -58,43 +58,41 @@ async def settle(ctx: Context, batch: Batch, *, may_move: bool) -> bool:
     return complete
 
 
-def _outcome(ctx: Context, step: Step) -> Row | None:
+def _outcome(ctx: Context, send: Send) -> Row | None:
     """The row that a write leaves. None if it was never sent."""
-    assert step.goal
-    outcome = step.write.outcome if step.write else None
-    if outcome is DELIVERED and not step.doubted:
-        return step.goal
-    owed = _withdraws_email(step) and not (outcome and outcome.state in ("delivered", "refused"))
-    if outcome is None and not (step.doubted or owed):
+    outcome = send.write.outcome
+    if outcome is DELIVERED and not send.doubted:
+        return send.goal
+    owed = _withdraws_email(send) and not (outcome and outcome.state in ("delivered", "refused"))
+    if outcome is None and not (send.doubted or owed):
         return None
-    if step.write and outcome and outcome.state == "rejected" and outcome.reason:
+    if outcome and outcome.state == "rejected" and outcome.reason:
         outcome = replace(
             outcome,
-            reason=without_values(outcome.reason, step.write.data or orjson.loads(step.write.body) or {}),
+            reason=without_values(outcome.reason, send.write.data or orjson.loads(send.write.body) or {}),
         )
-    addresses = step.goal.addresses
-    if addresses and step.before and step.before.addresses:
-        both = ctx.vault.open_json(addresses) + ctx.vault.open_json(step.before.addresses)
+    addresses = send.goal.addresses
+    if addresses and send.before and send.before.addresses:
+        both = ctx.vault.open_json(addresses) + ctx.vault.open_json(send.before.addresses)
         addresses = ctx.vault.seal_json(list(dict.fromkeys(both)))
-    row = after(step.before, step.goal, outcome or IN_DOUBT, step.doubted, addresses)
+    row = after(send.before, send.goal, outcome or IN_DOUBT, send.doubted, addresses)
     if owed:
-        _owe(ctx, step, row)
+        _owe(ctx, send, row)
     return row
 
 
-def _withdraws_email(step: Step) -> bool:
-    return bool(step.write and step.write.op == "withdraw" and Channel.EMAIL in step.write.block)
+def _withdraws_email(send: Send) -> bool:
+    return send.write.op == "withdraw" and Channel.EMAIL in send.write.block
 
 
-def _owe(ctx: Context, step: Step, row: Row) -> None:
+def _owe(ctx: Context, send: Send, row: Row) -> None:
     """Keep what it takes to finish a withdrawal, though the record is deleted or changes address first."""
-    assert step.goal and step.write
     had = ctx.vault.open_json(row.addresses) if row.addresses else []
-    row.addresses = ctx.vault.seal_json(list(dict.fromkeys([*had, *step.write.addresses])))
-    row.consent = (row.consent if had else step.goal.consent) | OWED
+    row.addresses = ctx.vault.seal_json(list(dict.fromkeys([*had, *send.write.addresses])))
+    row.consent = (row.consent if had else send.goal.consent) | OWED
 
 
-def _record(ctx: Context, settlement: Settlement, step: Step, row: Row, mark: Mark) -> None:
+def _record(ctx: Context, settlement: Settlement, step: Step | Send, row: Row, mark: Mark) -> None:
     before, state, count = step.before, row.state, step.count
     settlement.rows.append(row)
     if before is not None:
@@ -105,7 +103,7 @@ def _record(ctx: Context, settlement: Settlement, step: Step, row: Row, mark: Ma
         settlement.clear.append((row.key, mark.asked))
     if state != "delivered":
         if state == "pending":
-            assert step.goal and step.write
+            assert isinstance(step, Send)
             settlement.pending.add(step.goal, step.write)
         if state in _UNSETTLED:
             return
