@@ -46,6 +46,8 @@ class Send(Struct, gc=False):
     before: Row | None
     goal: Row
     write: Write
+    # No cap holds it back. An upsert can be one too, for someone who keeps email and gives up SMS.
+    withdrawal: bool = False
     # Why a payload that was confirmed is written again, as `db.tables.Repair` records it.
     repair: str | None = None
     # A call that carried the write went unanswered.
@@ -164,7 +166,7 @@ class Decider:
             goal.doubt = self._doubt(old, same)
         if plan.addresses or old.addresses or op != "upsert":
             self._address(plan, old, write, goal, explicit, lost)
-        return Send(key, _COUNTS[op], row, goal, write, repair)
+        return Send(key, _COUNTS[op], row, goal, write, op == "withdraw" or lost != 0, repair)
 
     def _repeats_withdrawal(self, old: Row, again: bool) -> bool:
         return again and old.state == "withdrawn" and old.addresses is not None

@@ -53,13 +53,13 @@ async def share_addresses(ctx: Context, batch: Batch) -> None:
 
 async def deliver(ctx: Context, batch: Batch) -> None:
     """In a task of its own."""
-    withdrawals = [send for send in batch.sends if send.write.op == "withdraw"]
-    others = [send for send in batch.sends if send.write.op != "withdraw"] if withdrawals else batch.sends
+    withdrawals = [send for send in batch.sends if _goes_ahead(send)]
+    others = [send for send in batch.sends if not _goes_ahead(send)] if withdrawals else batch.sends
     progress = Passage(withdrawing=True)
     passage.set(progress)
     if withdrawals:
         await _send(ctx, batch, withdrawals)
-    progress.withdrawing = False
+    progress.withdrawing = all(send.withdrawal for send in others)
     if others:
         try:
             await _send(ctx, batch, others)
@@ -68,6 +68,11 @@ async def deliver(ctx: Context, batch: Batch) -> None:
                 raise
             batch.postponed = batch.check_in = wait.seconds
         _absolve(others)
+
+
+def _goes_ahead(send: Send) -> bool:
+    """An upsert that changes its address stays with the others, since two of them may swap."""
+    return send.withdrawal and not (send.write.op == "upsert" and send.write.former)
 
 
 def _only_history_waits(ctx: Context, sends: list[Send]) -> bool:

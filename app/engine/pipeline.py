@@ -81,7 +81,7 @@ class Pipeline:
         self._batch.marks |= marks
 
     def keep_only_withdrawals(self, hold: Hold) -> None:
-        self._withhold(hold, ("upsert", "remove"))
+        self._withhold(hold, {send.key for send in self._batch.sends if not send.withdrawal})
 
     async def _compare(self, records: Sequence[Record], marks: dict[bytes, Mark] | None) -> Comparison:
         keys = keys_of(self._ctx, records)
@@ -101,7 +101,7 @@ class Pipeline:
         return Step(step.key, None, step.before, deferred=True) if stale else step
 
     def _add_send(self, send: Send, marks: dict[bytes, Mark] | None) -> None:
-        if send.write.op != "withdraw":
+        if not send.withdrawal:
             self._hold = self._hold or self.guards.spend()
             if self._hold:
                 return
@@ -128,11 +128,10 @@ class Pipeline:
             if step.count == "rejected" and step.before:
                 self._ctx.run.tally.rejection = step.before.reason
 
-    def _withhold(self, hold: Hold, ops: tuple[str, ...]) -> None:
+    def _withhold(self, hold: Hold, withheld: set[bytes]) -> None:
         """Take writes out of the batch. Their marks stay, and so does the cursor."""
         batch = self._batch
         self._hold = self._hold or hold
-        withheld = {send.key for send in batch.sends if send.write.op in ops}
         if withheld:
             batch.sends = [send for send in batch.sends if send.key not in withheld]
             batch.marks = {key: mark for key, mark in batch.marks.items() if key not in withheld}
@@ -140,9 +139,9 @@ class Pipeline:
             batch.idle.clear()
 
     async def _launch(self) -> None:
-        removals = len([send for send in self._batch.sends if send.count == "removed"])
-        if hold := await self.guards.remove(removals):
-            self._withhold(hold, ("remove",))
+        removals = {send.key for send in self._batch.sends if send.count == "removed"}
+        if hold := await self.guards.remove(len(removals)):
+            self._withhold(hold, removals)
         batch = self._batch
         self._new_batch()
         if batch.sends or batch.parks or batch.marks or batch.fingerprints or batch.position:

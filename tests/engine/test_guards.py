@@ -54,6 +54,23 @@ async def test_no_cap_holds_back_a_withdrawal_that_was_read(stack, limits):
     assert not stack.brevo.contact("gone@example.com")["mailable"]
 
 
+@pytest.mark.parametrize("limits", [{"max_writes": 1}, {"max_calls": 1}])
+async def test_no_cap_holds_back_an_sms_opt_out_of_someone_who_keeps_email(stack, limits):
+    others = [stack.shop.add_customer() for _ in range(3)]
+    texted = stack.shop.add_customer(email="sms@example.com", phone="+33612345678", sms_state="SUBSCRIBED")
+    sync = await stack.published(
+        limits=limits, mapping={"email": "email", "FIRSTNAME": "first_name", "SMS": "phone"}
+    )
+    await approved(stack, await stack.run(sync))
+    for customer in others:
+        stack.shop.update_customer(customer, first_name="Changed")
+    stack.shop.update_customer(texted, sms_state="UNSUBSCRIBED")
+    assert (await stack.run(sync))["status"] == "held"
+    assert stack.brevo.contact("sms@example.com")["smsBlacklisted"]
+    changed = [each for each in stack.brevo.contacts() if each["attributes"].get("FIRSTNAME") == "Changed"]
+    assert len(changed) == limits.get("max_writes", 0)
+
+
 @pytest.fixture
 async def mostly_deleted(stack):
     stack.shop.seed_customers(300)
