@@ -67,10 +67,13 @@ def list_page(items: Sequence[Any], args: Json) -> Page:
 
 
 def count(table: Table[Any], wanted: Filter, limit: int | None) -> Json:
-    column = "updated_at" if "updated_at" in wanted.bounds else next(iter(wanted.bounds), "updated_at")
-    index = table.index(column)
-    start, stop, rest = _span(index, column, wanted)
-    total = stop - start if rest == Filter() else sum(1 for _ in _scan(index, range(start, stop), rest))
+    options = []
+    for column in wanted.bounds or ["updated_at"]:
+        index = table.index(column)
+        start, stop, rest = _span(index, column, wanted)
+        options.append((range(start, stop), index, rest))
+    span, index, rest = min(options, key=lambda option: len(option[0]))
+    total = len(span) if rest == Filter() else sum(1 for _ in _scan(index, span, rest))
     if limit is not None and total > limit:
         return {"count": limit, "precision": "AT_LEAST"}
     return {"count": total, "precision": "EXACT"}
