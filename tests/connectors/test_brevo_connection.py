@@ -6,13 +6,7 @@ from pydantic import ValidationError
 from app.connectors import registered
 from app.connectors.brevo import CONNECTOR
 from app.contract import Invalid, Retry, Stop, Wait
-from tests.support.brevo_driver import driving, people
-
-
-@pytest.fixture
-async def brevo(sandbox, settings, clock):
-    async with driving(sandbox, settings, clock) as driver:
-        yield driver
+from tests.support.brevo_driver import people
 
 
 async def test_identity_is_the_organization_whichever_key_is_used(brevo):

@@ -8,17 +8,16 @@ import pytest
 from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.stored import Directory
 from app.contract import Channel, Former, Halt, Stop
-from tests.support.brevo_driver import driving, people
+from tests.support.brevo_driver import people
 
 OLD, NEW, PHONE = "old@example.com", "new@example.com", "33612345678"
 MAPPING = {"email": "email", "FIRSTNAME": "first_name", "SMS": "phone"}
 
 
 @pytest.fixture
-async def brevo(sandbox, settings, clock):
-    async with driving(sandbox, settings, clock) as driver:
-        await driver.publish(MAPPING)
-        yield driver
+async def brevo(brevo):
+    await brevo.publish(MAPPING)
+    return brevo
 
 
 def move(brevo, former=OLD):

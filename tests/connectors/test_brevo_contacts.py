@@ -4,16 +4,10 @@ from decimal import Decimal
 import pytest
 
 from app.contract import Channel, Consent
-from tests.support.brevo_driver import driving, people
+from tests.support.brevo_driver import people
 
 IMPORT = "POST /contacts/import"
 WITH_SMS = {"email": "email", "FIRSTNAME": "first_name", "SMS": "phone"}
-
-
-@pytest.fixture
-async def brevo(sandbox, settings, clock):
-    async with driving(sandbox, settings, clock) as driver:
-        yield driver
 
 
 @pytest.fixture(params=[0, 50], ids=["singly", "imported"])

@@ -5,17 +5,10 @@ from decimal import Decimal
 import pytest
 
 from app.contract import Channel, Consent, Invalid, Stop, Unfit
-from tests.support.brevo_driver import driving
 from tests.support.shops import until
 
 BATCH = "POST /orders/status/batch"
 NO_CONSENT, EMAIL_CONSENT = Consent(), Consent(Channel.EMAIL)
-
-
-@pytest.fixture
-async def brevo(sandbox, settings, clock):
-    async with driving(sandbox, settings, clock) as driver:
-        yield driver
 
 
 @pytest.fixture

@@ -14,12 +14,6 @@ CLIENT = {"client_id": "client-acme", "client_secret": "secret-acme"}
 operator_app = pytest.mark.settings(shopify_client_id="client-acme", shopify_client_secret="secret-acme")
 
 
-@pytest.fixture
-async def rig(sandbox, settings, clock):
-    async with shop_rig(sandbox, settings, clock) as rig:
-        yield rig
-
-
 @pytest.mark.parametrize(
     "shop",
     [

@@ -13,12 +13,6 @@ LEAN = {"email"}
 every_stream = pytest.mark.parametrize("stream", ["customers", "orders", "products"])
 
 
-@pytest.fixture
-async def rig(sandbox, settings, clock):
-    async with shop_rig(sandbox, settings, clock) as rig:
-        yield rig
-
-
 @every_stream
 async def test_a_quiet_run_is_one_request_and_proves_its_silence(rig, stream):
     empty = await rig.read(stream)

@@ -17,12 +17,6 @@ DAY = 86_400
 
 
 @pytest.fixture
-async def rig(sandbox, settings, clock):
-    async with shop_rig(sandbox, settings, clock) as rig:
-        yield rig
-
-
-@pytest.fixture
 def queries(monkeypatch):
     sent, post = [], Client._post
 
