@@ -1,5 +1,9 @@
+import re
+
 from playwright.async_api import expect
 
+from tests.support.hooks import PUSH_SECRET, push
+from tests.support.stack import ok
 from tests.support.warehouse import warehouse as warehouse
 
 
@@ -40,3 +44,28 @@ async def test_a_query_goes_to_an_endpoint_is_resent_and_is_deleted(console, sta
     await console.sees("No syncs yet")
     await console.press("Connections", "Delete HTTP endpoint", "Delete the connection")
     await expect(console.page.locator("tbody tr")).to_have_count(1)
+
+
+async def test_a_sync_is_made_from_a_push_connection_before_anything_is_pushed(console, stack):
+    await stack.connect("http", config={"url": stack.sandbox.receiver_url("crm")})
+    await console.sign_in()
+    await console.press("New sync", "Add a source")
+    await console.field("Kind").select_option("push")
+    await console.field("Signing secret").fill("too short")
+    await console.press("Check and save")
+    await console.error_at("Signing secret", re.compile("whsec_"))
+    await console.field("Signing secret").fill(PUSH_SECRET)
+    await console.press("Check and save")
+    await console.field("Key").fill("account")
+    await console.field("Name of the sync").fill("Plans")
+    await console.field("Runs").select_option(label="Only when started")
+    await console.press("Save and preview", "Publish")
+    await console.status_is("Healthy")
+
+    (sync,) = (await stack.get("/syncs"))["items"]
+    source = sync["rule"]["source"]["connection_id"]
+    ok(await push(stack, source, [{"account": 7, "plan": "paid"}]))
+    await stack.run(sync)
+    assert stack.sandbox.receiver.get("crm").state() == {"7": {"account": 7, "plan": "paid"}}
+    await console.press("Connections")
+    await console.sees(f"/v1/hooks/{source}")
