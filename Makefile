@@ -2,7 +2,8 @@
 BIN := .venv/bin
 PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python3.14 python; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
-JOBS ?= 2
+# One more than two cores, since some tests mostly wait.
+JOBS ?= 3
 # The demo and the tests start many processes, and compiling in each would double their start-up.
 unexport PYTHONDONTWRITEBYTECODE
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
@@ -36,7 +37,7 @@ serve: .venv/.runtime ## Serve the API and run syncs
 test test-shipping: export PYTHONHASHSEED = 0
 
 test: .venv/.dev ## Run the tests
-	$(BIN)/python -m pytest -n $(JOBS) -m "not shipping" $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not shipping" $(ARGS)
 
 test-shipping: .venv/.dev ## Run the slow tests: the wheel, a TypeScript client, the demo and the examples
 	$(BIN)/python -m pytest -m shipping $(ARGS)

@@ -1,7 +1,11 @@
 import asyncio
+import gc
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from unittest import mock
 
 import hypothesis
 import pytest
@@ -13,8 +17,9 @@ from app.db.locate import database_dsn
 from app.runtime import open_runtime
 from app.sandbox.server import Sandbox
 from tests.support.clock import JumpingClock
-from tests.support.databases import create_template, drop_database, scratch_database
+from tests.support.databases import create_template, drop_database, quick_folder, scratch_database
 from tests.support.links import sandbox_settings
+from tests.support.reuse import reuse_imports_and_authorities, reuse_statements
 
 # The tests make their own databases on this server, and take no other setting from the shell.
 SERVER_URL = os.environ.get("SYNCWARD_DATABASE_URL")
@@ -43,6 +48,13 @@ hypothesis.settings.load_profile("steady")
 # Even when derandomized, it draws on the constants of whichever of our modules earlier tests have imported.
 providers._get_local_constants = lambda: providers._local_constants
 
+reuse_imports_and_authorities()
+gc.set_threshold(50_000, 20, 20)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
 
 def _run(coroutine):
     with ThreadPoolExecutor(1) as thread:
@@ -55,8 +67,8 @@ def _seeded():
 
 
 @pytest.fixture(scope="session")
-def postgres_server(tmp_path_factory):
-    with database_dsn(Settings(database_url=SERVER_URL, data_dir=tmp_path_factory.mktemp("data"))) as dsn:
+def postgres_server():
+    with quick_folder() as folder, database_dsn(Settings(database_url=SERVER_URL, data_dir=folder)) as dsn:
         yield dsn
 
 
@@ -96,8 +108,21 @@ def settings(request, sandbox, tmp_path):
 
 
 @pytest.fixture
-async def rt(settings, database, clock):
-    async with open_runtime(settings, database, clock) as runtime:
+def steady_sweeps(monkeypatch):
+    """A sync's slot follows from its random id. Here a sweep comes after exactly one period."""
+    for module in ("finish", "states", "ticks"):
+        monkeypatch.setattr(
+            f"app.engine.{module}.next_sweep", lambda _, period, now: now + timedelta(seconds=period)
+        )
+
+
+@pytest.fixture
+async def rt(settings, database, clock, steady_sweeps):
+    async with AsyncExitStack() as closing:
+        # The template is migrated already.
+        with mock.patch("app.runtime.migrate"):
+            runtime = await closing.enter_async_context(open_runtime(settings, database, clock))
+        reuse_statements(runtime.db.engine)
         await clock.follow(runtime.db.pool)
         yield runtime
         clock.unfollow(runtime.db.pool)

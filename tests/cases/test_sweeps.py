@@ -1,6 +1,8 @@
 from datetime import datetime, timedelta
 from uuid import UUID
 
+import pytest
+
 from app.engine.schedule import next_sweep
 from tests.support.scenes import add_people, listed, republish, succeeds, written
 from tests.support.shops import exact, settled
@@ -8,6 +10,7 @@ from tests.support.shops import exact, settled
 HOUR = 3600
 
 
+@pytest.mark.parametrize("steady_sweeps", [None], ids=["real slots"])
 async def test_each_sync_sweeps_once_a_day_at_its_own_time(stack):
     gone, _ = add_people(stack.shop, "p", 2).values()
     syncs = [await stack.published(schedule={"every_seconds": 7 * 24 * HOUR}) for _ in range(3)]

@@ -7,7 +7,17 @@ from playwright.async_api import async_playwright, expect
 from tests.console.browser import WIDE, Console
 
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+# This list replaces Playwright's, so it repeats those that matter here.
+FEATURES_OFF = [
+    # They call out.
+    *("AimEnabled", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints", "PreconnectToSearch"),
+    # It drops the first input after a page loads.
+    "PaintHolding",
+    # The browser's own toolbar, which takes longer to draw than our pages.
+    *("InitialWebUI", "PreloadTopChromeWebUI", "WebUIOmniboxAimPopup", "WebUIOmniboxPopup"),
+]
 FLAGS = [
+    f"--disable-features={','.join(FEATURES_OFF)}",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-gpu",

@@ -1,6 +1,9 @@
 """One migrated template a session, and a fresh copy of it for each test."""
 
+import os
+import shutil
 from contextlib import asynccontextmanager
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 from uuid import uuid4
 
@@ -17,6 +20,13 @@ AS 'SELECT coalesce(stopped_at, now()) + make_interval(secs => seconds) FROM tes
 # Tests that run side by side may share a server, and its views show them all.
 SESSIONS = "FROM pg_stat_activity WHERE datname = current_database()"
 WAITING_FOR_A_LOCK = f"SELECT pid {SESSIONS} AND wait_event_type = 'Lock'"
+_MEMORY, _ROOM = "/dev/shm", 2 * 2**30
+
+
+def quick_folder():
+    """In memory if there is room: each copy of the template would write 9 MB to disk and wait for it."""
+    roomy = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > _ROOM
+    return TemporaryDirectory(prefix="syncward-tests-", dir=_MEMORY if roomy else None)
 
 
 async def execute(dsn, sql):

@@ -11,6 +11,7 @@ import uvicorn
 from app.api.protocol import HttpProtocol
 from app.main import create_app
 from app.worker import Worker
+from tests.support.reuse import reuse_routes
 
 BREVO_KEY = "sandbox-key"
 DEFAULT_CONNECTIONS = {
@@ -173,6 +174,7 @@ class Stack:
 @asynccontextmanager
 async def open_stack(rt, sandbox):
     app = create_app(rt)
+    reuse_routes(app)
     # By default both ends drop an idle connection after 5 s, and a request at that moment is lost.
     config = uvicorn.Config(
         app,
