@@ -13,6 +13,7 @@ from typing import IO, Any, cast
 import asyncpg
 
 from app.db.embedded import host
+from chaos.checker.evidence import IN_TRANSIT, Span
 
 USER, PASSWORD = "lab", "lab-database-password"
 
@@ -101,6 +102,8 @@ class Wire:
         self.traffic = 0
         self.answers_to_lose = 0
         self.answered_at = time.time()
+        # Statements that waited long, as all writes do on a busy disk while reads are still answered.
+        self.stalls: list[Span] = []
 
     async def open(self) -> None:
         self._server = await asyncio.get_running_loop().create_server(lambda: _Near(self), "127.0.0.1", 0)
@@ -128,6 +131,7 @@ class _Near(asyncio.Protocol):
         self.far: asyncio.Transport | None = None
         self.silent = False
         self._early: list[bytes] = []
+        self._asked_at: float | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.near = cast(asyncio.Transport, transport)
@@ -147,12 +151,19 @@ class _Near(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self.wire.traffic += len(data)
+        self._asked_at = self._asked_at or time.time()
         if self.far is None:
             self._early.append(data)
         elif not self.silent and not self.far.is_closing():
             self.far.write(data)
 
+    def end_wait(self) -> None:
+        if self._asked_at and not self.silent and time.time() - self._asked_at > IN_TRANSIT:
+            self.wire.stalls.append(Span("stall", self._asked_at, time.time()))
+        self._asked_at = None
+
     def connection_lost(self, _: Exception | None) -> None:
+        self.end_wait()
         self.wire.links.discard(self)
         if self.far:
             self.far.close()
@@ -168,6 +179,7 @@ class _Far(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         link = self._link
         link.wire.answered_at = time.time()
+        link.end_wait()
         # A statement has completed and no transaction is open, so whatever it did is committed.
         committed = data.endswith(b"Z\0\0\0\x05I") and (b"SELECT 1\0" in data or b"COMMIT\0" in data)
         if link.wire.answers_to_lose and committed:

@@ -214,6 +214,7 @@ async def _clean_sweep(sync: Sync) -> None:
 
 async def _gather(stage: Stage, logs: Path) -> None:
     running, evidence = stage.cluster, stage.evidence
+    evidence.crashes += [stall for member in running.members for stall in member.wire.stalls]
     evidence.last_seen = {run["id"]: run for run in await running.all_of("/v1/admin/runs")}
     evidence.secrets = [
         ADMIN_TOKEN,

@@ -1,9 +1,12 @@
 import ast
+import asyncio
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
-from chaos import report
+from chaos import database, report
+from chaos.checker.evidence import Span
 from chaos.lab import run_round, schedule
 from chaos.mutations import MUTATIONS, ROOT
 from chaos.rounds import ROUNDS
@@ -14,6 +17,37 @@ async def test_a_short_round_breaks_no_promise(tmp_path):
     assert not result.findings, "\n".join(report.failures(result))
     assert result.faults.total() == ROUNDS["short"].faults
     assert all(trace.writes for trace in result.evidence.traces)
+
+
+async def test_a_statement_that_waits_is_a_stall_though_others_are_answered(monkeypatch):
+    now, accepted = 100, asyncio.Queue()
+    monkeypatch.setattr(database, "time", SimpleNamespace(time=lambda: now))
+    server = await asyncio.start_server(lambda *ends: accepted.put_nowait(ends), "127.0.0.1", 0)
+    wire = database.Wire(server.sockets[0].getsockname()[1])
+    await wire.open()
+
+    async def ask():
+        answers, questions = await asyncio.open_connection("127.0.0.1", wire.port)
+        questions.write(b"?")
+        asked, reply = await accepted.get()
+        await asked.readexactly(1)
+        return answers, questions, reply
+
+    async def answer(answers, questions, reply):
+        reply.write(b"!")
+        await answers.readexactly(1)
+        questions.close()
+        reply.close()
+
+    waiting = await ask()
+    for _ in range(3):
+        prompt = await ask()
+        now += 1
+        await answer(*prompt)
+    await answer(*waiting)
+    wire.close()
+    server.close()
+    assert wire.stalls == [Span("stall", 100, 103)]
 
 
 def test_the_full_round_has_its_size_for_any_seed():
