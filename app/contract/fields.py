@@ -11,6 +11,8 @@ class Field:
     name: str
     type: FieldType
     description: str = ""
+    # The names in an object, or in each object of a list, where they are the same for every record.
+    parts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,6 +42,8 @@ class Expression:
     names: frozenset[str]
     # The field's name, where the expression is nothing else.
     bare: str | None
+    # The names that lead to each part of a field that it reads, as ("lines", "sku") for `lines[0].sku`.
+    parts: frozenset[tuple[str, ...]]
 
     def evaluate(self, path: str, scope: Scope) -> Any:
         try:
@@ -73,7 +75,7 @@ def compile_expression(source: str) -> Expression:
         raise ValueError(f"The expression is not valid: {str(error.args[0]).rstrip('.')}.") from None
     except RecursionError:
         raise ValueError(f"The expression is not valid: {_TOO_DEEP}.") from None
-    return Expression(step, frozenset(compiler.names), _field_name(tree))
+    return Expression(step, frozenset(compiler.names), _field_name(tree), frozenset(compiler.parts))
 
 
 def _parse(source: str) -> nodes.Expr:
@@ -109,6 +111,25 @@ def _field_name(node: nodes.Node | None) -> str | None:
     return None
 
 
+def _trail(node: nodes.Node | None) -> tuple[str, ...]:
+    """The field and its parts that a valid node stands for, or nothing where only a record can tell."""
+    names: list[str] = []
+    match node:
+        case nodes.Getattr(attr=name) | nodes.Getitem(arg=nodes.Const(value=str(name))):
+            names = [name]
+        case nodes.Filter(name="map" | "join" | "sum"):
+            named = {str(keyword.key): keyword.value for keyword in node.kwargs}
+            given = inspect.signature(FILTERS[node.name][0]).bind(node.node, *node.args, **named).arguments
+            if not isinstance(attribute := given.get("attribute"), nodes.Const):
+                return ()
+            names = str(attribute.value).split(".")
+        case nodes.Getitem(arg=nodes.Const() | nodes.Neg()) | nodes.Filter(name="first" | "last"):
+            pass
+        case _:
+            return () if (field := _field_name(node)) is None else (field,)
+    return (whole := _trail(node.node)) and (*whole, *names)
+
+
 def _constant(value: Any) -> Step:
     if isinstance(value, float) or (type(value) is int and value.bit_length() >= 64):
         value = as_number(value)
@@ -129,6 +150,7 @@ def _weighed(step: Step) -> Step:
 class _Compiler:
     def __init__(self) -> None:
         self.names: set[str] = set()
+        self.parts: set[tuple[str, ...]] = set()
         self._depth = 0
 
     def build(self, node: nodes.Node | None, *, lenient: bool = False) -> Step:
@@ -139,6 +161,8 @@ class _Compiler:
             raise Failure(_TOO_DEEP)
         step = self._operator(node) or self._value(node, lenient)
         self._depth -= 1
+        trail = _trail(node)
+        self.parts.update(trail[:end] for end in range(2, len(trail) + 1))
         return step
 
     def _paid(self, node: nodes.Node | None, *, lenient: bool = False) -> Step:

@@ -24,6 +24,7 @@ class Program:
         compiled = {path: compile_expression(text) for path, text in sources.items() if text is not None}
 
         self.uses = {path: expression.names for path, expression in compiled.items()}
+        self.parts = {path: expression.parts for path, expression in compiled.items()}
         self.fields = None if rule.mapping is None else frozenset[str]().union(*self.uses.values())
         self._has_consent = has_consent
         self._filter = compiled.get("filter")

@@ -1,9 +1,10 @@
 """What can be said of a rule before any record is read."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import chain
 from typing import Literal
 from uuid import UUID
 
@@ -27,6 +28,7 @@ Side = Literal["source", "destination"]
 
 _CHECK_SECONDS = 10
 _UNKNOWN_FIELDS_SHOWN = 20
+_PARTS_CHECKED = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,17 +93,46 @@ async def fields(rt: Runtime, connection: Connection, side: Side, given: Mapping
             return await source.describe()
 
 
+def _nearest(name: str, known: Collection[str]) -> str:
+    return "".join(f" The nearest is `{near}`." for near in get_close_matches(name, known, n=1))
+
+
 def unknown_fields(program: Program, described: Sequence[Field]) -> list[Finding]:
-    known = {field.name for field in described}
-    if not known:
+    if not described:
         return []
-    unknown = [(path, name) for path, names in program.uses.items() for name in sorted(names - known)]
+    known: dict[tuple[str, ...], Collection[str]] = {(f.name,): f.parts for f in described if f.parts}
+    known[()] = {field.name for field in described}
+    unknown = [
+        (path, trail)
+        for path, names in program.uses.items()
+        for trail in sorted({(name,) for name in names} | program.parts[path])
+        if trail[:-1] in known and trail[-1] not in known[trail[:-1]]
+    ]
     findings = []
-    for path, name in unknown[:_UNKNOWN_FIELDS_SHOWN]:
-        hint = "".join(f" The nearest is `{near}`." for near in get_close_matches(name, known, n=1))
-        message = f"The source has no field `{name}`.{hint}"
+    for path, trail in unknown[:_UNKNOWN_FIELDS_SHOWN]:
+        message = f"The source has no field `{'.'.join(trail)}`.{_nearest(trail[-1], known[trail[:-1]])}"
         findings.append(Finding("unknown_field", message, f"rule.{path}", blocking=True))
     return findings
+
+
+def _objects(records: Sequence[Record], trail: Sequence[str]) -> list[dict[str, Json]]:
+    found = [record.fields for record in records]
+    for name in trail:
+        values = [whole.get(name) for whole in found]
+        items = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
+        found = [item for item in items if isinstance(item, dict)]
+    return found
+
+
+def unsampled(program: Program, described: Sequence[Field], records: Sequence[Record]) -> Iterator[Finding]:
+    """A misspelt part is null, not an error. Where parts vary by record, the sample proves nothing."""
+    fixed = {field.name for field in described if field.parts}
+    used = [(path, trail) for path, parts in program.parts.items() for trail in sorted(parts)]
+    for path, trail in [use for use in used if use[1][0] not in fixed][:_PARTS_CHECKED]:
+        known = set[str]().union(*_objects(records, trail[:-1]))
+        if known and trail[-1] not in known:
+            message = f"No record of the sample has `{'.'.join(trail)}`, so it is null."
+            yield Finding("field_not_in_sample", message + _nearest(trail[-1], known), f"rule.{path}")
 
 
 def require_consent(rule: Rule, source: Source, destination: Destination) -> None:

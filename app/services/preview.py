@@ -158,6 +158,7 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends, published: Version | N
         inspection.schema, [data for data in mapped if data is not None]
     )
     reviewed += await drafts.unusable_consent(rule, sample.records)
+    reviewed += await in_slices(drafts.unsampled(program, described, sample.records))
     planner = Planner(program, destination)
     plans = await in_slices(_as_sent(planner.plan(record)) for record in sample.records)
     reviewed += [*_narrowed_consent(published, draft), *_passes_nothing(plans)]

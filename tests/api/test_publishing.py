@@ -1,6 +1,8 @@
 import asyncio
 
 from app.db.erased import email_hasher
+from tests.support.hooks import push, push_connection
+from tests.support.shops import to_receiver
 from tests.support.stack import ok, refused
 
 SPENDING = {"email": "email", "TOTAL_SPENT": "total_spent"}
@@ -166,3 +168,34 @@ async def test_preview_warns_of_a_filter_that_passes_nothing(stack):
         preview = await stack.preview(await stack.create_sync(filter=text))
         assert [each["code"] for each in preview["warnings"] if each["field"] == "rule.filter"] == codes
         assert preview["publishable"]
+
+
+async def test_a_misspelt_part_of_a_field_whose_parts_are_fixed_is_refused(stack):
+    stack.brevo.activate_ecommerce("USD")
+    for text, name, nearest in (
+        ("billing.contry != 'IT'", "billing.contry", "country"),
+        ("shipping['postcode'] | default('') != '1'", "shipping.postcode", "post_code"),
+        ("lines[-1].skus != 'A'", "lines.skus", "sku"),
+        ("(lines | first).titel != 'A'", "lines.titel", "title"),
+        ("'A' not in lines | map(attribute='SKu')", "lines.SKu", None),
+        ("lines | sum('quantiy') < 9", "lines.quantiy", "quantity"),
+    ):
+        body = {"name": "Orders", "rule": await stack.rule("orders", filter=text)}
+        [cause] = refused(await stack.api.post("/syncs", json=body), 422, "unknown_field")["errors"]
+        hint = f" The nearest is `{nearest}`." if nearest else ""
+        assert cause == {"field": "rule.filter", "message": f"The source has no field `{name}`.{hint}"}
+    await stack.published("orders", filter="billing.country != 'IT' and lines | join(',', 'sku')")
+    await stack.published("products", filter="variants[0].url")
+
+
+async def test_preview_warns_of_a_part_that_no_record_of_the_sample_has(stack):
+    source = {"connection_id": await push_connection(stack), "key": "id"}
+    plans = [{"tier": "gold", "extras": [{"name": "fax"}]}, {"seats": 2}, None]
+    ok(await push(stack, source["connection_id"], [{"id": n, "plan": plan} for n, plan in enumerate(plans)]))
+    mapping = {"a": "plan.seats", "b": "plan.teir.x", "c": "plan.extras | join(attribute='nme')"}
+    sync, _ = await to_receiver(stack, source=source, mapping=mapping)
+    warnings = [w for w in (await stack.preview(sync))["warnings"] if w["code"] == "field_not_in_sample"]
+    assert {each["field"]: each["message"].split("`")[1::2] for each in warnings} == {
+        "rule.mapping.b": ["plan.teir", "tier"],
+        "rule.mapping.c": ["plan.extras.nme", "name"],
+    }

@@ -44,7 +44,7 @@ class ShopifySource(Source):
         self._slice_pages = 4 if self._selection.nested_text else 12
 
     async def describe(self) -> list[Field]:
-        return [Field(c.name, c.type, c.description) for c in self._selection.stream.columns]
+        return [Field(c.name, c.type, c.description, c.parts) for c in self._selection.stream.columns]
 
     async def total(self) -> int:
         return (await self._search.counts([Span(None, None)]))[0]

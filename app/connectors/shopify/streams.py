@@ -224,7 +224,10 @@ PRODUCTS = Stream(
             lambda product: product["totalInventory"] if product["tracksInventory"] else None,
         ),
         replace(
-            _BARE_VARIANTS, paths=(*_BARE_VARIANTS.paths, "onlineStoreUrl", "tracksInventory"), read=_variants
+            _BARE_VARIANTS,
+            paths=(*_BARE_VARIANTS.paths, "onlineStoreUrl", "tracksInventory"),
+            read=_variants,
+            parts=(*_BARE_VARIANTS.parts, "url"),
         ),
     ),
     always=frozenset({"id", "updated_at"}),

@@ -34,6 +34,7 @@ class Column:
     read: Reader
     # A scope that it needs beyond the stream's own.
     scope: str | None = None
+    parts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,14 +84,16 @@ def group(
     """An object made of `parts`, or a list of them where `path` leads to a connection's nodes."""
     parts = tuple(parts)
     paths = tuple(f"{path}.{inner}" for part in parts for inner in part.paths)
-    description = f"{description}: {', '.join(part.name for part in parts)}."
+    names = tuple(part.name for part in parts)
+    description = f"{description}: {', '.join(names)}."
 
     def one(node: Json) -> dict[str, Any]:
         return {part.name: part.read(node) for part in parts}
 
     if path.endswith(".nodes"):
-        return Column(name, "list", description, paths, at(path, lambda nodes: list(map(one, nodes))), scope)
-    return Column(name, "object", description, paths, at(path, one), scope)
+        each = at(path, lambda nodes: list(map(one, nodes)))
+        return Column(name, "list", description, paths, each, scope, names)
+    return Column(name, "object", description, paths, at(path, one), scope, names)
 
 
 def short_id(gid: str) -> str:
