@@ -63,6 +63,21 @@ async def test_an_existing_contact_is_updated_in_its_types_and_keeps_its_other_l
     assert (listed(stack), listed(stack, other), blocked(stack)) == (set(), people.keys(), people.keys())
 
 
+async def test_a_number_that_a_single_call_does_not_clear_is_erased_by_an_import(stack):
+    stack.brevo.configure(blank_clears_any_type=False)
+    stack.brevo.create_attribute("SCORE", "float")
+    stayer, mover, opted_out = add_people(stack.shop, "p", 3, note="12").values()
+    sync = await stack.published(mapping={"email": "email", "SCORE": "note"})
+    await succeeds(stack, sync)
+    stack.brevo.unsubscribe("p2@example.com")
+    for customer, changes in ((stayer, {}), (mover, {"email": "moved@example.com"}), (opted_out, {})):
+        stack.shop.update_customer(customer, note=None, **changes)
+    assert (await succeeds(stack, sync))["counts"]["delivered"] == 3
+    assert [contact["attributes"] for contact in stack.brevo.contacts()] == [{}] * 3
+    assert mailable(stack) == {"p0@example.com", "moved@example.com"}
+    assert len(stack.brevo.processes()) == 1
+
+
 @both_ways
 async def test_a_shared_or_bad_phone_number_costs_only_the_number(stack, crowd):
     phones = {"a@example.com": "+12025550143", "b@example.com": "+12025550143", "c@example.com": "12345"}

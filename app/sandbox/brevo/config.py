@@ -36,7 +36,7 @@ class Config(BaseModel):
     import_lifts_blocks: bool = False
     # An import row with a bad or clashing phone is lost whole, not stored without the phone.
     import_drops_bad_phone_rows: bool = True
-    # An empty string is the only known way to clear a value, so it works for every type.
+    # Whether an empty string clears more than text in a single write. An import can always erase.
     blank_clears_any_type: bool = True
     # GET /orders filters and sorts by the order's own timestamps, or by when Brevo stored it.
     order_times: Literal["order", "arrival"] = "order"

@@ -81,7 +81,7 @@ def _apply_row(state: State, options: Options, row: Json, link: tuple[int, ...],
     if not config.import_drops_bad_phone_rows:
         given = {k: v for k, v in given.items() if k not in PHONES or v == "" or clean_phone(v)}
     try:
-        values = kept_values(state.attributes, given, config.blank_clears_any_type)
+        values = kept_values(state.attributes, given, blank_clears_any_type=True)
     except Refusal:
         return None
     if not options.blanks_erase and "" in values.values():

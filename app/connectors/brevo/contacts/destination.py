@@ -15,6 +15,7 @@ from app.connectors.brevo.contacts.imports import IMPORT_FROM, Row
 from app.connectors.brevo.contacts.stored import Directory
 from app.connectors.brevo.options import Target
 from app.contract import (
+    IN_DOUBT,
     Consent,
     Destination,
     Field,
@@ -129,9 +130,11 @@ class Contacts(Destination):
             else:
                 rows[email] = Row(write, email, write.block)
         if len(rows) < IMPORT_FROM:
-            await singles.upsert_all(self._audience, writes)
-            return []
-        await singles.upsert_all(self._audience, alone)
+            rows, alone = {}, list(writes)
+        # Brevo documents a way to erase a number, date or boolean only for imports.
+        for write in filter(self._bulk.takes, await singles.upsert_all(self._audience, alone)):
+            write.outcome = IN_DOUBT
+            rows[write.addresses[0]] = Row(write, write.addresses[0], write.block)
         return list(rows.values())
 
     async def _check(self, again: bool) -> Attributes:

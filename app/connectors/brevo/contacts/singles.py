@@ -25,7 +25,8 @@ def lifted(audience: Audience, write: Write) -> Channel:
     return Channel.NONE
 
 
-async def upsert_all(audience: Audience, writes: Sequence[Write]) -> None:
+async def upsert_all(audience: Audience, writes: Sequence[Write]) -> list[Write]:
+    """Returns those that arrived and still show a value which they were to clear."""
     claims: defaultdict[str, list[Write]] = defaultdict(list)
     for write in writes:
         claims[write.addresses[0]].append(write)
@@ -40,12 +41,19 @@ async def upsert_all(audience: Audience, writes: Sequence[Write]) -> None:
         addresses = (write.addresses[0], *(former.address for former in write.former))
         return len(claims[addresses[0]]) > 1 or any(email in handed_over for email in addresses)
 
-    upsert = partial(_upsert, audience, handed_over)
+    uncleared: list[Write] = []
+
+    async def upsert(write: Write) -> None:
+        lost = await _upsert(audience, handed_over, write)
+        if any(attributes_of(write)[name] == "" for name in lost):
+            uncleared.append(write)
+
     await each([write for write in writes if shares_a_contact(write)], upsert, width=1)
     await each([write for write in writes if not shares_a_contact(write)], upsert)
+    return uncleared
 
 
-async def _upsert(audience: Audience, handed_over: Mapping[str, Channel], write: Write) -> None:
+async def _upsert(audience: Audience, handed_over: Mapping[str, Channel], write: Write) -> list[str]:
     """A rename that has had to wait starts again from its read, though not for ever."""
     for _ in range(_REREADS):
         with suppress(Stale):
@@ -55,8 +63,8 @@ async def _upsert(audience: Audience, handed_over: Mapping[str, Channel], write:
 
 async def _attempt(
     audience: Audience, handed_over: Mapping[str, Channel], write: Write, promptly: bool
-) -> None:
-    """Each step leaves a state from which all of them can run again."""
+) -> list[str]:
+    """Each step leaves a state from which all of them can run again. Returns the attributes not stored."""
     email, lift = write.addresses[0], lifted(audience, write)
     formers = [former for former in write.former if former.address != email]
     taken = await audience.directory.contact(email) if formers else None
@@ -86,10 +94,11 @@ async def _attempt(
         reply, sent, notes = await _send(partial(audience.upsert, write, email), body)
         if not reply.ok:
             write.outcome = reply.rejection("contact")
-            return
+            return []
         if not await _leave(audience, write, [old for old in olds if old[0].address not in handed_over]):
-            return
+            return []
 
+    lost: list[str] = []
     if not formers:
         write.outcome = arrival(write, block, notes)
     if reply.status != 201 and (stored := await audience.directory.contact(email)):
@@ -101,9 +110,10 @@ async def _attempt(
         if opted_out and Channel.EMAIL not in block:
             if not (await audience.update(write, email, flags(Channel.EMAIL))).ok:
                 write.outcome = IN_DOUBT
-                return
+                return []
             block |= Channel.EMAIL
     write.outcome = arrival(write, block, notes)
+    return lost
 
 
 async def _free_phones(audience: Audience, write: Write, olds: Olds) -> None:
