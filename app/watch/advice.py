@@ -25,7 +25,7 @@ _OTHERWISE = (
 )
 
 _SUMMARIES = {
-    "broken": "Paused because its runs kept failing. It writes nothing until it is published again.",
+    "broken": "Paused because it could not run. It writes nothing until it is published again.",
     "held": "A run waits for a person. The sync writes nothing until that run is approved or cancelled.",
     "failing": "Its runs are not succeeding, so the destination is falling behind.",
     "warning": "It runs, but an alert is open.",

@@ -108,7 +108,7 @@ def _paused(sync: Facts, policy: EffectivePolicy) -> Finding | None:
         else ""
     )
     return Finding(
-        f"This sync was paused because its runs kept failing.{_last_error(sync)} {_WRITES_NOTHING} "
+        f"This sync was paused because it could not run.{_last_error(sync)} {_WRITES_NOTHING} "
         f"Fix the cause, then publish it again.{probed}"
     )
 
@@ -210,7 +210,8 @@ def _rejected(sync: Facts, _: EffectivePolicy) -> Finding | None:
         return None
     return Finding(
         f"{what}, which is a large share. They are not at the destination as they should be, and they hold "
-        "up no others. List the sync's rejected records to see why, then fix the mapping or the data.",
+        "up no others. List the sync's rejected records to see why, then fix the mapping or the data, or "
+        "filter them out.",
         run_id,
         clears_at=clears_at,
     )
