@@ -120,7 +120,7 @@ def _trail(node: nodes.Node | None) -> tuple[str, ...]:
         case nodes.Filter(name="map" | "join" | "sum"):
             named = {str(keyword.key): keyword.value for keyword in node.kwargs}
             given = inspect.signature(FILTERS[node.name][0]).bind(node.node, *node.args, **named).arguments
-            if not isinstance(attribute := given.get("attribute"), nodes.Const):
+            if not isinstance(attribute := given.get("attribute"), nodes.Const) or not attribute.value:
                 return ()
             names = str(attribute.value).split(".")
         case nodes.Getitem(arg=nodes.Const() | nodes.Neg()) | nodes.Filter(name="first" | "last"):

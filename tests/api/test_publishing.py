@@ -185,7 +185,7 @@ async def test_a_misspelt_part_of_a_field_whose_parts_are_fixed_is_refused(stack
         hint = f" The nearest is `{nearest}`." if nearest else ""
         assert cause == {"field": "rule.filter", "message": f"The source has no field `{name}`.{hint}"}
     await stack.published("orders", filter="billing.country != 'IT' and lines | join(',', 'sku')")
-    await stack.published("products", filter="variants[0].url")
+    await stack.published("products", filter="variants[0].url and variants | map(attribute=none)")
 
 
 async def test_preview_warns_of_a_part_that_no_record_of_the_sample_has(stack):
