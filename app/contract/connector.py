@@ -66,6 +66,8 @@ class Notice:
     # Emails to erase, and emails whose owners asked what we hold on them.
     erase: tuple[str, ...] = ()
     disclose: tuple[str, ...] = ()
+    # (place, record id): these records are the erased person's, under whichever address they were written.
+    theirs: tuple[tuple[Json, str], ...] = ()
     # Access may have been taken away; all that came through this connection is to be forgotten.
     revoked: bool = False
     forget: bool = False

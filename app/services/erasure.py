@@ -1,6 +1,7 @@
 """Erasing a person from a workspace. All that stays is a keyed hash that keeps them out."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID, uuid4
@@ -70,13 +71,13 @@ class Receipt:
     syncs: list[InSync]
 
 
-async def erase(rt: Runtime, actor: Actor, email: str) -> Receipt:
+async def erase(rt: Runtime, actor: Actor, email: str, theirs: Sequence[traces.Named] = ()) -> Receipt:
     workspace_id, identifier, now = actor.workspace_id, uuid4(), rt.clock.now()
     vault = await rt.vault(workspace_id)
     email_hash = email_hasher(vault)(email)
     async with rt.db.session() as session, session.begin():
         sql = await plain(session)
-        found = await traces.find(sql, vault, workspace_id, email)
+        found = await traces.find(sql, vault, workspace_id, email, theirs)
         syncs = _by_sync(found)
         await sql.execute(_KEEP_OUT, workspace_id, list(found.person.hashes), email_hash)
         await sql.execute(_AGAIN, identifier, workspace_id, email_hash, found.person.sealed(vault))

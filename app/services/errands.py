@@ -42,7 +42,8 @@ async def leave(sql: Sql, vault: Vault, connection: StoredConnection, notice: No
     """In the transaction that stores the notice."""
     whose = connection.workspace_id, connection.id
     for email in notice.erase:
-        await sql.execute(_LEAVE, *whose, "erase", email_hasher(vault)(email), vault.seal_json(email))
+        details = vault.seal_json([email, [(connection.identity, *record) for record in notice.theirs]])
+        await sql.execute(_LEAVE, *whose, "erase", email_hasher(vault)(email), details)
     if notice.revoked or notice.forget:
         await sql.execute(_LEAVE, *whose, "forget" if notice.forget else "revoke", None, None)
 
@@ -79,7 +80,7 @@ async def _carry_out(rt: Runtime, errand: Any) -> bool:
     actor = Actor(errand["workspace_id"], WEBHOOK)
     vault = await rt.vault(actor.workspace_id)
     if errand["kind"] == "erase":
-        await erasure.erase(rt, actor, vault.open_json(errand["details"]))
+        await erasure.erase(rt, actor, *vault.open_json(errand["details"]))
         return True
     if errand["kind"] == "erase_again":
         person = Person.unsealed(vault, errand["details"])

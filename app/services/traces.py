@@ -1,6 +1,6 @@
 """Finding one person in all that a workspace holds, for erasure and disclosure alike."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 from uuid import UUID
@@ -8,7 +8,7 @@ from uuid import UUID
 from msgspec import Struct, msgpack
 from sqlmodel import select
 
-from app.contract import Connector, Write, to_json
+from app.contract import Connector, Json, Write
 from app.core.crypto import Vault
 from app.db.database import Sql
 from app.db.erased import email_hasher
@@ -17,6 +17,9 @@ from app.engine.keys import RowKeys, key_range
 from app.engine.ledger import Reserved
 from app.engine.rows import Row
 from app.runtime import Runtime
+
+# A source's identity, a place in it, and a record's id there.
+Named = tuple[str, Json, str]
 
 _SCAN_STEP = 2000
 _SYNCS = """
@@ -73,14 +76,18 @@ def addresses_of(vault: Vault, row: Any) -> list[str]:
     return vault.open_json(row["addresses"]) if row["addresses"] else []
 
 
-async def find(sql: Sql, vault: Vault, workspace_id: UUID, email: str) -> Traces:
-    """The records with this email, the same records in other syncs, and their other addresses."""
+async def find(
+    sql: Sql, vault: Vault, workspace_id: UUID, email: str, theirs: Sequence[Named] = ()
+) -> Traces:
+    """The records with this email or among `theirs`, the same in other syncs, and their other addresses."""
     email, hashed = email.strip().lower(), email_hasher(vault)
     syncs = {sync["ledger_id"]: sync for sync in await sql.fetch(_SYNCS, workspace_id)}
     found = Traces(Person({email}, {hashed(email)}, set()), syncs)
     # An email can be a record's id, too.
     named = [RowKeys(vault, ledger_id).key(email) for ledger_id in syncs]
     found.rows = await _rows(sql, found, found.person.hashes, named)
+    stated = (await _rows(sql, found, (), _keys_of(vault, found, theirs))).values()
+    found.rows |= {row["key"]: row for row in found.in_audience(stated)}
 
     moved = await _rows(sql, found, (), await _formerly_at(sql, vault, found, email))
     if found.in_audience(found.rows.values()):
@@ -91,7 +98,7 @@ async def find(sql: Sql, vault: Vault, workspace_id: UUID, email: str) -> Traces
     found.rows |= await _rows(sql, found, (), twins)
     found.handed_on = [row for row in found.handed_on if row["key"] not in found.rows]
 
-    await _add_other_addresses(sql, vault, found)
+    await _add_other_addresses(sql, vault, found, stated)
     found.person.keys = {*found.rows, *named, *twins}
     return found
 
@@ -112,26 +119,31 @@ async def _formerly_at(sql: Sql, vault: Vault, found: Traces, email: str) -> lis
     return [key for key in keys if key not in found.rows]
 
 
-def _in_other_syncs(vault: Vault, found: Traces) -> list[bytes]:
-    """A sync that is behind, such as a paused one, knows the same record under an earlier address."""
+def _keys_of(vault: Vault, found: Traces, records: Sequence[Named]) -> list[bytes]:
     keys = {ledger_id: RowKeys(vault, ledger_id) for ledger_id in found.syncs}
-    source = {
-        at: (sync["source_identity"], to_json(sync["source_place"])) for at, sync in found.syncs.items()
-    }
     return [
-        keys[other].key(keys[row["ledger_id"]].record_id(key))
-        for key, row in found.rows.items()
-        for other in keys
-        if other != row["ledger_id"] and source[other] == source[row["ledger_id"]]
+        keys[ledger_id].key(record_id)
+        for ledger_id, sync in found.syncs.items()
+        for identity, place, record_id in records
+        if (identity, place) == (sync["source_identity"], sync["source_place"])
     ]
 
 
-async def _add_other_addresses(sql: Sql, vault: Vault, found: Traces) -> None:
+def _in_other_syncs(vault: Vault, found: Traces) -> list[bytes]:
+    """A sync that is behind, such as a paused one, knows the same record under an earlier address."""
+    records = []
+    for key, row in found.rows.items():
+        sync, record_id = found.syncs[row["ledger_id"]], RowKeys(vault, row["ledger_id"]).record_id(key)
+        records.append((sync["source_identity"], sync["source_place"], record_id))
+    return _keys_of(vault, found, records)
+
+
+async def _add_other_addresses(sql: Sql, vault: Vault, found: Traces, stated: Iterable[Any]) -> None:
     """Orders keep the address that they were placed under. One that another contact now has is theirs."""
     hashed = email_hasher(vault)
     contacts = found.in_audience(found.rows.values())
     emails = {hashed(address): address for row in contacts for address in addresses_of(vault, row)}
-    hashes = {*emails, *(row["email_hash"] for row in contacts)} - {None, *found.person.hashes}
+    hashes = {*emails, *(row["email_hash"] for row in (*contacts, *stated))} - {None, *found.person.hashes}
     rows = await _rows(sql, found, hashes, ())
     hashes -= {row["email_hash"] for row in found.in_audience(rows.values()) if row["key"] not in found.rows}
     found.rows |= {key: row for key, row in rows.items() if row["email_hash"] in hashes}

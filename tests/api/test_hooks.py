@@ -222,3 +222,24 @@ async def test_a_privacy_request_reaches_the_owner_and_a_redaction_erases_it_too
     assert {"disclosure.requested", "person.erased"} <= set(await actions(stack))
     assert "private@" not in (await stack.api.get("/audit-log")).text
     assert await count(stack, "errands") == 0
+
+
+async def test_a_redaction_reaches_the_records_that_it_names_under_their_earlier_addresses(stack, hook):
+    gid = stack.shop.add_customer(email="first@example.com")
+    friend = stack.shop.add_customer(email="friend@example.com")
+    stack.shop.add_order(customer=gid)
+    stack.shop.add_order(customer=gid, email="friend@example.com")
+    stack.shop.update_customer(gid, email="second@example.com")
+    contacts = await stack.published()
+    source = {"stream": "orders"}
+    orders, endpoint = await to_receiver(stack, source=source, mapping={"email": "email"})
+    for sync in (contacts, orders):
+        await stack.run(sync)
+    stack.shop.update_customer(gid, email="third@example.com")
+
+    await hook("customers/redact", gid)
+    assert await count(stack, "ledger") == 2
+    assert (await record(stack, contacts, friend))["state"] == "delivered"
+    assert stack.brevo.members(stack.list_id) == ["friend@example.com"]
+    await stack.run(orders, from_start=True)
+    assert (len(endpoint.records()), await count(stack, "ledger")) == (2, 2)

@@ -69,7 +69,7 @@ async def test_privacy_and_uninstall_topics_ask_for_their_one_thing(rig):
         for topic in DESTRUCTIVE
     ]
     assert [replace(notice, id=None) for notice in notices] == [
-        Notice(erase=("someone@example.com",)),
+        Notice(erase=("someone@example.com",), theirs=((place("customers"), id),)),
         Notice(disclose=("someone@example.com",)),
         Notice(forget=True),
         Notice(revoked=True),

@@ -81,12 +81,21 @@ def _body(hook: Hook) -> dict[str, Json]:
 def _text(body: Json, path: str) -> str | None:
     for step in path.split("."):
         body = body.get(step) if isinstance(body, dict) else None
-    return body if isinstance(body, str) and body and body.isprintable() else None
+    return body if _is_text(body) else None
+
+
+def _is_text(value: Json) -> bool:
+    return isinstance(value, str) and value != "" and value.isprintable()
+
+
+def _records(stream: StreamName, listed: Json) -> list[tuple[Json, str]]:
+    place = SourceOptions(stream=stream).place()
+    ids = [short_id(each) for each in listed if _is_text(each)] if isinstance(listed, list) else []
+    return [(place, id) for id in ids if 0 < len(id) <= MAX_ID_LENGTH]
 
 
 def _changes(named: _Named, body: Json) -> Notice:
-    ids = [(stream, short_id(_text(body, path) or "")) for stream, path in named]
-    changed = [(SourceOptions(stream=s).place(), id) for s, id in ids if 0 < len(id) <= MAX_ID_LENGTH]
+    changed = [record for stream, path in named for record in _records(stream, [_text(body, path)])]
     if not changed:
         raise HookRefused(422, "The webhook's body names no record.")
     return Notice(changed=tuple(changed))
@@ -108,7 +117,10 @@ def _privacy(link: ShopLink, topic: str, body: dict[str, Json]) -> Notice:
     email = _text(body, "customer.email")
     if topic == "customers/data_request":
         return Notice(disclose=(email,) if email else ())
-    return Notice(erase=(email,)) if email else _changes((("customers", "customer.id"),), body)
+    if not email:
+        return _changes((("customers", "customer.id"),), body)
+    customer = _records("customers", [_text(body, "customer.id")])
+    return Notice(erase=(email,), theirs=(*customer, *_records("orders", body.get("orders_to_redact"))))
 
 
 def _uninstalled(link: ShopLink, body: dict[str, Json]) -> Notice:
