@@ -58,12 +58,20 @@ VALUES = {
     "ARRAY[[1.10, NULL], [2, 3]]": [[Decimal("1.10"), None], [Decimal(2), Decimal(3)]],
     "ARRAY['calm']::mood[]": ["calm"],
     "ROW(1, 'a')": {"f1": 1, "f2": "a"},
+    "ROW(1, 'a')::note": {"id": 1, "words": "'a'"},
+    "ARRAY[ROW(1, 'a')::note]": [{"id": 1, "words": "'a'"}],
+    "ARRAY[12.30::money]": [Decimal("12.30")],
+    "'a'::char(3)": "a",
+    "ARRAY['a'::char(3)]": ["a"],
+    "B'0101'": "0101",
+    "'10.0.0.1'::inet": "10.0.0.1",
+    "'10.0.0.0/8'::inet": "10.0.0.0/8",
     "'007'": "007",
 }
 
 
 async def test_values_arrive_exactly(db, source):
-    await db.execute("CREATE TYPE mood AS ENUM ('calm')")
+    await db.execute("CREATE TYPE mood AS ENUM ('calm'); CREATE TYPE note AS (id int, words tsvector)")
     columns = ", ".join(f'{sql} AS "v {n}"' for n, sql in enumerate(VALUES))
     (record,), _ = await read_all(source(f"SELECT 1 AS id, {columns}; -- the end"))
     assert [repr(value) for value in record.fields.values()] == [repr(v) for v in (1, *VALUES.values())]

@@ -16,6 +16,8 @@ _NATIVE: dict[str, FieldType] = {"bool": "boolean", "int2": "integer", "int4": "
 # No setting of the server changes these.
 _SPELLINGS = {"money": "{}::numeric::text", "timestamptz": "({} AT TIME ZONE 'UTC')::text"}
 _NARROW = ("uuid", "interval", "timetz", "inet")
+# In JSON their elements would have a currency sign or padding, which a single value has not.
+_RECAST = {"money[]": "numeric[]", "bpchar[]": "text[]"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +40,10 @@ class Column:
         """A spelling that casts back, and that no setting of the server changes."""
         if self.cast == "timestamp with time zone":
             return f"({self.ref} AT TIME ZONE 'UTC')::text || '+00'"
-        return f"{self.ref}::text"
+        return _as_text(self.ref, self.cast)
 
 
-def plan_column(name: str, position: int, type: Type, cast: str) -> Column:
+def plan_column(name: str, position: int, type: Type, cast: str, *, is_row: bool) -> Column:
     ref = f"c{position}"
     if type.schema == "pg_catalog" and type.name in _NATIVE:
         return Column(name, ref, cast, _NATIVE[type.name], ref)
@@ -51,12 +53,18 @@ def plan_column(name: str, position: int, type: Type, cast: str) -> Column:
         return Column(name, ref, cast, kind, value, parse)
     if type.name in ("json", "jsonb"):
         return Column(name, ref, cast, "any", f"{ref}::text", parse=_parse_json, wide=True)
-    if type.kind in ("array", "composite") or type.name == "record":
-        parse = _parse_decimals if cast == "numeric[]" else _parse_json
-        kind = "list" if type.kind == "array" else "object"
-        return Column(name, ref, cast, kind, f"to_json({ref})::text", parse=parse, wide=True)
+    if is_row or type.kind == "array":
+        value = f"{ref}::{_RECAST[cast]}" if cast in _RECAST else ref
+        parse = _parse_decimals if _RECAST.get(cast, cast) == "numeric[]" else _parse_json
+        kind = "object" if is_row else "list"
+        return Column(name, ref, cast, kind, f"to_json({value})::text", parse=parse, wide=True)
     wide = type.name not in _NARROW
-    return Column(name, ref, cast, "text", f"{ref}::text", wide=wide, can_be_empty=type.name in _TEXT)
+    return Column(name, ref, cast, "text", _as_text(ref, cast), wide=wide, can_be_empty=type.name in _TEXT)
+
+
+def _as_text(ref: str, cast: str) -> str:
+    """A cast would add /32 to an address, which PostgreSQL prints without."""
+    return f"abbrev({ref})" if cast == "inet" else f"{ref}::text"
 
 
 def _decimal(text: str) -> Decimal | str:

@@ -34,6 +34,20 @@ class _NamedContext(ssl.SSLContext):
         return super().wrap_bio(incoming, outgoing, server_hostname=self.hostname)
 
 
+class _Describing(asyncpg.Connection):
+    """asyncpg refuses even to describe a row or a range that holds a type such as money or citext.
+
+    We fetch every row and range as text, so it is told that the tenant's own are plain types.
+    """
+
+    async def _introspect_types(self, *arguments: Any) -> Any:
+        types, statement = await super()._introspect_types(*arguments)  # type: ignore[misc]
+        return [
+            {**each, "kind": b"b"} if each["kind"] in b"crm" and each["ns"] != "pg_catalog" else each
+            for each in types
+        ], statement
+
+
 async def connect(link: PostgresLink, timeout: float) -> asyncpg.Connection:
     try:
         addresses = await link.outbound.guard.resolve(link.config.host, link.config.port)
@@ -79,6 +93,7 @@ async def _negotiate(link: PostgresLink, address: str, password: str, timeout: f
             timeout=_CONNECT_SECONDS,
             command_timeout=timeout,
             statement_cache_size=0,
+            connection_class=_Describing,
             server_settings={"application_name": APPLICATION},
         )
 

@@ -12,7 +12,10 @@ from app.core.redact import scrub
 
 _ENDING = re.compile(r"(?:[\s;]|--[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
 _SEMICOLONS_TRIED = 10
-_CASTS = "SELECT format_type(oid, -1) FROM unnest($1::oid[]) WITH ORDINALITY AS t(oid, n) ORDER BY n"
+_CASTS = """
+SELECT format_type(oid, -1), typtype = 'c' OR oid = 'record'::regtype
+FROM unnest($1::oid[]) WITH ORDINALITY AS t(oid, n) JOIN pg_type USING (oid) ORDER BY n
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +57,10 @@ async def describe_query(session: Session, options: QueryOptions) -> Query:
 
     casts = await session.connection.fetch(_CASTS, [attribute.type.oid for attribute in attributes])
     columns: dict[str, Column] = {}
-    for position, (attribute, (cast,)) in enumerate(zip(attributes, casts, strict=True)):
+    for position, (attribute, (cast, is_row)) in enumerate(zip(attributes, casts, strict=True)):
         if attribute.name in columns:
             raise bad_query(f"The query returns two columns named `{attribute.name}`. Rename one with AS.")
-        columns[attribute.name] = plan_column(attribute.name, position, attribute.type, cast)
+        columns[attribute.name] = plan_column(attribute.name, position, attribute.type, cast, is_row=is_row)
 
     keys = [_ordering_column(columns, name, "key") for name in options.keys]
     cursor = None
