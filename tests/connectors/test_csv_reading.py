@@ -170,6 +170,9 @@ def test_one_odd_cell_costs_only_its_own_row():
     [
         ("zip", ["75001"]),
         ("country", ["NO"]),
+        ("language", ["ja", "no", "en"]),
+        ("gender", ["F"]),
+        ("civilite", ["F", "F", "M"]),
         ("order_id", ["12"]),
         ("area", [*"123456789", "010"]),
         ("contact", ["+33100000001"]),
@@ -214,6 +217,7 @@ def test_numbers_and_dates_are_read_as_the_file_or_an_option_proves(cells, optio
         ("id,,x\n1,,2\n2,b,3\n", "Column 2 has a value at line 3"),
         ("1,one@example.com\n2,two@example.com\n", "line 1 has data"),
         ("id,x\n1,a\nid,x\n", "Line 3 repeats the header"),
+        ("\ufeffid,x\n1,a\n\ufeffid,x\n", "Line 3 repeats the header"),
         ('id,x\n1,"a\nb"\n2,b,c\n', "line 4 has 3 cells"),
         ("id,x\n1,a\n2\n", "line 3 has 1 cell"),
         ('id,x\n1,a\n2,"b\n3,c\n', "line 3 has a quote"),

@@ -60,6 +60,8 @@ def readings(cell: str) -> tuple[str, ...]:
     word = cell.lower()
     if word in _BLANKS:
         return ("blank",)
+    if word in ("t", "f"):
+        return ("boolean", word)
     if word in _BOOLEANS:
         return ("number", "point", "comma", "bit") if word in "01" else ("boolean",)
     if _PLAIN.fullmatch(cell):

@@ -18,10 +18,11 @@ _OPTIONS = {
     "date": "?dates=dmy (day first) or ?dates=mdy (month first)",
 }
 _CONSENT = re.compile(r"accept|consent|subscri|opt_?(in|out)|opted|marketing|newsletter")
-# Names of things that only look like numbers, and of the country NO.
+# Names of things that only look like numbers, and of the country NO, the language ja and the gender F.
 _LABEL = re.compile(
     r"""(^|_)(id|ids|key|zip|zipcode|postcode|postalcode|plz|code|phone|telephone|tel|mobile|sms|fax|sku|ean|upc
-    |gtin|isbn|barcode|iban|ref|reference|number|no|name|country|address\d?|note|tags)(_\d)?$""",
+    |gtin|isbn|barcode|iban|ref|reference|number|no|name|country|lang|language|locale|gender|sex
+    |address\d?|note|tags)(_\d)?$""",
     re.VERBOSE,
 )
 # The share of cells from which a column is taken to be numbers or dates with a few mistakes.
@@ -71,7 +72,8 @@ class Tally:
             2 * self.count("boolean") >= values or self.count("boolean") + self.count("bit") == values
         ):
             return "boolean"
-        if 2 * self.count("boolean") > values:
+        # With no T and among other values, F is a gender or a grade.
+        if 2 * self.count("boolean") > values and (self.count("t") or self.count("f") in (0, values)):
             return "boolean"
         if self.count("number") >= _MOSTLY * values and not self.count("code"):
             return "number"

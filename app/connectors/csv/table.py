@@ -68,8 +68,9 @@ class Table:
         return block if block.rows else None
 
     def _find_delimiter(self, text: IO[str], options: UploadOptions) -> Iterator[str]:
-        lines = iter(lambda: text.readline(MAX_ROW_LENGTH + 1), "")
-        head, length = [next(lines, "").removeprefix("\ufeff")], 0
+        # Files that were joined end to end have a byte order mark before each header.
+        lines = (line.removeprefix("\ufeff") for line in iter(lambda: text.readline(MAX_ROW_LENGTH + 1), ""))
+        head, length = [next(lines, "")], 0
         while length < _SAMPLE_LENGTH and (line := next(lines, "")):
             head.append(line)
             length += len(line)
