@@ -18,15 +18,15 @@ from app.db.erased import DatabaseErasures
 _STEP = 2000
 _STEP_BYTES = 4 * 1024 * 1024
 _OLD = f"created_at < clock() - interval '{KEPT_DAYS} days'"
-# $1 is the connection and $2 the view.
+# $1 is the connection and $2 the view. OFFSET 0 keeps it one lookup for each key: as a plain join, planned
+# from statistics that predate a large batch, it compares every key with every entry.
 _CURRENT = """
-    journal_keys k JOIN journal_entries e ON e.connection_id = $1 AND e.position = k.position
+    journal_keys k, LATERAL (
+        SELECT * FROM journal_entries WHERE connection_id = $1 AND position = k.position OFFSET 0
+    ) e
     WHERE k.view_id = $2
 """
-_WINDOW = """
-    k.position > $3 AND k.position <= $4 AND e.position > $3 AND e.position <= $4
-    AND e.created_at >= coalesce($5::timestamptz, '-infinity')
-"""
+_WINDOW = "k.position > $3 AND k.position <= $4 AND e.created_at >= coalesce($5::timestamptz, '-infinity')"
 
 
 def _bounded(entries: str) -> str:

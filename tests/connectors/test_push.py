@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 
@@ -6,6 +7,7 @@ from app.connectors.push import CONNECTOR
 from app.connectors.push.batch import parse
 from app.contract import Hook, HookRefused
 from app.core import signing
+from app.db import journal
 from tests.support.stores import stored
 
 DAY = 86400
@@ -180,3 +182,13 @@ def test_a_bad_record_is_named_by_its_position(record, cause):
 def test_a_body_that_is_no_batch_is_refused(body):
     with pytest.raises(HookRefused, match="Nothing of this batch was stored"):
         parse(body)
+
+
+async def test_reading_a_large_first_batch_takes_work_in_proportion_to_it(push, rt):
+    await push.push(*({"id": n} for n in range(1000)))
+    assert await push.source().total() == 1000
+    view = await rt.db.pool.fetchrow("SELECT connection_id, id FROM journal_views")
+    query = f"EXPLAIN ANALYZE SELECT count(*) FROM {journal._CURRENT} AND {journal._WINDOW}"
+    plan = "\n".join(line for (line,) in await rt.db.pool.fetch(query, *view, 0, 1000, None))
+    steps = re.findall(r"actual \S+ rows=([\d.]+) loops=(\d+)", plan)
+    assert max(float(rows) * int(loops) for rows, loops in steps) == 1000, plan
