@@ -32,7 +32,8 @@ export async function connectionsPage({ api, workspace, canEdit, signal }) {
   function row(connection) {
     const connector = connectors.find((one) => one.kind === connection.kind);
     const kind = connector?.title ?? connection.kind;
-    const hook = connector?.webhooks && h("p.note", "Webhooks: ", h("code", `/v1/hooks/${connection.id}`));
+    const address = new URL(`../v1/hooks/${connection.id}`, location.href).href;
+    const hook = connector?.webhooks && h("p.note", "Webhooks: ", h("code", address));
     return [
       h("div", h("span.name", connection.name), kind !== connection.name && h("p.note", kind)),
       h("div", connection.label, hook),

@@ -40,6 +40,8 @@ function pairs(values) {
   return h("dl.pairs", flattened(values).map(pair));
 }
 
+const mapped = ([field, expression]) => h("li", h("code", expression), ` → ${field}`);
+
 function sampleRow({ id, outcome, reason, payload }) {
   const detail = h("div", reason && h("p.muted", prose(reason)), payload && pairs(payload));
   return [h("code", id), badge(outcome, FATES[outcome]), detail];
@@ -54,7 +56,7 @@ function report({ counts, sample, warnings, rule }, changes) {
       ...fates.map(([fate, name]) => [name, number(counts[fate])]),
     ]),
     changes.length > 0 && card("Changes since the last version", changeTable(changes)),
-    rule.mapping && card("Mapping", pairs(rule.mapping)),
+    rule.mapping && card("Mapping", h("ul.chips", Object.entries(rule.mapping).map(mapped))),
     card(
       "Each record's fate",
       sample.length
