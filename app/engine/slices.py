@@ -9,7 +9,9 @@ from app.core.shares import share
 
 T = TypeVar("T")
 
-_SLICE_SECONDS = 0.001
+_SLICE_SECONDS = 0.003
+# A statement or a request takes several turns of the loop, and should not wait a slice for each.
+_TURNS = 4
 # Only one costly record stretches a slice this far.
 _OVERRUN_SECONDS = 0.02
 _REST_TIMES, _LONGEST_REST_SECONDS = 3, 5
@@ -30,5 +32,6 @@ async def in_slices(lazy: Iterator[T]) -> list[T]:
             if more:
                 overran = thread_time() - began > _OVERRUN_SECONDS
                 took = perf_counter() - pause_at + _SLICE_SECONDS
-                await asyncio.sleep(min(_REST_TIMES * took, _LONGEST_REST_SECONDS) if overran else 0)
+                for rest in [min(_REST_TIMES * took, _LONGEST_REST_SECONDS)] if overran else [0] * _TURNS:
+                    await asyncio.sleep(rest)
     return done
