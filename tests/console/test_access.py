@@ -17,6 +17,7 @@ async def test_the_operator_signs_in_by_keyboard_and_makes_a_workspace(console, 
     await console.field("Key").clear()
     await page.keyboard.type(ADMIN_TOKEN + "\n")
     await expect(page.get_by_role("row").filter(has_text="First tenant's")).to_contain_text("Test tenant")
+    await console.audit("all-syncs")
 
     await console.link("Workspaces").press("Enter")
     await console.sees("Created")
