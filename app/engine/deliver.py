@@ -31,9 +31,9 @@ def _open(sends: list[Send], *states: str) -> list[Send]:
 
 async def share_addresses(ctx: Context, batch: Batch) -> None:
     """The ledger is per record and an audience per address: say which former ones others still hold."""
-    writes = batch.writes()
+    writes = batch.writes() if ctx.destination.audience else []
     retiring = [write for write in writes if write.former]
-    if not (retiring and ctx.destination.audience):
+    if not retiring:
         return
     hashes = {former.address: ctx.keys.email_hash(former.address) for w in retiring for former in w.former}
     rewritten = {send.key for send in batch.sends}
@@ -53,8 +53,12 @@ async def share_addresses(ctx: Context, batch: Batch) -> None:
 
 async def deliver(ctx: Context, batch: Batch) -> None:
     """In a task of its own."""
-    withdrawals = [send for send in batch.sends if _goes_ahead(send)]
-    others = [send for send in batch.sends if not _goes_ahead(send)] if withdrawals else batch.sends
+    withdrawals: list[Send] = []
+    others: list[Send] = []
+    for send in batch.sends:
+        # An upsert that changes its address stays with the others, since two of them may swap.
+        ahead = send.withdrawal and not (send.write.op == "upsert" and send.write.former)
+        (withdrawals if ahead else others).append(send)
     progress = Passage(withdrawing=True)
     passage.set(progress)
     if withdrawals:
@@ -68,11 +72,6 @@ async def deliver(ctx: Context, batch: Batch) -> None:
                 raise
             batch.postponed = batch.check_in = wait.seconds
         _absolve(others)
-
-
-def _goes_ahead(send: Send) -> bool:
-    """An upsert that changes its address stays with the others, since two of them may swap."""
-    return send.withdrawal and not (send.write.op == "upsert" and send.write.former)
 
 
 def _only_history_waits(ctx: Context, sends: list[Send]) -> bool:

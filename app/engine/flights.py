@@ -53,8 +53,7 @@ class Flights:
             await self._land_down_to(len(self._flights) - 1)
         delivery = None
         if batch.sends:
-            if addressed:
-                await share_addresses(self._ctx, batch)
+            await share_addresses(self._ctx, batch)
             delivery = asyncio.create_task(self._deliver(batch))
         previous = self._flights[-1].landing if self._flights else None
         landing = asyncio.create_task(self._settle(batch, delivery, previous))

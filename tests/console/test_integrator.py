@@ -7,6 +7,15 @@ from tests.support.stack import ok
 from tests.support.warehouse import warehouse as warehouse
 
 
+async def published(console, stack):
+    await console.field("Name of the sync").fill("Plans")
+    await console.field("Runs").select_option(label="Only when started")
+    await console.press("Save and preview", "Publish")
+    await console.status_is("Healthy")
+    (sync,) = (await stack.get("/syncs"))["items"]
+    return sync
+
+
 async def test_a_query_goes_to_an_endpoint_is_resent_and_is_deleted(console, stack, warehouse):
     endpoint = stack.sandbox.receiver.get("crm")
     await console.sign_in()
@@ -22,11 +31,7 @@ async def test_a_query_goes_to_an_endpoint_is_resent_and_is_deleted(console, sta
     await console.field("URL").fill(stack.sandbox.receiver_url("crm"))
     await console.press("Check and save")
     await console.field("Batch size").fill("10")
-    await console.field("Name of the sync").fill("Plans")
-    await console.field("Runs").select_option(label="Only when started")
-    await console.press("Save and preview", "Publish")
-    await console.status_is("Healthy")
-    (sync,) = (await stack.get("/syncs"))["items"]
+    sync = await published(console, stack)
     await stack.run(sync)
 
     await console.field("Email or source id").fill("7")
@@ -57,12 +62,8 @@ async def test_a_sync_is_made_from_a_push_connection_before_anything_is_pushed(c
     await console.field("Signing secret").fill(PUSH_SECRET)
     await console.press("Check and save")
     await console.field("Key").fill("account")
-    await console.field("Name of the sync").fill("Plans")
-    await console.field("Runs").select_option(label="Only when started")
-    await console.press("Save and preview", "Publish")
-    await console.status_is("Healthy")
+    sync = await published(console, stack)
 
-    (sync,) = (await stack.get("/syncs"))["items"]
     source = sync["rule"]["source"]["connection_id"]
     ok(await push(stack, source, [{"account": 7, "plan": "paid"}]))
     await stack.run(sync)
