@@ -12,10 +12,11 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from app.core.outbound import Unreachable
 from app.db import store
 from app.db.database import OUTAGE
-from app.engine import ticks
-from app.engine.prune import prune as prune_engine
+from app.engine.ledger.prune import prune as prune_engine
+from app.engine.queue import ticks
 from app.runtime import Runtime
-from app.services import errands, idempotency, intake, keys
+from app.services.intake import tasks, webhooks
+from app.services.tenancy import idempotency, keys
 from app.watch import hourly, notify
 from app.worker import Worker
 
@@ -51,7 +52,7 @@ class Timetable:
             ("heartbeat", beat, worker.heartbeat),
             ("reap dead workers", beat / 2, worker.reap),
             ("send notifications", 1, self._notifier.send_due),
-            ("errands", 2, lambda: errands.run_due(rt)),
+            ("errands", 2, lambda: tasks.run_due(rt)),
             ("hourly checks", 60, lambda: hourly.run_due(rt)),
             ("prune", 600, self._prune),
             ("ping", 60, self._ping),
@@ -101,7 +102,7 @@ class Timetable:
         await notify.prune(self._rt)
         await keys.prune(self._rt)
         await idempotency.prune(self._rt.db.pool)
-        await intake.prune(self._rt)
+        await webhooks.prune(self._rt)
 
     async def _ping(self) -> None:
         url = self._rt.settings.heartbeat_url

@@ -16,11 +16,11 @@ from fastapi import FastAPI
 from sqlalchemy.exc import DBAPIError
 from starlette.middleware.cors import CORSMiddleware
 
-from app.api import metrics, probes
-from app.api.idempotency import REPLAYED
-from app.api.limits import Limits
-from app.api.openapi import build_api
-from app.api.protocol import HttpProtocol
+from app.api.application import build_api
+from app.api.common.idempotency import REPLAYED
+from app.api.common.limits import Limits
+from app.api.common.protocol import HttpProtocol
+from app.api.operations import metrics, probes
 from app.api.routers import ROUTERS
 from app.console import mount_console
 from app.core.errors import StartupError

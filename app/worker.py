@@ -12,10 +12,10 @@ from app.contract import Fault, Halt, Wait
 from app.core import metrics
 from app.core.shares import tenant
 from app.db.database import OUTAGE
-from app.engine import lease, queue, reaper, ticks
-from app.engine.context import Claim
-from app.engine.halts import GiveWay, LeaseLost
-from app.engine.runner import execute
+from app.engine.queue import lease, reaper, runs, ticks
+from app.engine.run.context import Claim
+from app.engine.run.runner import execute
+from app.engine.stop_reasons import GiveWay, LeaseLost
 from app.runtime import Runtime
 from app.watch.alerts import reconcile
 
@@ -95,13 +95,13 @@ class Worker:
             if free <= 0:
                 await self._make_room()
                 return 0
-            runs = await queue.claim(rt.db.pool, self.id, free, rt.settings.lease_seconds)
-            for run in runs:
+            claimed = await runs.claim(rt.db.pool, self.id, free, rt.settings.lease_seconds)
+            for run in claimed:
                 slot = _Slot(run)
                 task = asyncio.create_task(self._attempt(slot))
                 self._slots[task] = slot
                 task.add_done_callback(self._release)
-            return len(runs)
+            return len(claimed)
 
     async def drain(self) -> None:
         """Start what is due and execute it, until nothing is ready."""
@@ -144,7 +144,7 @@ class Worker:
         async with self._claiming:
             for run_id, token in await self._rt.db.pool.fetch(_ORPHANS, self.id, self._tokens()):
                 async with self._rt.db.transaction() as sql:
-                    await queue.end_attempt(sql, self._rt.settings, lease.Lease(run_id, token), GiveWay())
+                    await runs.end_attempt(sql, self._rt.settings, lease.Lease(run_id, token), GiveWay())
 
     async def _attempt(self, slot: _Slot) -> None:
         run = slot.run
@@ -171,7 +171,7 @@ class Worker:
         while True:
             try:
                 async with self._rt.db.transaction() as sql:
-                    to = await queue.end_attempt(sql, self._rt.settings, run.lease, stop, run.tally)
+                    to = await runs.end_attempt(sql, self._rt.settings, run.lease, stop, run.tally)
                 break
             except OUTAGE:
                 await asyncio.sleep(0.5)

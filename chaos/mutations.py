@@ -31,19 +31,19 @@ class Mutation:
 MUTATIONS = {
     "lease": Mutation(
         "written without the lease",
-        "app/engine/lease.py",
+        "app/engine/queue/lease.py",
         "r.id = $1 AND r.lease_token = $2 AND r.lease_until > clock()",
         "r.id = $1 AND $2::uuid IS NOT NULL",
     ),
     "reservation": Mutation(
         "unexplained repeat",
-        "app/engine/flights.py",
-        "await ledger.reserve(self._ctx, batch)",
+        "app/engine/run/in_flight.py",
+        "await queries.reserve(self._ctx, batch)",
         "await self._ctx.run.lease.prove(self._ctx.rt.db.pool); batch.reservation = self._ctx.run.sync_id",
     ),
     "cursor": Mutation(
         "passed over",
-        "app/engine/runner.py",
+        "app/engine/run/runner.py",
         "await pipeline.take(records, position)",
         "ctx.lane and await ctx.rt.db.pool.execute('INSERT INTO cursors VALUES ($1, $2, $3) "
         "ON CONFLICT (sync_id, lane) DO UPDATE SET position = $3', "
@@ -58,17 +58,17 @@ MUTATIONS = {
     ),
     "consent": Mutation(
         "mailable without consent",
-        "app/engine/plan.py",
+        "app/engine/run/plan.py",
         "    consent = self._program.consent(record)",
         "    consent = Consent(granted=Channel.EMAIL)",
     ),
     "publication": Mutation(
         "unpublished write",
-        "app/engine/lease.py",
+        "app/engine/queue/lease.py",
         "s.state = 'active' AND s.version = r.version AS published",
         "true AS published",
     ),
-    "fingerprint": Mutation("passed over", "app/engine/settlement.py", "*_STORED[1:],", "*_STORED[1:-1],"),
+    "fingerprint": Mutation("passed over", "app/engine/ledger/commit.py", "*_STORED[1:],", "*_STORED[1:-1],"),
 }
 
 

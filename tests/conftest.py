@@ -28,9 +28,9 @@ for _name in Settings.model_fields:
 
 # These run on real time, and a busy machine can stall for as long.
 SHORT_DEADLINES = (
-    "app.api.metrics._DATABASE_SECONDS",
-    "app.api.probes._DATABASE_SECONDS",
-    "app.services.intake._ERRAND_PATIENCE_SECONDS",
+    "app.api.operations.metrics._DATABASE_SECONDS",
+    "app.api.operations.probes._DATABASE_SECONDS",
+    "app.services.intake.webhooks._ERRAND_PATIENCE_SECONDS",
 )
 
 # structlog's default draws every local variable of a traceback, which takes many seconds.
@@ -110,9 +110,9 @@ def settings(request, sandbox, tmp_path):
 @pytest.fixture
 def steady_sweeps(monkeypatch):
     """A sync's slot follows from its random id. Here a sweep comes after exactly one period."""
-    for module in ("finish", "states", "ticks"):
+    for module in ("finish", "sync_state", "ticks"):
         monkeypatch.setattr(
-            f"app.engine.{module}.next_sweep", lambda _, period, now: now + timedelta(seconds=period)
+            f"app.engine.queue.{module}.next_sweep", lambda _, period, now: now + timedelta(seconds=period)
         )
 
 

@@ -11,7 +11,7 @@ from app.core.errors import StartupError
 
 if TYPE_CHECKING:
     from app.core.settings import Settings
-    from app.services.rewind import Rewound
+    from app.services.operations.after_restore import Rewound
 
 commands = typer.Typer()
 PANEL = "Look after the database"
@@ -72,7 +72,7 @@ def backup(
             f"{file} exists. Name another file, or give --replace to overwrite a regular file."
         )
     settings = _of_existing_database()
-    from app.services.backup import back_up
+    from app.services.operations.backup import back_up
 
     _on_database(settings, lambda dsn: back_up(dsn, file.resolve()))
     key = (
@@ -95,7 +95,7 @@ def restore(
     """Load a backup, and leave its syncs paused. Stop the service first."""
     from app.core.settings import load_settings
     from app.runtime import open_keyring
-    from app.services.backup import restore
+    from app.services.operations.backup import restore
 
     settings = _with_existing_key(load_settings())
     keyring = open_keyring(settings)
@@ -109,7 +109,7 @@ def restore(
 @commands.command(rich_help_panel=PANEL)
 def after_restore(revoke_keys: RevokeKeys = False) -> None:
     """Make a database safe that other tools restored. Run it before the service starts."""
-    from app.services.backup import after_outside_restore
+    from app.services.operations.backup import after_outside_restore
 
     settings = _of_existing_database()
     _report(_on_database(settings, lambda dsn: after_outside_restore(dsn, revoke_all_keys=revoke_keys)))
@@ -129,7 +129,7 @@ def _report(rewound: "Rewound") -> None:
 def rotate_key() -> None:
     """Move the database to SYNCWARD_SECRET_KEY or, if that is unset, to a newly generated key."""
     from app.runtime import open_runtime
-    from app.services import rotation
+    from app.services.operations import rotation
 
     given = _of_existing_database()
     settings = _with_existing_key(given)

@@ -40,6 +40,6 @@ def serve(
 @commands.command(rich_help_panel=PANEL)
 def openapi() -> None:
     """Print the API's OpenAPI document."""
-    from app.api.openapi import build_api
+    from app.api.application import build_api
 
     print(json.dumps(build_api().openapi(), indent=2))

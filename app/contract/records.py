@@ -22,12 +22,17 @@ class Channel(IntFlag):
 
 @dataclass(frozen=True, slots=True)
 class Consent:
-    """A channel in neither set was never agreed to, or not provably."""
+    """Yes, no or unknown for each channel. A channel in none of these sets is unknown."""
 
     granted: Channel = Channel.NONE
+    # The source's own no: the person unsubscribed there.
     withdrawn: Channel = Channel.NONE
     # Not asked for (see `Source.first_load`), so nothing follows from it either way.
     unread: Channel = Channel.NONE
+    # The no of a rule's expression, which gave false. A source never sets it.
+    declined: Channel = Channel.NONE
+    # When consent to email was given, where that is known.
+    at: datetime | None = None
 
 
 class Record(Struct, gc=False):
@@ -46,6 +51,8 @@ class Record(Struct, gc=False):
     problem: str | None = None
     # When an event last changed. Writing it again for any other reason is history too.
     changed_at: datetime | None = None
+    # With a repeated key: the fields of the other rows that have it, so that a no among them is carried.
+    rivals: tuple[dict[str, Any], ...] = ()
 
 
 _SPELLING = orjson.OPT_SORT_KEYS | orjson.OPT_UTC_Z

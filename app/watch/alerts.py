@@ -7,7 +7,7 @@ from uuid import UUID
 
 from app.core.settings import Settings
 from app.db.database import Sql
-from app.engine.policy import effective_policy
+from app.engine.queue.policy import effective_policy
 from app.runtime import Runtime
 from app.watch import facts
 from app.watch.facts import Facts

@@ -7,7 +7,7 @@ from typing import Literal
 from uuid import UUID
 
 from app.core.redact import scrub
-from app.engine.policy import EffectivePolicy
+from app.engine.queue.policy import EffectivePolicy
 from app.watch.facts import FEWEST_REJECTED, MANY_REJECTED, Facts
 
 Kind = Literal[

@@ -8,10 +8,10 @@ import structlog
 
 from app.contract import Fault, Halt, Json, Source, Wait
 from app.db.database import OUTAGE
-from app.engine.ends import Publication, load_publication, open_ends
-from app.engine.feeds import sealed_cursor
-from app.engine.ledger import knows_a_record
-from app.engine.proof import falsehood
+from app.engine.ledger.queries import knows_a_record
+from app.engine.publication import Publication, load_publication, open_ends
+from app.engine.run.read import sealed_cursor
+from app.engine.run.read_check import falsehood
 from app.runtime import Runtime
 from app.watch.resume import PAUSED_BY_FAILURES, Pause, lift
 

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from app.core.settings import Settings
 from app.db.database import Sql
-from app.engine import states
+from app.engine.queue import sync_state
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,5 +58,5 @@ async def lift(sql: Sql, settings: Settings, pause: Pause) -> bool:
     """In the caller's transaction. False if the pause, the rule or an account is no longer the same."""
     if await sql.fetchrow(_UNCHANGED, pause.sync_id, pause.version, pause.since) is None:
         return False
-    await states.activate(sql, settings, pause.sync_id, pause.version)
+    await sync_state.activate(sql, settings, pause.sync_id, pause.version)
     return True

@@ -3,7 +3,8 @@ import asyncio
 import pytest
 from sqlmodel import SQLModel
 
-from app.services import errands, traces
+from app.services.intake import tasks
+from app.services.privacy import find_person
 from tests.support.hooks import listening_shop, push, push_connection, send
 from tests.support.scenes import listed, mailable, second_shop
 from tests.support.shops import record, settled, subscribed, to_receiver, until
@@ -30,13 +31,13 @@ def short(*gids):
 
 async def reserved_bodies(stack):
     vault = await stack.rt.vault(stack.workspace_id)
-    found = traces.reservations(stack.rt.db.pool, vault, stack.workspace_id)
+    found = find_person.reservations(stack.rt.db.pool, vault, stack.workspace_id)
     return [write.body.decode() async for _, steps in found for _, write in steps]
 
 
 async def errands_left(stack, seconds=120):
     await stack.advance(seconds)
-    await errands.run_due(stack.rt)
+    await tasks.run_due(stack.rt)
     return await stack.rt.db.pool.fetchval("SELECT count(*) FROM errands")
 
 
@@ -148,7 +149,7 @@ async def test_a_batch_in_flight_does_not_bring_the_person_back(stack):
     stack.brevo.release()
     await running
     await stack.advance(61)
-    await errands.run_due(stack.rt)
+    await tasks.run_due(stack.rt)
 
     assert await ids(stack, sync) == short(*others)
     bodies = await reserved_bodies(stack)

@@ -3,8 +3,8 @@ from uuid import uuid4
 
 import pytest
 
-from app.engine import ticks
-from app.services import errands, intake
+from app.engine.queue import ticks
+from app.services.intake import tasks, webhooks
 from tests.support.hooks import listening_shop, push, push_connection, send
 from tests.support.shops import exact, record, settled, to_receiver, until
 from tests.support.stack import ok, refused
@@ -54,11 +54,11 @@ async def test_a_repeat_is_acknowledged_and_dropped_until_its_receipt_is_pruned(
         for response in await asyncio.gather(*(send(stack, hook.path, message) for _ in range(3))):
             ok(response)
         await stack.drain()
-        await intake.prune(stack.rt)
+        await webhooks.prune(stack.rt)
     assert len(await stack.runs(sync)) == 1
 
     await stack.advance(8 * 86_400)
-    await intake.prune(stack.rt)
+    await webhooks.prune(stack.rt)
     assert await count(stack, "hook_receipts") == 0
 
 
@@ -67,7 +67,7 @@ async def test_what_is_refused_or_of_no_concern_stores_nothing(stack, hook):
     message = stack.shop.webhook("customers/create", stack.shop.add_customer())
 
     refused(await send(stack, hook.path, message | {"body": "{}"}), 401, "invalid_signature")
-    too_large = message | {"body": " " * (intake.MAX_BODY_BYTES + 1)}
+    too_large = message | {"body": " " * (webhooks.MAX_BODY_BYTES + 1)}
     refused(await send(stack, hook.path, too_large), 413, "body_too_large")
     refused(await send(stack, hook.path, stack.shop.webhook("customers/create")), 422)
     for unknown in (uuid4(), await stack.connection_id("brevo")):
@@ -165,7 +165,7 @@ async def test_an_uninstall_is_believed_only_once_access_is_gone(stack, hook):
 
     stack.shop.uninstall()
     await stack.advance(20)
-    await errands.run_due(stack.rt)
+    await tasks.run_due(stack.rt)
 
     sync = await stack.sync(sync)
     assert (sync["state"], sync["last_error"]["code"]) == ("paused", "connection_invalid")
@@ -186,7 +186,7 @@ async def test_a_shop_is_forgotten_only_once_access_is_gone(stack, hook):
     await hook("shop/redact")
     for _ in range(3):
         await stack.advance(120)
-        await errands.run_due(stack.rt)
+        await tasks.run_due(stack.rt)
     assert (await count(stack, "ledger"), await count(stack, "errands")) == (2, 0)
 
     stack.shop.fault("frozen", times=None)
@@ -196,7 +196,7 @@ async def test_a_shop_is_forgotten_only_once_access_is_gone(stack, hook):
     stack.shop.clear_faults()
     stack.shop.uninstall()
     await stack.advance(20)
-    await errands.run_due(stack.rt)
+    await tasks.run_due(stack.rt)
     assert (await stack.get(f"/syncs/{sync['id']}/records"))["items"] == []
     assert (await count(stack, "ledger"), await count(stack, "cursors")) == (1, 1)
     assert [(await stack.sync(each))["state"] for each in (sync, kept)] == ["paused", "active"]
@@ -215,7 +215,7 @@ async def test_a_privacy_request_reaches_the_owner_and_a_redaction_erases_it_too
 
     await hook("customers/redact", gid)
     await stack.advance(120)
-    await errands.run_due(stack.rt)
+    await tasks.run_due(stack.rt)
     assert (stack.brevo.members(stack.list_id), stack.brevo.count_contacts()) == ([], 1)
     assert (await stack.post(f"/syncs/{sync['id']}/records/lookup", email="private@example.com"))["erased"]
     assert (await stack.get("/disclosures/requests"))["items"] == []

@@ -10,10 +10,10 @@ import structlog
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.api.bodies import MAX_BODY_BYTES, MAX_DEPTH
-from app.api.paging import PageRequest, encode_cursor
-from app.services import keys
+from app.api.common.bodies import MAX_BODY_BYTES, MAX_DEPTH
+from app.api.common.paging import PageRequest, encode_cursor
 from app.services.problems import Problem
+from app.services.tenancy import keys
 from tests.support.databases import execute, name_of
 from tests.support.stack import ok, refused
 

@@ -1,7 +1,7 @@
 import asyncio
 
-from app.services import idempotency, keys
 from app.services.problems import Problem
+from app.services.tenancy import idempotency, keys
 from tests.support.shops import until
 from tests.support.stack import DEFAULT_CONNECTIONS, ok, refused
 from tests.support.tenant import operations

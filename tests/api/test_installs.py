@@ -3,10 +3,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from app.engine import links
+from app.engine.connections import _StoredState
 from app.runtime import open_runtime
-from app.services import connections
 from app.services.audit import Actor
+from app.services.authoring import connections
 from tests.support.shops import exact
 from tests.support.stack import ok, refused
 
@@ -112,7 +112,7 @@ async def test_two_processes_share_one_rotation_and_survive_a_crash_before_it_is
 
         await stack.advance(2 * 3600)
         with monkeypatch.context() as patch, pytest.raises(ConnectionResetError):
-            patch.setattr(links._StoredState, "save", die)
+            patch.setattr(_StoredState, "save", die)
             await check(stack.rt)
         # A process that dies does not give its lock back.
         await second.db.pool.execute("UPDATE connections SET locked_until = clock() + interval '45 s'")

@@ -5,9 +5,9 @@ import httpx
 import pytest
 from starlette.requests import Request
 
-from app.api.limits import Allowance, client_address
+from app.api.common.limits import Allowance, client_address
 from app.main import create_app
-from app.services import keys
+from app.services.tenancy import keys
 from tests.support.hooks import push, push_connection
 from tests.support.stack import ok, refused
 

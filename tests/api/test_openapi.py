@@ -7,8 +7,8 @@ from urllib.parse import urljoin
 
 from jsonschema import Draft202012Validator
 
-from app.api.examples import BODIES
-from app.api.outgoing import EVENTS
+from app.api.spec.examples import BODIES
+from app.api.spec.outgoing import EVENTS
 from tests.support.shops import to_receiver
 from tests.support.stack import ok
 from tests.support.tenant import document, operations

@@ -3,7 +3,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from app.api import limits, progress
+from app.api.common import limits
+from app.api.running import progress
 from tests.support.shops import until
 from tests.support.stack import ok, refused
 

@@ -1,7 +1,7 @@
 import pytest
 
-from app.engine import prune
-from app.services import rewind
+from app.engine.ledger import prune
+from app.services.operations import after_restore
 from tests.support.scenes import abandoned_import, from_csv, upload
 from tests.support.shops import exact, record, settled, to_receiver
 from tests.support.stack import ok, refused
@@ -70,7 +70,7 @@ async def test_each_deliberate_repeat_is_listed_with_its_version_and_cause(stack
 async def test_what_a_restore_sends_again_is_listed_as_that(stack):
     sync, endpoint, _ = await one_of_two_deleted(stack)
     async with stack.rt.db.session() as session, session.begin():
-        await rewind.make_safe(session, rewind.Refusals(), revoke_all_keys=False)
+        await after_restore.make_safe(session, after_restore.Refusals(), revoke_all_keys=False)
     await stack.publish(sync)
     await stack.drain()
     assert sorted(record["op"] for record in endpoint.records()) == ["delete", "upsert"]

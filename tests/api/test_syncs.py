@@ -1,7 +1,8 @@
 import asyncio
 
-from app.api import connections, publishing, runs, syncs
-from app.api.access import WORKSPACE
+from app.api.authoring import connections, publishing, syncs
+from app.api.common.access import WORKSPACE
+from app.api.running import runs
 from tests.support.stack import ok, refused
 
 

@@ -3,7 +3,7 @@ from uuid import UUID
 
 import pytest
 
-from app.engine.schedule import next_sweep
+from app.engine.queue.schedule import next_sweep
 from tests.support.scenes import add_people, listed, republish, succeeds, written
 from tests.support.shops import exact, settled
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from app.core.outbound import Http
-from app.engine import queue
-from app.engine.rows import Doubt
-from app.engine.runner import execute
+from app.engine.ledger.rows import Doubt
+from app.engine.queue import runs
+from app.engine.run.runner import execute
 from app.worker import Worker
 from tests.support.shops import settled, to_receiver
 
@@ -59,7 +59,7 @@ class Death:
             await execute(rt, run)
 
         self.steps_left = steps
-        for run in await queue.claim(rt.db.pool, Worker(rt).id, 1, rt.settings.lease_seconds):
+        for run in await runs.claim(rt.db.pool, Worker(rt).id, 1, rt.settings.lease_seconds):
             await asyncio.gather(doomed(run), return_exceptions=True)
         return self.steps_left < 0
 

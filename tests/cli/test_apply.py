@@ -82,7 +82,7 @@ async def test_a_live_sync_is_untouched_when_its_new_rule_cannot_be_published(st
     # Before anything is saved, and as the last step of the commit.
     for step in ("_prepare", "states.activate"):
         with monkeypatch.context() as patched:
-            patched.setattr(f"app.services.publishing.{step}", fail)
+            patched.setattr(f"app.services.authoring.publishing.{step}", fail)
             assert "is busy" in (await cli("apply", file, "--yes", exits=3)).stderr
         assert (await syncs(stack), await stack.get("/audit-log")) == before
 

@@ -1,6 +1,6 @@
 import pytest
 
-from app.engine.plan import Planner
+from app.engine.run.plan import Planner
 
 
 @pytest.fixture

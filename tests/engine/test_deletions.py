@@ -1,6 +1,6 @@
 """What a whole read did not meet is looked for, by the run that read and under its guard."""
 
-from app.engine.pipeline import Pipeline
+from app.engine.run.pipeline import Pipeline
 from tests.support.scenes import abandoned_import, from_csv, succeeds, upload
 from tests.support.shops import exact, to_receiver
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from app.engine import marks, ticks
+from app.engine.ledger import rechecks
 from app.engine.pace import SharedPace
+from app.engine.queue import ticks
 from app.sandbox.shopify import routes
 from app.worker import Worker
 from tests.support.hooks import push, push_connection
@@ -99,14 +100,14 @@ async def test_an_orders_sync_begins_by_the_shops_clock(stack, monkeypatch, skew
 async def test_a_steady_stream_of_marks_does_not_keep_a_run_from_ending(stack, monkeypatch):
     customer = stack.shop.add_customer().rpartition("/")[2]
     sync, _ = await to_receiver(stack)
-    due, rounds = marks.due, iter(range(30))
+    due, rounds = rechecks.due, iter(range(30))
 
     async def never_empty(*arguments):
         if next(rounds, None) is not None:
             await stack.post(f"/syncs/{sync['id']}/records/resend", ids=[customer])
         return await due(*arguments)
 
-    monkeypatch.setattr(marks, "due", never_empty)
+    monkeypatch.setattr(rechecks, "due", never_empty)
     run = await stack.run(sync)
     assert (run["status"], run["counts"]["delivered"] < 15) == ("succeeded", True)
 

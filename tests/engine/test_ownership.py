@@ -117,7 +117,7 @@ async def test_a_closing_worker_hands_its_runs_back_and_spends_no_attempt(stack,
 
 
 async def test_a_persons_run_gives_way_to_a_tick_and_goes_on_afterwards(stack, monkeypatch):
-    monkeypatch.setattr("app.engine.runner._LOOK_UP_SECONDS", 0)
+    monkeypatch.setattr("app.engine.run.runner._LOOK_UP_SECONDS", 0)
     stack.shop.seed_customers(2000)
     schedule = {"cron": "0 9 1 7 *"}
     sync, endpoint = await to_receiver(

@@ -8,8 +8,16 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from app.core.settings import Settings
-from app.engine.policy import EffectivePolicy, Policy, effective_policy
-from app.engine.schedule import Cron, Every, first_due, next_due, next_sweep, parse_schedule, shortest_gap
+from app.engine.queue.policy import EffectivePolicy, Policy, effective_policy
+from app.engine.queue.schedule import (
+    Cron,
+    Every,
+    first_due,
+    next_due,
+    next_sweep,
+    parse_schedule,
+    shortest_gap,
+)
 
 
 def at(text):

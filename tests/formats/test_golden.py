@@ -15,12 +15,12 @@ from app.connectors.postgres import source as postgres
 from app.connectors.shopify.cursor import Cursor
 from app.contract import Channel, Consent, Destination, Former, Record, Write, to_json
 from app.core.crypto import Vault
-from app.engine.batch import Position
-from app.engine.decide import Decider
-from app.engine.keys import Keys
-from app.engine.ledger import Reserved
-from app.engine.plan import Plan
-from app.engine.rows import Doubt, Row
+from app.engine.ledger.keys import Keys
+from app.engine.ledger.queries import Reserved
+from app.engine.ledger.rows import Doubt, Row
+from app.engine.run.batch import Position
+from app.engine.run.decide import Decider
+from app.engine.run.plan import Plan
 from app.rules.digest import digest
 from app.rules.rule import Rule
 from tests.support.hooks import push, push_connection

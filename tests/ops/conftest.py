@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from app.runtime import open_runtime
-from app.services import backup
+from app.services.operations import backup
 from tests.support.databases import scratch_database
 from tests.support.stack import open_stack
 

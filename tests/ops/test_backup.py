@@ -11,7 +11,7 @@ from app.core.errors import StartupError
 from app.db import dumps
 from app.sandbox.service import ServiceProcess
 from app.sandbox.urls import Urls
-from app.services.backup import back_up, restore
+from app.services.operations.backup import back_up, restore
 from tests.support.databases import execute
 from tests.support.links import ADMIN_TOKEN, SECRET_KEY
 from tests.support.stack import ok, refused

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.services.backup import after_outside_restore, back_up, restore
+from app.services.operations.backup import after_outside_restore, back_up, restore
 from tests.support.scenes import EVERY
 from tests.support.shops import exact, settled, to_receiver
 

@@ -8,7 +8,8 @@ from app.core.crypto import Keyring
 from app.core.errors import StartupError
 from app.core.settings import replace_generated_key, with_secrets
 from app.runtime import open_runtime
-from app.services import rotation, workspaces
+from app.services.operations import rotation
+from app.services.tenancy import workspaces
 from tests.support.databases import SESSIONS, WAITING_FOR_A_LOCK
 from tests.support.links import SECRET_KEY as OLD
 from tests.support.shops import until

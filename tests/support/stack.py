@@ -8,7 +8,7 @@ from functools import cached_property
 import httpx
 import uvicorn
 
-from app.api.protocol import HttpProtocol
+from app.api.common.protocol import HttpProtocol
 from app.main import create_app
 from app.worker import Worker
 from tests.support.reuse import reuse_routes

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from app.api.examples import DESTINATION_ID, SOURCE_ID
-from app.api.openapi import build_api
+from app.api.application import build_api
+from app.api.spec.examples import DESTINATION_ID, SOURCE_ID
 
 _LATE = ["pause_sync", "update_sync", "update_workspace"]
 _LATE += ["delete_channel", "delete_sync", "delete_connection", "delete_workspace"]

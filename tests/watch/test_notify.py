@@ -4,7 +4,7 @@ from uuid import uuid4
 import pytest
 
 from app.db.outbox import emit
-from app.engine import ticks
+from app.engine.queue import ticks
 from app.watch import notify
 from app.watch.notify import Notifier
 from tests.support.shops import until

@@ -1,0 +1,113 @@
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from fastapi import APIRouter
+
+from app.api.common.access import WORKSPACE, Owner, Rt
+from app.api.common.paging import Page, Paging, matching
+from app.api.common.schemas import Input, Output
+from app.api.running.records import Email, Record
+from app.db import tables
+from app.services.intake import tasks
+from app.services.privacy import disclosure, erasure
+
+router = APIRouter(prefix=WORKSPACE, tags=["Privacy"])
+
+_UNLISTING_PATIENCE_SECONDS = 10
+
+
+class Person(Input):
+    email: Email
+
+
+class Removed(Output):
+    records: int
+    """Ledger rows, in all syncs."""
+    pending_writes: int
+    """Writes that were on their way to a destination."""
+    cursors: int
+    """Positions that held the address. Those syncs read again from further back."""
+    stored_records: int
+    """Rows of uploaded files, and pushed records."""
+
+
+class ErasedInSync(Output):
+    sync_id: UUID
+    name: str
+    destination_id: UUID
+    records: int
+    delivered: bool
+    """The destination has or may have the person. Syncward takes them off its list, and deletes nothing."""
+
+
+class ErasureReceipt(Output):
+    id: UUID
+    """The `subject_id` of its audit entry."""
+    erased_at: datetime
+    other_addresses: int
+    """How many other addresses the same records had. They were erased too."""
+    removed: Removed
+    syncs: list[ErasedInSync]
+
+
+class HeldInSync(Output):
+    sync_id: UUID
+    name: str
+    destination_id: UUID
+    records: list[Record]
+    pending_writes: list[dict[str, Any]]
+    """Payloads that are kept until the destination confirms them."""
+
+
+class StoredRecord(Output):
+    connection_id: UUID
+    fields: dict[str, Any]
+
+
+class Disclosure(Output):
+    emails: list[str]
+    erased_at: datetime | None
+    syncs: list[HeldInSync]
+    stored_records: list[StoredRecord]
+    """Rows of uploaded files, and pushed records, that have the address in any field."""
+
+
+class DisclosureRequest(Output):
+    id: UUID
+    connection_id: UUID
+    email: str
+    created_at: datetime
+
+
+@router.post("/erasures")
+async def erase_person(body: Person, rt: Rt, actor: Owner) -> ErasureReceipt:
+    """Deletes all that is held on the person, unlists them, and keeps them out of syncs. Safe to repeat."""
+    receipt = await erasure.erase(rt, actor, body.email)
+    await tasks.run_due(rt, actor.workspace_id, _UNLISTING_PATIENCE_SECONDS)
+    return ErasureReceipt.model_validate(receipt)
+
+
+@router.post("/erasures/lift", status_code=204)
+async def lift_erasure(body: Person, rt: Rt, actor: Owner) -> None:
+    """Lets syncs send the person again, from their next change or the next sweep."""
+    await erasure.lift(rt, actor, body.email)
+
+
+@router.post("/disclosures")
+async def disclose_person(body: Person, rt: Rt, actor: Owner) -> Disclosure:
+    """What the workspace holds on the person."""
+    return Disclosure.model_validate(await disclosure.report(rt, actor, body.email))
+
+
+@router.get("/disclosures/requests")
+async def list_disclosure_requests(rt: Rt, actor: Owner, paging: Paging) -> Page[DisclosureRequest]:
+    """People who asked through a source's webhook, in the last 60 days."""
+    vault = await rt.vault(actor.workspace_id)
+
+    def view(row: tables.DisclosureRequest) -> DisclosureRequest:
+        return DisclosureRequest.model_validate(dict(row) | {"email": vault.open_json(row.email)})
+
+    async with rt.db.session() as session:
+        query = matching(tables.DisclosureRequest, workspace_id=actor.workspace_id)
+        return await paging.page(session, query, view)

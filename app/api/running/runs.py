@@ -1,0 +1,183 @@
+from datetime import datetime
+from typing import Annotated, Literal, Self
+from uuid import UUID
+
+from fastapi import APIRouter, Depends
+from pydantic import ConfigDict, Field
+from sqlmodel.sql.expression import SelectOfScalar
+
+from app.api.common.access import WORKSPACE, Editor, Rt, Viewer
+from app.api.common.idempotency import IDEMPOTENT
+from app.api.common.paging import Page, Paging, matching
+from app.api.common.schemas import Input, Moment, Output
+from app.contract import Finding
+from app.db import tables
+from app.services.problems import invalid
+from app.services.running import runs
+from app.services.tenancy.ownership import owned
+from app.watch.health import LIMIT_REACHED
+
+router = APIRouter(prefix=WORKSPACE, tags=["Runs"])
+
+RunKind = Literal["scheduled", "manual", "test", "sweep", "recheck"]
+RunStatus = Literal[
+    "queued", "running", "waiting", "held", "succeeded", "partial", "failed", "skipped", "cancelled"
+]
+Verdict = Literal["complete", "quiet", "unproven", "short", "unreadable"]
+
+
+class NewRun(Input):
+    kind: Literal["manual", "test", "sweep"] = "manual"
+    limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """Read at most this many records."""
+    from_start: bool = False
+    """Read from the beginning, not from where the last manual run ended."""
+
+
+class RunError(Output):
+    code: str
+    """`source_unreadable`, `destination_unavailable`, `connection_invalid`, `publication_invalid`,
+    `invalid_rule`, `short_read`, `records_rejected`, `lease_lost`, `limit_reached`, `already_running`,
+    `internal_error`, or a connector's own."""
+    message: str
+
+
+class Counts(Output):
+    read: int = 0
+    delivered: int = 0
+    unchanged: int = 0
+    filtered: int = 0
+    refused: int = 0
+    rejected: int = 0
+    withdrawn: int = 0
+    removed: int = 0
+    vendor_calls: int = 0
+
+
+class Attempt(Output):
+    attempt: int
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    error: RunError | None = None
+
+
+class Progress(Output):
+    read: int
+    total: int | None
+    """The source's estimate, where it has one."""
+
+
+class Hold(Output):
+    """Its other fields are the figures at stake."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: Literal["spend_cap", "mass_change"]
+    message: str
+
+
+class Run(Output):
+    id: UUID
+    workspace_id: UUID
+    sync_id: UUID
+    version: int
+    kind: RunKind
+    status: RunStatus
+    limit: int | None
+    from_start: bool
+    attempt: int
+    attempts: list[Attempt]
+    """Those that have ended."""
+    read: Verdict | None
+    counts: Counts
+    progress: Progress
+    warnings: list[Finding]
+    error: RunError | None
+    wait_reason: str | None
+    wait_until: datetime | None
+    hold: Hold | None
+    """What a held run wants to do."""
+    cancel_requested: bool
+    """A running run stops at its next call or batch."""
+    due_at: datetime
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @classmethod
+    def of(cls, run: tables.Run) -> Self:
+        counts = Counts.model_validate(run.tally.get("counts") or {})
+        waiting = run.status == "waiting"
+        derived = {
+            "limit": run.record_limit,
+            "read": run.tally.get("read"),
+            "counts": counts,
+            "progress": Progress(read=counts.read, total=run.tally.get("total")),
+            "warnings": run.tally.get("warnings") or [],
+            "wait_reason": run.wait_reason if waiting else None,
+            "wait_until": run.available_at if waiting else None,
+            "hold": run.hold if run.status == "held" else None,
+        }
+        if run.status == "held" and run.hold:
+            derived["error"] = RunError(code=LIMIT_REACHED, message=run.hold["message"])
+        return cls.model_validate(dict(run) | derived)
+
+
+async def _filtered(
+    status: RunStatus | None = None,
+    kind: RunKind | None = None,
+    created_after: Moment | None = None,
+    created_before: Moment | None = None,
+) -> SelectOfScalar[tables.Run]:
+    query = matching(tables.Run, status=status, kind=kind)
+    if created_after:
+        query = query.where(tables.Run.created_at > created_after)
+    if created_before:
+        query = query.where(tables.Run.created_at < created_before)
+    return query
+
+
+# Of every workspace, until a route narrows it.
+FilteredRuns = Annotated[SelectOfScalar[tables.Run], Depends(_filtered)]
+
+
+@router.post("/syncs/{sync_id}/runs", status_code=202, dependencies=[IDEMPOTENT])
+async def start_run(sync_id: UUID, rt: Rt, actor: Editor, body: NewRun | None = None) -> Run:
+    """If another run is in progress, this one ends as `skipped`."""
+    body = body or NewRun()
+    if body.kind == "sweep" and body.limit is not None:
+        raise invalid("limit", "A sweep reads everything, so it takes no limit.")
+    return Run.of(await runs.start(rt, actor, sync_id, body.kind, body.limit, body.from_start))
+
+
+@router.get("/syncs/{sync_id}/runs")
+async def list_sync_runs(
+    sync_id: UUID, rt: Rt, actor: Viewer, query: FilteredRuns, paging: Paging
+) -> Page[Run]:
+    async with rt.db.session() as session:
+        await owned(session, tables.Sync, actor.workspace_id, sync_id)
+        return await paging.page(session, query.filter_by(sync_id=sync_id), Run.of)
+
+
+@router.get("/runs")
+async def list_runs(rt: Rt, actor: Viewer, query: FilteredRuns, paging: Paging) -> Page[Run]:
+    async with rt.db.session() as session:
+        return await paging.page(session, query.filter_by(workspace_id=actor.workspace_id), Run.of)
+
+
+@router.get("/runs/{run_id}")
+async def get_run(run_id: UUID, rt: Rt, actor: Viewer) -> Run:
+    async with rt.db.session() as session:
+        return Run.of(await owned(session, tables.Run, actor.workspace_id, run_id))
+
+
+@router.post("/runs/{run_id}/cancel")
+async def cancel_run(run_id: UUID, rt: Rt, actor: Editor) -> Run:
+    """What the run has settled stays, and a later run takes up the rest."""
+    return Run.of(await runs.cancel(rt, actor, run_id))
+
+
+@router.post("/runs/{run_id}/approve")
+async def approve_run(run_id: UUID, rt: Rt, actor: Editor) -> Run:
+    """Lets a held run do what its `hold` says."""
+    return Run.of(await runs.approve(rt, actor, run_id))

@@ -1,0 +1,1 @@
+"""What connectors share. A plug-in may import any of it."""

@@ -1,0 +1,204 @@
+"""Erasing a person from a workspace. All that stays is a keyed hash that keeps them out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID, uuid4
+
+from msgspec import msgpack
+
+from app.contract.store import emails_in
+from app.core.crypto import Vault
+from app.db.database import Sql, plain
+from app.db.erased import email_hasher
+from app.engine.connections import open_link
+from app.engine.ledger.queries import Reserved
+from app.runtime import Runtime
+from app.services import audit
+from app.services.audit import Actor
+from app.services.privacy import find_person, unlisting
+from app.services.privacy.find_person import Person, Traces
+from app.services.problems import not_found
+
+_KEEP_OUT = """
+INSERT INTO erasures (workspace_id, email_hash, via)
+SELECT $1, hash, nullif($3, hash) FROM unnest($2::bigint[]) hash ORDER BY hash
+ON CONFLICT (workspace_id, email_hash) DO UPDATE SET via = NULL WHERE excluded.via IS NULL
+"""
+# It finishes the work after a crash, and clears what a batch in flight brings back.
+_AGAIN = """
+INSERT INTO errands (id, workspace_id, kind, email_hash, details, due_at)
+VALUES ($1, $2, 'erase_again', $3, $4, clock() + interval '1 minute')
+"""
+_WAS_RUNNING = """
+SELECT EXISTS (
+    SELECT FROM runs WHERE workspace_id = $1 AND status = 'running' AND attempt_started_at <= $2
+)
+"""
+_UNSIGHT = """
+UPDATE sightings SET keys = ARRAY(SELECT unnest(keys) EXCEPT SELECT unnest($2::bytea[]))
+WHERE run_id IN (SELECT id FROM runs WHERE workspace_id = $1 AND finished_at IS NULL) AND keys && $2
+"""
+_LANE_CURSORS = "SELECT position FROM cursors JOIN syncs s ON s.id = sync_id WHERE s.workspace_id = $1"
+_RUN_CURSORS = (
+    "SELECT cursor FROM runs WHERE workspace_id = $1 AND finished_at IS NULL AND cursor IS NOT NULL"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Removed:
+    records: int
+    pending_writes: int
+    cursors: int
+    stored_records: int
+
+
+@dataclass(frozen=True, slots=True)
+class InSync:
+    sync_id: UUID
+    name: str
+    destination_id: UUID
+    records: int
+    delivered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    id: UUID
+    erased_at: datetime
+    other_addresses: int
+    removed: Removed
+    syncs: list[InSync]
+
+
+async def erase(rt: Runtime, actor: Actor, email: str, theirs: Sequence[find_person.Named] = ()) -> Receipt:
+    workspace_id, identifier, now = actor.workspace_id, uuid4(), rt.clock.now()
+    vault = await rt.vault(workspace_id)
+    email_hash = email_hasher(vault)(email)
+    async with rt.db.session() as session, session.begin():
+        sql = await plain(session)
+        found = await find_person.find(sql, vault, workspace_id, email, theirs)
+        syncs = _by_sync(found)
+        await sql.execute(_KEEP_OUT, workspace_id, list(found.person.hashes), email_hash)
+        await sql.execute(_AGAIN, identifier, workspace_id, email_hash, found.person.sealed(vault))
+        await unlisting.leave(sql, vault, workspace_id, email_hash, found)
+        await _drop_former_address(sql, vault, found)
+        reached = [sync.sync_id for sync in syncs if sync.delivered]
+        audit.record(
+            session, actor, "person.erased", identifier, records=len(found.rows), delivered_by=reached
+        )
+
+    in_flight = await rt.db.pool.fetchval(_WAS_RUNNING, workspace_id, rt.clock.now())
+    removed = await _remove(rt, workspace_id, found.person)
+    if not in_flight:
+        await rt.db.pool.execute("DELETE FROM errands WHERE id = $1", identifier)
+    return Receipt(identifier, now, len(found.person.hashes) - 1, removed, syncs)
+
+
+async def repeat(rt: Runtime, workspace_id: UUID, person: Person, erased_at: datetime) -> bool:
+    """Returns whether that was the last time: no run is left that may have read the person before."""
+    in_flight = await rt.db.pool.fetchval(_WAS_RUNNING, workspace_id, erased_at)
+    await _remove(rt, workspace_id, person)
+    return not in_flight
+
+
+async def lift(rt: Runtime, actor: Actor, email: str) -> None:
+    """Nothing is restored. Syncs may send the person again, with the consent that they then read."""
+    email_hash = email_hasher(await rt.vault(actor.workspace_id))(email)
+    async with rt.db.session() as session, session.begin():
+        sql = await plain(session)
+        query = "DELETE FROM erasures WHERE workspace_id = $1 AND $2 IN (email_hash, via) RETURNING true"
+        if not await sql.fetch(query, actor.workspace_id, email_hash):
+            raise not_found("erasure")
+        query = "DELETE FROM errands WHERE workspace_id = $1 AND email_hash = $2"
+        await sql.execute(query, actor.workspace_id, email_hash)
+        audit.record(session, actor, "erasure.lifted", None)
+
+
+def _by_sync(found: Traces) -> list[InSync]:
+    counts = Counter(row["ledger_id"] for row in found.rows.values())
+    # Someone who was taken off a list is still a contact there, and the row still has their address.
+    reached = {row["ledger_id"] for row in found.rows.values() if row["held"] or row["addresses"]}
+    return [
+        InSync(sync["id"], sync["name"], sync["destination_id"], counts[ledger_id], ledger_id in reached)
+        for ledger_id, sync in found.syncs.items()
+        if counts[ledger_id]
+    ]
+
+
+async def _drop_former_address(sql: Sql, vault: Vault, found: Traces) -> None:
+    for row in found.handed_on:
+        kept = [
+            address for address in find_person.addresses_of(vault, row) if address not in found.person.emails
+        ]
+        query = "UPDATE ledger SET addresses = $3 WHERE key = $1 AND addresses = $2"
+        await sql.execute(query, row["key"], row["addresses"], vault.seal_json(kept) if kept else None)
+
+
+async def _remove(rt: Runtime, workspace_id: UUID, person: Person) -> Removed:
+    """Each step commits alone and holds its locks briefly, so none can deadlock with a settling batch."""
+    vault, pool = await rt.vault(workspace_id), rt.db.pool
+    hashes, keys = list(person.hashes), list(person.keys)
+    # A batch that is settling holds its run's row. It may not have seen the erasure, so let it end first.
+    await pool.execute(
+        "SELECT FROM runs WHERE workspace_id = $1 AND status = 'running' FOR SHARE", workspace_id
+    )
+    async with rt.db.transaction() as sql:
+        pending = await _remove_writes(sql, vault, workspace_id, person)
+    # Hashes and keys are the workspace's own, so this also reaches a ledger that waits to be pruned.
+    rows = await pool.fetch(
+        "DELETE FROM ledger WHERE email_hash = ANY($1) OR key = ANY($2) RETURNING key", hashes, keys
+    )
+    keys += [row["key"] for row in rows]
+    await pool.execute("DELETE FROM rechecks WHERE key = ANY($1)", keys)
+    await pool.execute("DELETE FROM repairs WHERE key = ANY($1)", keys)
+    await pool.execute(_UNSIGHT, workspace_id, keys)
+    query = "DELETE FROM disclosure_requests WHERE workspace_id = $1 AND email_hash = ANY($2)"
+    await pool.execute(query, workspace_id, hashes)
+    cursors = await _remove_cursors(pool, vault, workspace_id, person)
+    return Removed(len(rows), pending, cursors, await _remove_stored(rt, workspace_id, person))
+
+
+def _mentions(vault: Vault, sealed: bytes | None, person: Person) -> bool:
+    return sealed is not None and not person.emails.isdisjoint(emails_in(vault.open(sealed).decode()))
+
+
+async def _remove_writes(sql: Sql, vault: Vault, workspace_id: UUID, person: Person) -> int:
+    removed = 0
+    async for row, steps in find_person.reservations(sql, vault, workspace_id, lock=True):
+        kept = [(goal, write) for goal, write in steps if not person.owns(goal, write)]
+        # Without its handle a write is resolved as after a crash, by reading back.
+        handle = None if _mentions(vault, row["handle"], person) else row["handle"]
+        removed += len(steps) - len(kept)
+        if not kept:
+            await sql.execute("DELETE FROM reservations WHERE id = $1", row["id"])
+        elif len(kept) < len(steps) or handle != row["handle"]:
+            reserved = Reserved([goal for goal, _ in kept], [write for _, write in kept if write])
+            query = "UPDATE reservations SET writes = $2, handle = $3 WHERE id = $1"
+            await sql.execute(query, row["id"], vault.seal(msgpack.encode(reserved)), handle)
+    return removed
+
+
+async def _remove_cursors(sql: Sql, vault: Vault, workspace_id: UUID, person: Person) -> int:
+    """A read that loses its cursor starts earlier, and the ledger keeps it from writing anything twice."""
+    removed = 0
+    for find, remove in (
+        (_LANE_CURSORS, "DELETE FROM cursors WHERE position = $1"),
+        (_RUN_CURSORS, "UPDATE runs SET cursor = NULL WHERE finished_at IS NULL AND cursor = $1"),
+    ):
+        for (sealed,) in await sql.fetch(find, workspace_id):
+            if _mentions(vault, sealed, person):
+                await sql.execute(remove, sealed)
+                removed += 1
+    return removed
+
+
+async def _remove_stored(rt: Runtime, workspace_id: UUID, person: Person) -> int:
+    removed = 0
+    for connection, connector in await find_person.connections(rt, workspace_id):
+        if connector.erase:
+            link = await open_link(rt, connection)
+            for email in person.emails:
+                removed += await connector.erase(link, email)
+    return removed

@@ -1,0 +1,172 @@
+"""Finding one person in all that a workspace holds, for erasure and disclosure alike."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+from uuid import UUID
+
+from msgspec import Struct, msgpack
+from sqlmodel import select
+
+from app.contract import Connector, Json, Write
+from app.core.crypto import Vault
+from app.db.database import Sql
+from app.db.erased import email_hasher
+from app.db.tables import Connection
+from app.engine.ledger.keys import RowKeys, key_range
+from app.engine.ledger.queries import Reserved
+from app.engine.ledger.rows import Row
+from app.runtime import Runtime
+
+# A source's identity, a place in it, and a record's id there.
+Named = tuple[str, Json, str]
+
+_SCAN_STEP = 2000
+_SYNCS = """
+SELECT s.id, s.name, s.ledger_id, v.audience, v.destination_id, v.source_identity, v.source_place
+FROM syncs s JOIN versions v ON v.sync_id = s.id AND v.number = s.version
+WHERE s.workspace_id = $1 ORDER BY s.created_at, s.id
+"""
+# Only a record whose last write is not plainly confirmed can have an address beside its own.
+_UNSETTLED = f"""
+SELECT key, addresses FROM ledger
+WHERE key > $1 AND key < $2 AND addresses IS NOT NULL AND (state <> 'delivered' OR doubt <> 0)
+ORDER BY key LIMIT {_SCAN_STEP}
+"""
+
+
+class Person(Struct):
+    """What one person is known by."""
+
+    emails: set[str]
+    hashes: set[int]
+    keys: set[bytes]
+
+    def sealed(self, vault: Vault) -> bytes:
+        return vault.seal(msgpack.encode(self))
+
+    @classmethod
+    def unsealed(cls, vault: Vault, sealed: bytes) -> Self:
+        return msgpack.decode(vault.open(sealed), type=cls)
+
+    def owns(self, goal: Row, write: Write | None) -> bool:
+        """Whether a reserved write is about this person."""
+        addresses = (*write.addresses, *(former.address for former in write.former)) if write else ()
+        return (
+            goal.key in self.keys
+            or goal.email_hash in self.hashes
+            or (write is not None and write.op != "upsert" and not self.emails.isdisjoint(addresses))
+        )
+
+
+@dataclass
+class Traces:
+    person: Person
+    # Published syncs by ledger id, and the person's ledger rows by key.
+    syncs: dict[int, Any]
+    rows: dict[bytes, Any] = field(default_factory=dict)
+    # Other people's rows that still name the address as a former one.
+    handed_on: list[Any] = field(default_factory=list)
+
+    def in_audience(self, rows: Iterable[Any]) -> list[Any]:
+        return [row for row in rows if self.syncs[row["ledger_id"]]["audience"]]
+
+
+def addresses_of(vault: Vault, row: Any) -> list[str]:
+    return vault.open_json(row["addresses"]) if row["addresses"] else []
+
+
+async def find(
+    sql: Sql, vault: Vault, workspace_id: UUID, email: str, theirs: Sequence[Named] = ()
+) -> Traces:
+    """The records with this email or among `theirs`, the same in other syncs, and their other addresses."""
+    email, hashed = email.strip().lower(), email_hasher(vault)
+    syncs = {sync["ledger_id"]: sync for sync in await sql.fetch(_SYNCS, workspace_id)}
+    found = Traces(Person({email}, {hashed(email)}, set()), syncs)
+    # An email can be a record's id, too.
+    named = [RowKeys(vault, ledger_id).key(email) for ledger_id in syncs]
+    found.rows = await _rows(sql, found, found.person.hashes, named)
+    stated = (await _rows(sql, found, (), _keys_of(vault, found, theirs))).values()
+    found.rows |= {row["key"]: row for row in found.in_audience(stated)}
+
+    moved = await _rows(sql, found, (), await _formerly_at(sql, vault, found, email))
+    if found.in_audience(found.rows.values()):
+        found.handed_on = list(moved.values())
+    else:
+        found.rows |= moved
+    twins = _in_other_syncs(vault, found)
+    found.rows |= await _rows(sql, found, (), twins)
+    found.handed_on = [row for row in found.handed_on if row["key"] not in found.rows]
+
+    await _add_other_addresses(sql, vault, found, stated)
+    found.person.keys = {*found.rows, *named, *twins}
+    return found
+
+
+async def _rows(sql: Sql, found: Traces, hashes: Iterable[int], keys: Iterable[bytes]) -> dict[bytes, Any]:
+    query = "SELECT * FROM ledger WHERE email_hash = ANY($1) UNION SELECT * FROM ledger WHERE key = ANY($2)"
+    rows = await sql.fetch(query, list(hashes), list(keys))
+    return {row["key"]: row for row in rows if row["ledger_id"] in found.syncs}
+
+
+async def _formerly_at(sql: Sql, vault: Vault, found: Traces, email: str) -> list[bytes]:
+    keys = []
+    for ledger_id in (ledger_id for ledger_id, sync in found.syncs.items() if sync["audience"]):
+        last, end = key_range(ledger_id)
+        while rows := await sql.fetch(_UNSETTLED, last, end):
+            keys += [row["key"] for row in rows if email in addresses_of(vault, row)]
+            last = rows[-1]["key"]
+    return [key for key in keys if key not in found.rows]
+
+
+def _keys_of(vault: Vault, found: Traces, records: Sequence[Named]) -> list[bytes]:
+    keys = {ledger_id: RowKeys(vault, ledger_id) for ledger_id in found.syncs}
+    return [
+        keys[ledger_id].key(record_id)
+        for ledger_id, sync in found.syncs.items()
+        for identity, place, record_id in records
+        if (identity, place) == (sync["source_identity"], sync["source_place"])
+    ]
+
+
+def _in_other_syncs(vault: Vault, found: Traces) -> list[bytes]:
+    """A sync that is behind, such as a paused one, knows the same record under an earlier address."""
+    records = []
+    for key, row in found.rows.items():
+        sync, record_id = found.syncs[row["ledger_id"]], RowKeys(vault, row["ledger_id"]).record_id(key)
+        records.append((sync["source_identity"], sync["source_place"], record_id))
+    return _keys_of(vault, found, records)
+
+
+async def _add_other_addresses(sql: Sql, vault: Vault, found: Traces, stated: Iterable[Any]) -> None:
+    """Orders keep the address that they were placed under. One that another contact now has is theirs."""
+    hashed = email_hasher(vault)
+    contacts = found.in_audience(found.rows.values())
+    emails = {hashed(address): address for row in contacts for address in addresses_of(vault, row)}
+    hashes = {*emails, *(row["email_hash"] for row in (*contacts, *stated))} - {None, *found.person.hashes}
+    rows = await _rows(sql, found, hashes, ())
+    hashes -= {row["email_hash"] for row in found.in_audience(rows.values()) if row["key"] not in found.rows}
+    found.rows |= {key: row for key, row in rows.items() if row["email_hash"] in hashes}
+    found.person.hashes |= hashes
+    found.person.emails |= {emails[each] for each in hashes if each in emails}
+
+
+async def reservations(
+    sql: Sql, vault: Vault, workspace_id: UUID, *, lock: bool = False
+) -> AsyncIterator[tuple[Any, list[tuple[Row, Write | None]]]]:
+    """Each of the workspace's reservations with its goals and stored writes, opened one at a time."""
+    query = (
+        "SELECT p.id FROM reservations p JOIN syncs s ON s.id = sync_id WHERE workspace_id = $1 ORDER BY 1"
+    )
+    one = f"SELECT * FROM reservations WHERE id = $1 {'FOR UPDATE' if lock else ''}"
+    for (identifier,) in await sql.fetch(query, workspace_id):
+        if row := await sql.fetchrow(one, identifier):
+            reserved = msgpack.decode(vault.open(row["writes"]), type=Reserved)
+            writes: list[Write | None] = [*reserved.writes] or [None] * len(reserved.goals)
+            yield row, list(zip(reserved.goals, writes, strict=True))
+
+
+async def connections(rt: Runtime, workspace_id: UUID) -> list[tuple[Connection, Connector]]:
+    async with rt.db.session() as session:
+        rows = await session.exec(select(Connection).filter_by(workspace_id=workspace_id))
+        return [(row, rt.connectors[row.kind]) for row in rows if row.kind in rt.connectors]
