@@ -1,6 +1,7 @@
 """What customers, orders and products become, and the queries that fetch them."""
 
 import os
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -46,7 +47,17 @@ async def one(rig, stream, id, **options):
 )
 async def test_only_subscribed_grants_and_only_unsubscribed_withdraws(rig, email, sms, consent):
     id = rig.add("customers", email_state=email, phone="+14155550101", sms_state=sms)
-    assert (await one(rig, "customers", id, fields=())).consent == consent
+    assert replace((await one(rig, "customers", id, fields=())).consent, at=None) == consent
+
+
+async def test_a_yes_bears_its_own_time_and_not_the_customers(rig, clock):
+    id = rig.add("customers", email_consent_at=clock.time() - DAY)
+    order = rig.add("orders", customer=id)
+    given = clock.now().replace(microsecond=0) - timedelta(days=1)
+    assert (await one(rig, "customers", id, fields=())).consent.at == given
+    assert (await one(rig, "orders", order, fields=())).consent.at == given
+    rig.shop.update_customer(id, email_state="UNSUBSCRIBED")
+    assert (await one(rig, "customers", id, fields=())).consent.at is None
 
 
 async def test_a_full_read_sees_consent_that_moved_no_timestamp(rig, clock):
@@ -124,7 +135,7 @@ async def test_guests_orders_without_an_address_and_gone_products_are_all_read(r
 )
 async def test_a_buyers_consent_counts_only_for_their_own_address(rig, address, granted):
     id = rig.add("orders", customer=rig.add("customers", email="buyer@example.com"), email=address)
-    assert (await one(rig, "orders", id, fields=())).consent == Consent(granted)
+    assert replace((await one(rig, "orders", id, fields=())).consent, at=None) == Consent(granted)
 
 
 async def test_test_orders_are_excluded_unless_asked_for(rig):

@@ -186,3 +186,41 @@ async def test_a_failed_import_may_have_applied_some_rows(rig):
 async def test_an_import_may_weigh_ten_megabytes(rig, size, status):
     rows = [{"email": A, "attributes": {"FIRSTNAME": "x" * size}}]
     assert (await rig.post("/contacts/import", jsonBody=rows, listIds=[rig.list_id])).status_code == status
+
+
+async def test_statistics_tell_a_block_by_the_api_from_the_persons_own(rig):
+    async def events(email):
+        statistics = (await rig.http.get(f"/contacts/{email}")).json()["statistics"]
+        statistics |= statistics.pop("unsubscriptions", {})
+        return {kind: len(found) for kind, found in statistics.items() if found}
+
+    await rig.upsert(A)
+    assert await events(A) == {}
+    for _ in range(2):
+        await rig.upsert(A, emailBlacklisted=True)
+    assert await events(A) == {"adminUnsubscription": 1}
+    rig.account.unsubscribe(A)
+    assert await events(A) == {"adminUnsubscription": 1, "userUnsubscription": 1}
+
+    await rig.upsert(B)
+    rig.account.complain(B)
+    rig.account.hard_bounce(B)
+    assert await events(B) == {"complaints": 1, "hardBounces": 1}
+    assert not rig.account.contact(B)["mailable"]
+
+    rig.account.configure(import_seconds=0)
+    lists = [rig.account.create_list()]
+    await rig.post("/contacts/import", jsonBody=[{"email": C}], listIds=lists, emailBlacklist=True)
+    assert await events(C) == {"adminUnsubscription": 1}
+
+
+async def test_staff_edit_unlist_and_delete_contacts(rig):
+    list_id = rig.account.create_list()
+    for email in (A, B, C):
+        await rig.upsert(email, listIds=[list_id])
+    rig.account.edit_contact(A, {"FIRSTNAME": "Edited"})
+    rig.account.unlist_contact(B, list_id)
+    rig.account.delete_contact(C)
+    listed = (await rig.http.get("/contacts", params={"listIds": list_id})).json()["contacts"]
+    assert [(c["email"], c["attributes"]) for c in listed] == [(A, {"FIRSTNAME": "Edited"})]
+    assert rig.account.count_contacts() == 2

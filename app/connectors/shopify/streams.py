@@ -1,6 +1,7 @@
 """The fields of customers, orders and products."""
 
 from dataclasses import replace
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -25,23 +26,32 @@ _ADDRESS = (
 )
 _EMAIL = "defaultEmailAddress.emailAddress"
 _EMAIL_STATE = "defaultEmailAddress.marketingState"
+_EMAIL_AT = "defaultEmailAddress.marketingUpdatedAt"
 _SMS_STATE = "defaultPhoneNumber.smsMarketingConsent.state"
-_email_state, _sms_state = at(_EMAIL_STATE), at(_SMS_STATE)
-_buyer_email, _buyer_state = at(f"customer.{_EMAIL}"), at(f"customer.{_EMAIL_STATE}")
+_sms_state, _buyer_email = at(_SMS_STATE), at(f"customer.{_EMAIL}")
 
 
 @cache
-def _consent(email: str | None, sms: str | None) -> Consent:
-    def channels(state: str) -> Channel:
+def _channels(email: str | None, sms: str | None) -> tuple[Channel, Channel]:
+    """Those with a yes and those with a no. Any other state, such as pending, is neither."""
+
+    def having(state: str) -> Channel:
         return Channel(Channel.EMAIL.value * (email == state) + Channel.SMS.value * (sms == state))
 
-    return Consent(granted=channels("SUBSCRIBED"), withdrawn=channels("UNSUBSCRIBED"))
+    return having("SUBSCRIBED"), having("UNSUBSCRIBED")
+
+
+def _consent(address: Json, sms: str | None = None, unread: Channel = Channel.NONE) -> Consent:
+    state = address and address["marketingState"]
+    given = address["marketingUpdatedAt"] if state == "SUBSCRIBED" else None
+    granted, withdrawn = _channels(state, sms)
+    return Consent(granted, withdrawn, unread, at=datetime.fromisoformat(given) if given else None)
 
 
 def _customer_consent(customer: Json) -> Consent:
     if "defaultPhoneNumber" not in customer:
-        return replace(_consent(_email_state(customer), None), unread=Channel.SMS)
-    return _consent(_email_state(customer), _sms_state(customer))
+        return _consent(customer["defaultEmailAddress"], unread=Channel.SMS)
+    return _consent(customer["defaultEmailAddress"], _sms_state(customer))
 
 
 CUSTOMERS = Stream(
@@ -56,7 +66,7 @@ CUSTOMERS = Stream(
         column(
             "email_consent", "text", _EMAIL_STATE, "Such as subscribed, unsubscribed, pending.", str.lower
         ),
-        column("email_consent_at", "datetime", "defaultEmailAddress.marketingUpdatedAt"),
+        column("email_consent_at", "datetime", _EMAIL_AT),
         column("email_opt_in_level", "text", "defaultEmailAddress.marketingOptInLevel", "", str.lower),
         column("sms_consent", "text", _SMS_STATE, "Such as subscribed, never_subscribed.", str.lower),
         column("orders_count", "integer", "numberOfOrders"),
@@ -75,7 +85,7 @@ CUSTOMERS = Stream(
         ),
     ),
     always=frozenset({"id", "updated_at", "email"}),
-    paths=(_EMAIL_STATE, _SMS_STATE),
+    paths=(_EMAIL_STATE, _EMAIL_AT, _SMS_STATE),
     costly=_SMS_STATE,
     scopes=("read_customers",),
     consent=_customer_consent,
@@ -96,7 +106,7 @@ def _order_email(order: Json) -> str | None:
 def _order_consent(order: Json) -> Consent:
     address, buyers = _order_email(order), _buyer_email(order)
     if address and buyers and address.lower() == buyers.lower():
-        return _consent(_buyer_state(order), None)
+        return _consent(order["customer"]["defaultEmailAddress"])
     return Consent()
 
 
@@ -154,7 +164,7 @@ ORDERS = Stream(
         group("lines", "lineItems.nodes", _LINE, "Every line", scope="read_products"),
     ),
     always=frozenset({"id", "updated_at", "created_at", "email"}),
-    paths=("test", f"customer.{_EMAIL}", f"customer.{_EMAIL_STATE}"),
+    paths=("test", *(f"customer.{path}" for path in (_EMAIL, _EMAIL_STATE, _EMAIL_AT))),
     scopes=("read_orders", "read_customers"),
     consent=_order_consent,
     excluded=lambda order: "It is a test order." if order["test"] else None,

@@ -168,12 +168,30 @@ class Account(Faulty):
 
     def unsubscribe(self, email: str, channel: str = "email") -> None:
         """The contact opts out of "email" or "sms"."""
-        change = {"email": Change(email_blocked=True), "sms": Change(sms_blocked=True)}[channel]
+        by_email = Change(email_blocked=True, cause="userUnsubscription")
+        self._opt_out(email, {"email": by_email, "sms": Change(sms_blocked=True)}[channel])
+
+    def complain(self, email: str) -> None:
+        """The contact reports a campaign as spam."""
+        self._opt_out(email, Change(email_blocked=True, cause="complaints"))
+
+    def hard_bounce(self, email: str) -> None:
+        self._opt_out(email, Change(email_blocked=True, cause="hardBounces"))
+
+    def _opt_out(self, email: str, change: Change) -> None:
         contact, state = self._contact(email), self.state
         quietly = not state.config.unsubscribe_moves_modified_at
         writing.write(state, self._origin("unsubscribe"), contact, change, state.now(), quietly)
-        if channel == "email":
-            state.unsubscriptions.setdefault(contact.id, []).append(state.now())
+
+    def edit_contact(self, email: str, attributes: Json | None = None, blocked: bool | None = None) -> None:
+        """Staff change a contact that exists."""
+        self._contact(email)
+        self.add_contact(email, attributes, blocked=blocked)
+
+    def unlist_contact(self, email: str, list_id: int) -> None:
+        contact, state = self._contact(email), self.state
+        change = Change(unlink=lists.known_lists(state, [list_id]))
+        writing.write(state, self._origin(), contact, change, state.now())
 
     def delete_contact(self, email: str) -> None:
         writing.delete(self.state, self._origin(), self._contact(email))

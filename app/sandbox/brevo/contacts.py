@@ -84,11 +84,13 @@ def _addressed(state: State, call: Call) -> Contact:
 
 
 def _statistics(state: State, contact: Contact) -> Json:
-    times = state.unsubscriptions.get(contact.id, ())
-    events = [
-        {"campaignId": 1, "eventTime": iso(at)} for at in times if at > state.now() - STATISTICS_SECONDS
-    ]
-    return {"unsubscriptions": {"userUnsubscription": events, "adminUnsubscription": []}} if events else {}
+    events: Json = {}
+    for kind, at in state.blocks.get(contact.id, ()):
+        if at > state.now() - STATISTICS_SECONDS:
+            campaign = {} if kind == writing.BY_ADMIN else {"campaignId": 1}
+            events.setdefault(kind, []).append(campaign | {"eventTime": iso(at)})
+    unsubscriptions = {kind: events.pop(kind, []) for kind in ("userUnsubscription", writing.BY_ADMIN)}
+    return events | {"unsubscriptions": unsubscriptions} if any(unsubscriptions.values()) else events
 
 
 def read(state: State, call: Call) -> Answer:

@@ -55,8 +55,8 @@ class State:
         self.ids = itertools.count(2)
 
         self.contacts = Store()
-        # When each contact, by id, followed an unsubscribe link.
-        self.unsubscriptions: dict[int, list[float]] = {}
+        # By contact id: what blocked it, under the name that its statistics use, and when.
+        self.blocks: dict[int, list[tuple[str, float]]] = {}
         self.attributes = {
             name: text_attribute(name) for name in (*NAME_ATTRIBUTES["en"], *UNIQUE_ATTRIBUTES)
         }

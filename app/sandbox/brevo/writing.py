@@ -11,6 +11,8 @@ from app.sandbox.brevo.store import Contact
 from app.sandbox.brevo.values import PHONES, UNIQUE_ATTRIBUTES
 from app.sandbox.brevo.wire import Json, Origin, Refusal
 
+BY_ADMIN = "adminUnsubscription"
+
 
 @dataclass(slots=True)
 class Change:
@@ -22,6 +24,8 @@ class Change:
     sms_blocked: bool | None = None
     link: tuple[int, ...] = ()
     unlink: tuple[int, ...] = ()
+    # What the contact's statistics call this change, if it blocks email.
+    cause: str = BY_ADMIN
 
 
 def holders(state: State, change: Change) -> dict[str, Contact]:
@@ -79,6 +83,11 @@ def write(
         email_blocked = bool(change.email_blocked) and state.config.block_survives_rename
     elif change.email_blocked is not None:
         email_blocked = change.email_blocked
+
+    newly_blocked = email_blocked and not (before and before.email_blocked)
+    # A person can still follow an old unsubscribe link, or complain, while blocked.
+    if newly_blocked or change.cause != BY_ADMIN:
+        state.blocks.setdefault(contact_id, []).append((change.cause, now))
 
     after = Contact(
         contact_id,
