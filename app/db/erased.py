@@ -1,11 +1,11 @@
 """The keyed hashes that keep erased people out."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from uuid import UUID
 
 from app.contract.store import Addresses
 from app.core.crypto import TO_BIGINT, Vault
+from app.core.shares import off_loop
 from app.db.database import Database
 
 _OURS = "erasures WHERE workspace_id = (SELECT workspace_id FROM connections WHERE id = $1)"
@@ -28,7 +28,7 @@ class DatabaseErasures:
 
     async def among(self, records: Sequence[Addresses]) -> set[int]:
         hashed = email_hasher(self._vault)
-        emails = await asyncio.to_thread(
+        emails = await off_loop(
             lambda: {hashed(email): email for record in records for email in record.anywhere}
         )
         query = f"SELECT email_hash FROM {_OURS} AND email_hash = ANY($2)"

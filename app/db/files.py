@@ -1,6 +1,5 @@
 """A connection's uploaded file, as compressed and sealed blocks."""
 
-import asyncio
 import zlib
 from collections.abc import AsyncIterable, Callable
 from uuid import UUID, uuid4
@@ -8,6 +7,7 @@ from uuid import UUID, uuid4
 from app.contract import Json
 from app.contract.store import StoredFile
 from app.core.crypto import Vault
+from app.core.shares import off_loop
 from app.db.database import Database
 
 _DROP_REPLACED = "DELETE FROM files WHERE connection_id = $1 AND state = 'replaced'"
@@ -92,7 +92,7 @@ class DatabaseFiles:
             return True
 
     async def _put(self, id: str, name: str, data: bytes) -> None:
-        sealed = await asyncio.to_thread(lambda: self._vault.seal(zlib.compress(data, 1)))
+        sealed = await off_loop(lambda: self._vault.seal(zlib.compress(data, 1)))
         await self._db.pool.execute(
             """
             INSERT INTO file_blocks (file_id, name, data)
@@ -117,7 +117,7 @@ class DatabaseFiles:
         )
         if sealed is None:
             return None
-        return await asyncio.to_thread(lambda: zlib.decompress(self._vault.open(sealed)))
+        return await off_loop(lambda: zlib.decompress(self._vault.open(sealed)))
 
     def _hidden(self, name: str) -> str:
         return self._vault.hasher("file note")(name.encode()).hex()

@@ -41,5 +41,5 @@ async def upload_file(
     connection_id: UUID, reading: Annotated[Reading, Query()], request: Request, rt: Rt, actor: Editor
 ) -> Upload:
     """The body is a CSV file's bytes. It replaces the file before only if all of it can be read."""
-    allow_raw_body(request, rt.settings.max_upload_bytes)
+    allow_raw_body(request, rt.settings.max_upload_bytes, streamed=True)
     return await uploads.upload(rt, actor, connection_id, request.stream(), reading.options())

@@ -1,17 +1,28 @@
 """What a request may carry. A body is small, shallow JSON unless its route calls `allow_raw_body`."""
 
+import asyncio
 import json
 import re
+from contextlib import AsyncExitStack
 from urllib.parse import parse_qsl
 
 from fastapi import Request
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope
 
+from app.core.shares import NoRoom, Room, off_loop, tenant
 from app.services.problems import Problem, field_path, invalid
 
 MAX_BODY_BYTES = 1024 * 1024
 MAX_DEPTH = 32
+# How long a large body may wait for room, and then how long it may take to arrive (if streamed, to go on).
+PATIENCE_SECONDS = 60
+
+# A body this small never waits: the server has buffered as much before we are asked.
+_SMALL_BYTES = 16 * 1024
+# Parsed, a body takes many times its size.
+_TENANT_BYTES, _PROCESS_BYTES = 8 * 1024 * 1024, 24 * 1024 * 1024
+_STREAMED_BYTES = 2 * 1024 * 1024
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _BAD_TEXT = "Text must not hold a NUL character or a lone surrogate."
@@ -19,9 +30,12 @@ _TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 _CURL_DEFAULT = "application/x-www-form-urlencoded"
 
 
-def allow_raw_body(request: Request, max_bytes: int) -> None:
-    """Call it before `request.body()` or `request.stream()`. Past `max_bytes` they raise a 413."""
-    request.state.raw_body_bytes = max_bytes
+def allow_raw_body(request: Request, max_bytes: int, *, streamed: bool = False) -> None:
+    """Call it before `request.body()` or `request.stream()`. Past `max_bytes` they raise a 413.
+
+    `streamed` promises that the route holds only a megabyte or two of the body at a time.
+    """
+    request.state.raw_body = max_bytes, streamed
 
 
 def check_target(scope: Scope) -> None:
@@ -58,31 +72,72 @@ def _check_json(body: bytes) -> None:
     _check_value(value, ())
 
 
-def guarded(scope: Scope, receive: Receive) -> Receive:
-    """Checks the body as the route reads it, so one that is too large is never read whole."""
-    headers = MutableHeaders(scope=scope)
-    if headers.get("content-type", _CURL_DEFAULT) == _CURL_DEFAULT:
-        headers["content-type"] = "application/json"
-    declared = int(headers.get("content-length", 0))
-    received = 0
-    parts: list[bytes] = []
+def new_room() -> Room:
+    return Room(each=_TENANT_BYTES, total=_PROCESS_BYTES)
 
-    def check_size(size: int) -> None:
-        limit = scope["state"].get("raw_body_bytes", MAX_BODY_BYTES)
-        if size > limit:
-            raise Problem(413, "body_too_large", f"The body is over {limit:,} bytes. Nothing was changed.")
 
-    async def read() -> Message:
-        nonlocal received
-        check_size(declared)
-        message = await receive()
-        if chunk := message.get("body"):
-            received += len(chunk)
-            check_size(received)
-            if "raw_body_bytes" not in scope["state"]:
-                parts.append(chunk)
-        if parts and message["type"] == "http.request" and not message.get("more_body"):
-            _check_json(b"".join(parts))
+class Body:
+    """Checks a body as the route reads it, so one that is too large is never read whole.
+
+    Past its first few kilobytes it waits for room, and keeps that room until `held` is closed.
+    """
+
+    def __init__(self, scope: Scope, receive: Receive, room: Room, held: AsyncExitStack) -> None:
+        headers = MutableHeaders(scope=scope)
+        if headers.get("content-type", _CURL_DEFAULT) == _CURL_DEFAULT:
+            headers["content-type"] = "application/json"
+        self._state, self._receive, self._room, self._held = scope["state"], receive, room, held
+        self._declared = int(headers.get("content-length", 0))
+        self._caller = headers.get("authorization")
+        self._received = 0
+        self._parts: list[bytes] = []
+        # Set while a body that has room is still arriving, so that a stalled sender cannot keep it.
+        self._deadline: float | None = None
+
+    async def read(self) -> Message:
+        limit, streamed = self._state.get("raw_body", (MAX_BODY_BYTES, False))
+        _check_size(self._declared, limit)
+        message = await self._next()
+        chunk, before = message.get("body", b""), self._received
+        self._received += len(chunk)
+        _check_size(self._received, limit)
+        if before <= _SMALL_BYTES < self._received:
+            await self._wait_for_room(min(self._declared or limit, _STREAMED_BYTES if streamed else limit))
+        if self._received > _SMALL_BYTES and (self._deadline is None or streamed):
+            self._deadline = asyncio.get_running_loop().time() + PATIENCE_SECONDS
+        if chunk and "raw_body" not in self._state:
+            self._parts.append(chunk)
+        if not message.get("more_body"):
+            self._deadline = None
+            if self._parts and message["type"] == "http.request":
+                await self._check_whole()
         return message
 
-    return read
+    async def _next(self) -> Message:
+        try:
+            async with asyncio.timeout_at(self._deadline):
+                return await self._receive()
+        except TimeoutError:
+            raise Problem(400, "bad_request", "The body arrived too slowly. Nothing was changed.") from None
+
+    async def _wait_for_room(self, size: int) -> None:
+        # A JSON body is read before its key is checked, so the key stands in for the tenant.
+        room = self._room.hold(tenant.get() or self._caller, size, PATIENCE_SECONDS)
+        try:
+            await self._held.enter_async_context(room)
+        except NoRoom:
+            detail = "Too many large requests are under way. Nothing was changed. Try again in 5 s."
+            raise Problem(429, "rate_limited", detail, headers={"Retry-After": "5"}) from None
+
+    async def _check_whole(self) -> None:
+        body = b"".join(self._parts)
+        self._parts.clear()
+        if len(body) > _SMALL_BYTES:
+            await off_loop(_check_json, body)
+        else:
+            _check_json(body)
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Problem(413, "body_too_large", f"The body is over {limit:,} bytes. Nothing was changed.")

@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import AsyncExitStack
 from http import HTTPMethod
 from uuid import uuid4
 
@@ -13,6 +14,7 @@ from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from app.api.common import bodies, idempotency, problems
 from app.core import metrics
+from app.core.shares import tenant
 
 log = structlog.get_logger()
 
@@ -23,6 +25,7 @@ _PROBES = ("/healthz", "/readyz", "/metrics")
 class Envelope:
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
+        self._room = bodies.new_room()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -32,6 +35,7 @@ class Envelope:
         given = request.headers.get("x-request-id", "")
         request_id = request.state.request_id = given if _REQUEST_ID.fullmatch(given) else str(uuid4())
         clear_contextvars()
+        tenant.set(None)
         bind_contextvars(request_id=request_id)
         started, status = time.monotonic(), None
 
@@ -49,7 +53,8 @@ class Envelope:
         reply = idempotency.remembering(request, stamp)
         try:
             bodies.check_target(scope)
-            await self.app(scope, bodies.guarded(scope, receive), reply)
+            async with AsyncExitStack() as held:
+                await self.app(scope, bodies.Body(scope, receive, self._room, held).read, reply)
         except Exception as error:
             if status is not None:
                 raise
