@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from app.connectors import registered
 from app.connectors.brevo import CONNECTOR
-from app.contract import Invalid, Retry, Stop, Wait
+from app.contract import Fault, Invalid, Retry, Stop, Wait
 from tests.support.brevo_driver import people
 
 
@@ -154,3 +154,23 @@ async def test_a_rejection_does_not_quote_the_address(brevo):
     write = brevo.upsert({"email": "a@example.com"})
     assert await brevo.deliver(write) == ["rejected"]
     assert write.outcome.reason == "Brevo refused the contact: [email] is not allowed."
+
+
+async def test_a_firewalls_page_is_named_as_the_cause_and_blames_no_record(brevo):
+    await brevo.publish()
+    page = "<html><h1>Sorry, you have been blocked</h1></html>"
+    brevo.account.fault("status", match="POST /contacts ", status=403, body=page)
+    write = brevo.upsert({"email": "a@example.com"})
+    with pytest.raises(Retry, match="A firewall or proxy in front of Brevo"):
+        await brevo.destination.write([write])
+    assert write.outcome is None
+
+
+@pytest.mark.parametrize("status", [302, 400, 401, 402, 403, 404, 500])
+@pytest.mark.parametrize("code", ["permission_denied", "Zebedee"])
+async def test_no_fault_quotes_what_brevo_says(brevo, status, code):
+    body = {"code": code, "message": "Zebedee of IP address Zebedee is not allowed"}
+    brevo.account.fault("status", times=None, status=status, body=body)
+    with pytest.raises(Fault) as raised:
+        await CONNECTOR.identify(brevo.link)
+    assert "Zebedee" not in raised.value.message
