@@ -11,7 +11,7 @@ from app.client import Json
 
 _KEYS = ("name", "rule", "schedule", "policy")
 _SIDES = ("source", "destination")
-_TEXTS = {"name", "rule.filter", "rule.consent", "rule.sms_consent"}
+_TEXTS = {"name", "rule.filter", "rule.consent", "rule.sms_consent", "rule.consent_at"}
 _TEXTS |= {f"rule.{side}.connection" for side in _SIDES}
 
 

@@ -5,15 +5,16 @@ spends the record's fuel. Template engines are not used to evaluate: they round 
 """
 
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
 from jinja2.parser import Parser
 
-from app.rules.filters import FILTERS, TESTS
+from app.rules import logic
+from app.rules.filters import FILTERS, TESTS, NullCheck
+from app.rules.logic import Step
 from app.rules.values import ARITHMETIC, COMPARISONS, Failure, Scope, as_number, as_text, member
 
 MAX_LENGTH = 4000
@@ -23,8 +24,8 @@ _JINJA = Environment()
 _TOO_DEEP = "it is nested too deeply"
 # These ask whether a field is there, so for them a missing one is null.
 _LENIENT = ("default", "defined", "undefined")
-
-Step = Callable[[Scope], Any]
+# In three-valued logic, only these make something definite of a null.
+_SETTLE_NULL = (*_LENIENT, "null", "none", "blank")
 
 
 class ExpressionError(Exception):
@@ -63,11 +64,11 @@ class Expression:
 
 
 @lru_cache(maxsize=1024)
-def compile_expression(source: str) -> Expression:
-    """Raises ValueError with the cause."""
+def compile_expression(source: str, *, three_valued: bool = False) -> Expression:
+    """Raises ValueError with the cause. With `three_valued`, what depends on a null is null, as in SQL."""
     if len(source) > MAX_LENGTH:
         raise ValueError(f"An expression may have at most {MAX_LENGTH:,} characters.")
-    compiler = _Compiler()
+    compiler = _ThreeValuedCompiler() if three_valued else _Compiler()
     try:
         tree = _parse(source)
         step = compiler.build(tree)
@@ -128,6 +129,13 @@ def _trail(node: nodes.Node | None) -> tuple[str, ...]:
         case _:
             return () if (field := _field_name(node)) is None else (field,)
     return (whole := _trail(node.node)) and (*whole, *names)
+
+
+def _is_null(node: nodes.Node) -> bool:
+    match node:
+        case nodes.Name(name="null") | nodes.Const(value=None):
+            return True
+    return False
 
 
 def _constant(value: Any) -> Step:
@@ -252,11 +260,15 @@ class _Compiler:
 
         return compare
 
+    def _gives_null(self, node: nodes.Filter | nodes.Test, usually: NullCheck) -> NullCheck:
+        return usually
+
     def _filter(self, node: nodes.Filter | nodes.Test) -> Step:
         noun, known = ("filter", FILTERS) if isinstance(node, nodes.Filter) else ("test", TESTS)
         if node.name not in known:
             raise Failure(f"there is no {noun} `{node.name}`; there are {', '.join(sorted(known))}")
         apply, gives_null = known[node.name]
+        gives_null = self._gives_null(node, gives_null)
         subject = self._paid(node.node, lenient=node.name in _LENIENT)
         positional = [self._paid(argument) for argument in node.args]
         named = {str(keyword.key): self._paid(keyword.value) for keyword in node.kwargs}
@@ -280,3 +292,49 @@ class _Compiler:
             return value
 
         return call
+
+
+class _ThreeValuedCompiler(_Compiler):
+    def _condition(self, node: nodes.Node) -> Step:
+        return logic.condition(self.build(node))
+
+    def _operator(self, node: nodes.Node | None) -> Step | None:
+        match node:
+            case nodes.And():
+                return logic.both(self._condition(node.left), self._condition(node.right))
+            case nodes.Or():
+                return logic.either(self._condition(node.left), self._condition(node.right))
+            case nodes.Not():
+                return logic.negation(self._condition(node.node))
+            case nodes.CondExpr():
+                test, then, other = self._condition(node.test), self.build(node.expr1), self.build(node.expr2)
+                return lambda scope: (
+                    None if (held := test(scope)) is None else (then if held else other)(scope)
+                )
+            case nodes.Concat():
+                parts = [self._paid(part) for part in node.nodes]
+                return lambda scope: (
+                    None
+                    if None in (values := [part(scope) for part in parts])
+                    else "".join(map(as_text, values))
+                )
+        return super()._operator(node)
+
+    def _comparison(self, node: nodes.Compare) -> Step:
+        sides = [node.expr, *(operand.expr for operand in node.ops)]
+        links = zip(sides, (operand.op for operand in node.ops), sides[1:], strict=False)
+        return reduce(logic.both, [self._link(*link) for link in links])
+
+    def _link(self, left: nodes.Node, operator: str, right: nodes.Node) -> Step:
+        listed = right.items if isinstance(right, nodes.List | nodes.Tuple) else []
+        tests_for_null = any(map(_is_null, [left, right, *listed]))
+        holds = COMPARISONS[operator] if tests_for_null else logic.comparison(operator)
+        first, second = self._paid(left), self._paid(right)
+        return lambda scope: holds(first(scope), second(scope))
+
+    def _gives_null(self, node: nodes.Filter | nodes.Test, usually: NullCheck) -> NullCheck:
+        if node.name in _SETTLE_NULL:
+            return usually
+        if isinstance(node.node, nodes.List | nodes.Tuple):
+            return lambda items: None in items
+        return lambda value: value is None or usually(value)

@@ -114,8 +114,9 @@ def _always(apply: Callable[..., Any]) -> "Filter":
     return apply, lambda value: False
 
 
+NullCheck = Callable[[Any], bool]
 # The function, and the inputs for which it is not called because the result is null.
-Filter = tuple[Callable[..., Any], Callable[[Any], bool]]
+Filter = tuple[Callable[..., Any], NullCheck]
 
 FILTERS: dict[str, Filter] = {
     "default": _always(_default),

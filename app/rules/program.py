@@ -3,8 +3,8 @@
 from typing import Any
 
 from app.contract import Channel, Consent, Record
-from app.rules.consent import gate
-from app.rules.expressions import Expression, compile_expression
+from app.rules.consent import given_at, read_consent
+from app.rules.expressions import Expression, ExpressionError, compile_expression
 from app.rules.rule import Rule
 from app.rules.values import Scope
 
@@ -12,7 +12,7 @@ _CHANNELS = {"consent": Channel.EMAIL, "sms_consent": Channel.SMS}
 
 
 class Program:
-    """Each method raises `ExpressionError` for a record that an expression cannot handle.
+    """`passes` and `map` raise `ExpressionError` for a record that an expression cannot handle.
 
     With `has_consent` (see `Source`), a record that comes without the source's proof is granted nothing.
     """
@@ -20,8 +20,13 @@ class Program:
     def __init__(self, rule: Rule, *, has_consent: bool = False) -> None:
         mapping = rule.mapping or {}
         sources = {"filter": rule.filter, "consent": rule.consent, "sms_consent": rule.sms_consent}
+        sources["consent_at"] = rule.consent_at
         sources |= {f"mapping.{name}": source for name, source in mapping.items()}
-        compiled = {path: compile_expression(text) for path, text in sources.items() if text is not None}
+        compiled = {
+            path: compile_expression(text, three_valued=path in _CHANNELS)
+            for path, text in sources.items()
+            if text is not None
+        }
 
         self.uses = {path: expression.names for path, expression in compiled.items()}
         self.parts = {path: expression.parts for path, expression in compiled.items()}
@@ -29,6 +34,16 @@ class Program:
         self._has_consent = has_consent
         self._filter = compiled.get("filter")
         self._conditions = [(_CHANNELS[path], path, compiled[path]) for path in _CHANNELS if path in compiled]
+        self._consent_at = compiled.get("consent_at")
+        address_path = next((path for path in compiled if path.lower() == "mapping.email"), "")
+        self._address = compiled.get(address_path)
+        self.consent_fields = {channel: expression.names for channel, _, expression in self._conditions}
+        # What a run needs that carries only opt-outs. None is every field.
+        self.opt_out_fields = None
+        if rule.mapping is not None:
+            self.opt_out_fields = self.uses.get(address_path, frozenset()).union(
+                *self.consent_fields.values()
+            )
         self._mapped = [(name, f"mapping.{name}", compiled[f"mapping.{name}"]) for name in mapping]
         self._copied: list[tuple[str, str]] = []
         self._computed: list[tuple[str, str, Expression]] = []
@@ -44,10 +59,31 @@ class Program:
         return self._filter is None or bool(self._filter.evaluate("filter", Scope(fields)))
 
     def consent(self, record: Record) -> Consent | None:
-        """None where neither the source nor the rule says anything."""
-        if not self._conditions:
+        """None where neither the source nor the rule says anything. It never raises: a failure is unknown."""
+        at = given_at(self._consent_at, Scope(record.fields)) if self._consent_at else None
+        if not self._conditions and (at is None or record.consent is None):
             return record.consent
-        return gate(record, self._conditions, has_consent=self._has_consent)
+        own = record.consent or (Consent() if self._has_consent else None)
+        rows = [Scope(fields) for fields in (record.fields, *record.rivals)]
+        return read_consent(own, rows, self._conditions, at)
+
+    def consent_error(self, record: Record) -> str | None:
+        """Why a consent expression fails for the record. It holds none of the record's values."""
+        try:
+            for _, path, expression in self._conditions:
+                expression.evaluate(path, Scope(record.fields))
+        except ExpressionError as error:
+            return str(error)
+        return None
+
+    def address(self, fields: dict[str, Any]) -> Any:
+        """The mapped `email` alone, or None if its expression fails."""
+        if self._address is None:
+            return fields.get("email")
+        try:
+            return self._address.evaluate("mapping.email", Scope(fields))
+        except ExpressionError:
+            return None
 
     def map(self, fields: dict[str, Any]) -> dict[str, Any]:
         if not self._mapped or fields.keys() == self._kept:

@@ -100,11 +100,19 @@ class Rule(BaseModel):
     )
     consent: ExpressionText | None = Field(
         default=None,
-        description="Email consent, where it is the boolean `true`. It can only narrow a source's own.",
+        description="Email consent: `true` is a yes, `false` a no, and anything else unknown. "
+        "It can only narrow a source's own.",
         examples=["accepts_email_marketing == 'yes'"],
     )
     sms_consent: ExpressionText | None = Field(
         default=None, description="The same for SMS.", examples=["accepts_sms_marketing == 'yes'"]
+    )
+    consent_at: ExpressionText | None = Field(
+        default=None,
+        description="When consent was given. Without it, the source's own time, or our first reading.",
+        examples=["subscribed_at"],
+        # Left out when unset, so that it is no part of the digest of a rule without it.
+        exclude_if=lambda expression: expression is None,
     )
     mapping: Mapping | None = Field(
         default=None,

@@ -69,6 +69,10 @@ def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
+def spelt_boolean(text: str) -> bool | None:
+    return _BOOLEANS.get(text.strip().lower())
+
+
 def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
@@ -153,7 +157,7 @@ def equal(left: Any, right: Any) -> bool:
     if left is None or right is None or (type(left) is type(right) and not isinstance(left, datetime)):
         return bool(left == right)
     if isinstance(left, bool) and isinstance(right, str):
-        return _BOOLEANS.get(right.lower()) is left
+        return spelt_boolean(right) is left
     if isinstance(right, bool) and isinstance(left, str):
         return equal(right, left)
     try:

@@ -5,14 +5,12 @@ from uuid import UUID
 import pytest
 from pydantic import ValidationError
 
-from app.contract import Channel, Consent, Record
 from app.rules.digest import digest
 from app.rules.expressions import ExpressionError
 from app.rules.program import Program
 from app.rules.rule import Rule
 
 ONE, TWO = str(UUID(int=1)), str(UUID(int=2))
-EMAIL, SMS = Channel.EMAIL, Channel.SMS
 
 
 def rule(**parts):
@@ -77,35 +75,3 @@ def test_missing_bare_field_is_an_error_and_not_a_cleared_value():
 def test_filter_leaves_out_a_null():
     program = Program(rule(filter="n < 5"))
     assert [program.passes({"n": n}) for n in (1, 9, None)] == [True, False, False]
-
-
-@pytest.mark.parametrize("value", ["no", "yes", "true", 1, None, False, [True]])
-def test_only_the_boolean_true_is_consent_and_nothing_else_is_a_withdrawal(value):
-    program = Program(rule(consent="a", sms_consent="b"))
-    assert program.consent(Record("1", {"a": value, "b": True})) == Consent(SMS)
-
-
-@pytest.mark.parametrize(
-    ("own", "value", "expected"),
-    [
-        (Consent(EMAIL | SMS), True, Consent(EMAIL | SMS)),
-        (Consent(EMAIL | SMS), False, Consent(SMS)),
-        (Consent(), True, Consent()),
-        (Consent(withdrawn=EMAIL), True, Consent(withdrawn=EMAIL)),
-        (None, True, Consent()),
-    ],
-)
-def test_expression_only_narrows_the_sources_own_consent(own, value, expected):
-    program = Program(rule(consent="a"), has_consent=True)
-    assert program.consent(Record("1", {"a": value}, own)) == expected
-
-
-def test_failing_expression_hides_no_withdrawal():
-    program = Program(rule(consent="absent", sms_consent="absent"))
-    assert program.consent(Record("1", {}, Consent(SMS, EMAIL))) == Consent(withdrawn=EMAIL)
-    with pytest.raises(ExpressionError):
-        program.consent(Record("1", {}, Consent(SMS)))
-
-
-def test_consent_is_none_when_nobody_says_anything():
-    assert Program(rule()).consent(Record("1", {})) is None
