@@ -1,9 +1,14 @@
-"""How either end describes itself to preview and to a frontend."""
+"""How either end describes its fields, and what a field's value may carry with it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 FieldType = Literal["text", "integer", "decimal", "boolean", "date", "datetime", "list", "object", "any"]
+
+# White space, and the invisible characters that come along when text is copied from a page.
+_UNSEEN = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\xad\u180e\ufeff"
+_UNSEEN += "".join(map(chr, [*range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A)]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +18,8 @@ class Field:
     description: str = ""
     # The names in an object, or in each object of a list, where they are the same for every record.
     parts: tuple[str, ...] = ()
+    # Every value that it can have, where those are few and known.
+    choices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,3 +30,28 @@ class Finding:
     message: str
     field: str | None = None
     blocking: bool = False
+
+
+class Cells(dict[str, Any]):
+    """Fields that were read from text, such as a file's row, together with that text."""
+
+    __slots__ = ("typed", "unreadable")
+
+    def __init__(self, values: Mapping[str, Any], typed: dict[str, str], unreadable: tuple[str, ...] = ()):
+        super().__init__(values)
+        # What was typed, for each field whose value is not that text: 'Y' for true, '1.234,50' for 1234.50.
+        self.typed = typed
+        # Fields that do not fit their column's type. Their value is what was typed.
+        self.unreadable = unreadable
+
+
+def as_typed(fields: Mapping[str, Any], name: str) -> Any:
+    """A field for a use that wants text: what a person typed, where that is known, or else its value."""
+    if isinstance(fields, Cells) and name in fields.typed:
+        return fields.typed[name]
+    return fields.get(name)
+
+
+def trimmed(text: str) -> str:
+    """Without the white space and invisible characters around it."""
+    return text.strip(_UNSEEN)

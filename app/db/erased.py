@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from uuid import UUID
 
+from app.contract.fields import trimmed
 from app.contract.store import Addresses
 from app.core.crypto import TO_BIGINT, Vault
 from app.core.shares import off_loop
@@ -14,7 +15,7 @@ _OURS = "erasures WHERE workspace_id = (SELECT workspace_id FROM connections WHE
 def email_hasher(vault: Vault) -> Callable[[str], int]:
     """How an email is searched for, across a workspace. It is stored, so it may never change."""
     keyed = vault.short_hasher("email")
-    return lambda email: keyed(email.strip().lower().encode()) - TO_BIGINT
+    return lambda email: keyed(trimmed(email).lower().encode()) - TO_BIGINT
 
 
 class DatabaseErasures:

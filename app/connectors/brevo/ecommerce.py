@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from app.connectors.brevo import values
 from app.connectors.brevo.client import ACTIVATE_ECOMMERCE, Client, unexpected
 from app.contract import Destination, Field, FieldType, Finding, Inspection, Invalid, Json, Unfit
+from app.kit import values
 
 T = TypeVar("T")
 

@@ -11,8 +11,9 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from app.connectors.brevo import values
 from app.contract import Channel, Consent, Field, FieldType, Finding, Inspection, Invalid, Json, Shaped
+from app.contract.fields import as_typed
+from app.kit import values
 
 PHONES = ("SMS", "WHATSAPP", "LANDLINE_NUMBER")
 MESSAGED_PHONES = ("SMS", "WHATSAPP")
@@ -173,7 +174,7 @@ def shaper(schema: Attributes) -> Callable[[Mapping[str, Any], Consent | None], 
         email = values.converted("email", values.email, data.get("email"))
         attributes: dict[str, Json] = {}
         for name, convert in plain:
-            value = data.get(name)
+            value = data.get(name) if convert else as_typed(data, name)
             if convert is None and type(value) is str:
                 attributes[name] = value.strip()
             elif values.blank(value):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import takewhile
 
-from app.connectors.brevo import values
 from app.connectors.brevo.client import each
 from app.connectors.brevo.contacts.stored import PAGE, Contact, Directory, Stored
+from app.kit import values
 
 
 @dataclass(eq=False)

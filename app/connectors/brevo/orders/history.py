@@ -12,10 +12,10 @@ from typing import Any, TypedDict
 
 import orjson
 
-from app.connectors.brevo import values
 from app.connectors.brevo.chunks import chunked
 from app.connectors.brevo.client import Client, Unanswered, settle
 from app.contract import DELIVERED, IN_DOUBT, Json, Outcome, Wait, Write
+from app.kit import values
 
 MAX_ORDERS = 1000
 MAX_BYTES = 4_500_000

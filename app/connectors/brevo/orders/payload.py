@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from app.connectors.brevo import values
 from app.connectors.brevo.ecommerce import Slot, meta_info, objects, optional, present, required
 from app.contract import Json, Shaped, Unfit
+from app.kit import values
 
 SLOTS = (
     Slot("id", "text", "id", required=True),

@@ -12,6 +12,7 @@ import phonenumbers
 from email_validator import EmailNotValidError, validate_email
 
 from app.contract import Unfit
+from app.contract.fields import trimmed
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ def converted(name: str, convert: Callable[[Any], T], value: object) -> T:
 def email(value: object) -> str:
     if blank(value):
         raise ValueError("is empty")
-    address = value.strip().lower() if isinstance(value, str) else ""
+    address = trimmed(value).lower() if isinstance(value, str) else ""
     if len(address) <= 254:
         if _PLAIN_EMAIL.fullmatch(address):
             return address
@@ -158,7 +159,7 @@ def unix_moment(seconds: float) -> str:
 
 def phone(value: object) -> str | None:
     """E.164, or None. A country is never guessed: a wrong guess would reach a stranger."""
-    spelling = str(value).strip()
+    spelling = trimmed(str(value))
     international = spelling.startswith(("+", "00"))
     try:
         parsed = phonenumbers.parse("+" + spelling.removeprefix("+").removeprefix("00"))

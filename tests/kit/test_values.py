@@ -6,15 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.connectors.brevo import values
 from app.connectors.brevo.contacts.attributes import shaper
 from app.contract import Channel, Consent, Unfit, to_json
+from app.kit import values
 
 
 @pytest.mark.parametrize(
     ("convert", "spellings", "expected"),
     [
-        (values.email, [" MIXED@Example.com "], "mixed@example.com"),
+        (
+            values.email,
+            [" MIXED@Example.com ", "mixed@example.com\u200b", "\ufeff\u200e mixed@example.com"],
+            "mixed@example.com",
+        ),
         (values.email, ["Zoë@example.com"], "zoë@example.com"),
         (values.boolean, [True, "true", " Yes", 1, "1"], True),
         (values.boolean, [False, "FALSE", "no", 0], False),
