@@ -12,6 +12,7 @@ import pytest
 import structlog
 from hypothesis.internal.conjecture import providers
 
+from app.connectors import settings_groups
 from app.core.settings import Settings
 from app.db.locate import database_dsn
 from app.runtime import open_runtime
@@ -23,7 +24,7 @@ from tests.support.reuse import reuse_imports_and_authorities, reuse_statements
 
 # The tests make their own databases on this server, and take no other setting from the shell.
 SERVER_URL = os.environ.get("SYNCWARD_DATABASE_URL")
-for _name in Settings.model_fields:
+for _name in (name for group in (Settings, *settings_groups()) for name in group.model_fields):
     os.environ.pop(f"SYNCWARD_{_name.upper()}", None)
 
 # These run on real time, and a busy machine can stall for as long.

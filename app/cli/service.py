@@ -29,9 +29,10 @@ def serve(
     """Migrate the database, then serve the API and run syncs."""
     # Imports and batches make many objects and little garbage, so the default collector only wastes time.
     gc.set_threshold(50_000, 20, 20)
+    from app.connectors import settings_groups
     from app.core.settings import load_settings
 
-    settings = load_settings()
+    settings = load_settings(*settings_groups())
     from app import main
 
     main.serve(settings, host, port)

@@ -13,7 +13,7 @@ from app.contract.source import Source
 from app.contract.upload import Upload, UploadOptions
 from app.core.clock import Clock
 from app.core.outbound import Outbound
-from app.core.settings import Settings
+from app.core.settings import Settings, SettingsGroup
 
 
 class Model(BaseModel):
@@ -94,6 +94,8 @@ class Connector:
     secret: type[Model]
     # The live check. It raises a `Fault` that names the cause.
     identify: Callable[[Link[Any, Any]], Awaitable[Account]]
+    # The operator's settings for this vendor. `link.settings.of(...)` gives their values.
+    settings: type[SettingsGroup] | None = None
     source_options: type[Options] | None = None
     # The third argument names the fields that the rule uses. None means all of them.
     source: Callable[[Link[Any, Any], Any, frozenset[str] | None], Source] | None = None

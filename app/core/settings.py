@@ -4,15 +4,24 @@ import os
 import re
 import secrets
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from difflib import get_close_matches
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar, cast
 from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    PrivateAttr,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from app.core.crypto import fingerprint
@@ -76,10 +85,22 @@ BaseUrl = Annotated[HttpUrl, AfterValidator(lambda url: url.rstrip("/"))]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)]
 
 
-class Settings(BaseSettings):
+class SettingsGroup(BaseSettings):
+    """Read from the environment. A connector subclasses it for its own, as `Connector.settings`."""
+
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_ignore_empty=True, hide_input_in_errors=True, str_strip_whitespace=True
     )
+
+
+GroupT = TypeVar("GroupT", bound=SettingsGroup)
+
+
+class Settings(SettingsGroup):
+    """A keyword that is no field here overrides a connector's setting of that name."""
+
+    model_config = SettingsConfigDict(extra="allow")
+    _groups: dict[object, Any] = PrivateAttr(default_factory=dict)
 
     # Storage and secrets
     database_url: str | None = Field(default=None, repr=False)
@@ -111,11 +132,6 @@ class Settings(BaseSettings):
     # Outbound calls
     allow_networks: Annotated[tuple[Network, ...], NoDecode, Commas] = ()
     request_timeout_seconds: Seconds = 30
-    shopify_url: BaseUrl = "https://{shop}.myshopify.com"
-    shopify_client_id: str | None = None
-    shopify_client_secret: str | None = Field(default=None, repr=False)
-    shopify_scopes: str = "read_customers,read_customer_merge,read_orders,read_products"
-    brevo_url: BaseUrl = "https://api.brevo.com/v3"
 
     # Runs
     max_runs: PositiveInt = 64
@@ -143,14 +159,28 @@ class Settings(BaseSettings):
     smtp_url: Annotated[str, _url("smtp", "smtps")] | None = Field(default=None, repr=False)
     mail_from: str = "syncward@localhost"
 
+    def of(self, group: type[GroupT]) -> GroupT:
+        """A connector's own settings."""
+        given = {
+            name: value for name, value in (self.model_extra or {}).items() if name in group.model_fields
+        }
+        key = (group, *given.items())
+        if key not in self._groups:
+            self._groups[key] = group(**given)
+        return cast(GroupT, self._groups[key])
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        """Without the connectors' settings, which may be secret."""
+        return [(name, value) for name, value in super().__repr_args__() if name in Settings.model_fields]
+
     def brief(self, seconds: float) -> float:
         """A pause inside an attempt is never longer than the first wait between attempts."""
         return min((seconds, *self.retry_waits[:1]))
 
 
-def _refuse_misspellings() -> None:
+def _refuse_misspellings(groups: Iterable[type[SettingsGroup]]) -> None:
     """Only near misses: the command line has names under the prefix too, and Kubernetes adds its own."""
-    known = [name.upper() for name in Settings.model_fields]
+    known = [name.upper() for group in groups for name in group.model_fields]
     for variable, value in os.environ.items():
         name = variable.upper().removeprefix(PREFIX)
         if value and variable.upper().startswith(PREFIX) and name not in known:
@@ -158,11 +188,14 @@ def _refuse_misspellings() -> None:
                 raise StartupError(f"{variable}: There is no such setting. The nearest is {PREFIX}{near}.")
 
 
-def load_settings(**overrides: Any) -> Settings:
+def load_settings(*groups: type[SettingsGroup], **overrides: Any) -> Settings:
     """Reads the environment. Bad values raise one line that names them and shows none."""
-    _refuse_misspellings()
+    _refuse_misspellings([Settings, *groups])
     try:
-        return Settings(**overrides)
+        settings = Settings(**overrides)
+        for group in groups:
+            settings.of(group)
+        return settings
     except ValidationError as error:
         problems = dict.fromkeys(
             f"{PREFIX}{str(problem['loc'][0]).upper()}: {problem['msg'].removeprefix('Value error, ')}"

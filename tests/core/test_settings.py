@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from app.connectors import settings_groups
+from app.connectors.shopify.config import ShopifySettings
 from app.core.errors import StartupError
 from app.core.settings import Settings, load_settings, with_secrets
 
@@ -43,6 +45,8 @@ def test_lists_are_comma_separated_and_empty_means_unset(monkeypatch):
         ("RETRY_WAITS", "1,-2"),
         ("LEASE_SECONDS", "nan"),
         ("MAX_RUNS", "0"),
+        ("BREVO_URL", "planted"),
+        ("SHOPIFY_CLIENT_SECRETS", "planted"),
         ("ROLE", "planted"),
         ("DATABSE_URL", "postgres://user:planted@host/db"),
         ("ALLOW_NETWORK", "planted"),
@@ -51,7 +55,7 @@ def test_lists_are_comma_separated_and_empty_means_unset(monkeypatch):
 def test_a_bad_value_is_named_on_one_line_and_not_shown(monkeypatch, name, value):
     monkeypatch.setenv(f"SYNCWARD_{name}", value)
     with pytest.raises(StartupError) as caught:
-        load_settings()
+        load_settings(*settings_groups())
     assert re.fullmatch(f"SYNCWARD_{name}: .+", str(caught.value))
     assert "planted" not in str(caught.value)
 
@@ -73,7 +77,14 @@ def test_printing_settings_shows_no_secret():
         smtp_url=f"smtp://u:{key}@h",
         operator_slack_url=f"https://example.com/{key}",
     )
-    assert "planted" not in f"{settings} {settings!r}"
+    assert "planted" not in f"{settings} {settings!r} {settings.of(ShopifySettings)!r}"
+
+
+def test_a_connectors_settings_come_from_the_environment_unless_they_are_given(monkeypatch):
+    monkeypatch.setenv("SYNCWARD_SHOPIFY_CLIENT_ID", "set")
+    monkeypatch.setenv("SYNCWARD_SHOPIFY_SCOPES", "set")
+    own = load_settings(shopify_scopes="given").of(ShopifySettings)
+    assert (own.shopify_client_id, own.shopify_scopes) == ("set", "given")
 
 
 def test_racing_starts_agree_on_private_generated_secrets(tmp_path):
@@ -105,4 +116,5 @@ def test_a_damaged_key_file_is_reported_and_not_replaced(tmp_path):
 
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{name.upper()}`" not in page] == []
+    names = [name for group in (Settings, *settings_groups()) for name in group.model_fields]
+    assert [name for name in names if f"`{name.upper()}`" not in page] == []

@@ -3,7 +3,7 @@
 from app.connectors.brevo import account
 from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.destination import Contacts
-from app.connectors.brevo.options import Config, Secret, Target
+from app.connectors.brevo.options import BrevoSettings, Config, Secret, Target
 from app.connectors.brevo.orders.destination import Orders
 from app.connectors.brevo.products import Products
 from app.contract import Connector, Destination, Link
@@ -25,6 +25,7 @@ CONNECTOR = Connector(
     config=Config,
     secret=Secret,
     identify=account.identify,
+    settings=BrevoSettings,
     destination_options=Target,
     destination=_destination,
     catalogs={"lists": account.lists, "attributes": account.attribute_catalog},

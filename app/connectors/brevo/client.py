@@ -6,7 +6,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any
 
-from app.connectors.brevo.options import Config, Secret
+from app.connectors.brevo.options import BrevoSettings, Config, Secret
 from app.contract import Json, Link, Quota, Stop, Write
 from app.kit import http
 from app.kit.http import UNAVAILABLE, HttpClient, Request, Stale, Unanswered, each, settle, unexpected
@@ -86,7 +86,7 @@ class Client(HttpClient):
     error_codes = ERROR_CODES
 
     def __init__(self, link: Link[Config, Secret]) -> None:
-        super().__init__(link, link.settings.brevo_url, trusted=True)
+        super().__init__(link, link.settings.of(BrevoSettings).brevo_url, trusted=True)
         self._quotas = {quota.name: quota for quota in GENERAL_TIER}
         self._spare_from = 0.0
 

@@ -5,6 +5,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from app.contract import Json, Model, Options
+from app.core.settings import BaseUrl, SettingsGroup
+
+
+class BrevoSettings(SettingsGroup):
+    brevo_url: BaseUrl = "https://api.brevo.com/v3"
 
 
 class Config(Model):

@@ -2,7 +2,7 @@
 
 from app.connectors.shopify import install
 from app.connectors.shopify.account import identify
-from app.connectors.shopify.config import Config, Secret, SourceOptions
+from app.connectors.shopify.config import Config, Secret, ShopifySettings, SourceOptions
 from app.connectors.shopify.source import ShopifySource
 from app.connectors.shopify.webhooks import receive
 from app.contract import Connector, Install
@@ -13,6 +13,7 @@ CONNECTOR = Connector(
     config=Config,
     secret=Secret,
     identify=identify,
+    settings=ShopifySettings,
     source_options=SourceOptions,
     source=ShopifySource,
     receive=receive,

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from app.contract import Json, Link, Model, Options
-from app.core.settings import Settings
+from app.core.settings import BaseUrl, Settings, SettingsGroup
 
 StreamName = Literal["customers", "orders", "products"]
 
@@ -18,6 +18,14 @@ _SPELLINGS = (
 )
 _Credential = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]+$", max_length=4096)]
 _Hidden = Annotated[_Credential | None, Field(repr=False, json_schema_extra={"format": "password"})]
+
+
+class ShopifySettings(SettingsGroup):
+    shopify_url: BaseUrl = "https://{shop}.myshopify.com"
+    # The operator's own app, which merchants install.
+    shopify_client_id: str | None = None
+    shopify_client_secret: str | None = Field(default=None, repr=False)
+    shopify_scopes: str = "read_customers,read_customer_merge,read_orders,read_products"
 
 
 class Config(Model):
@@ -39,7 +47,7 @@ class Config(Model):
         return f"{self.shop}.myshopify.com"
 
     def url(self, settings: Settings, path: str) -> str:
-        return settings.shopify_url.replace("{shop}", self.shop) + path
+        return settings.of(ShopifySettings).shopify_url.replace("{shop}", self.shop) + path
 
 
 class Secret(Model):

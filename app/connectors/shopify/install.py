@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlencode
 
 from app.connectors.shopify import errors
-from app.connectors.shopify.config import Config
+from app.connectors.shopify.config import Config, ShopifySettings
 from app.connectors.shopify.tokens import grant, operator_app
 from app.contract import HookRefused, Json
 from app.core.clock import Clock
@@ -19,7 +19,7 @@ MAX_SKEW_SECONDS = 90
 def start(settings: Settings, config: Config, redirect_uri: str, state: str) -> str:
     query = {
         "client_id": operator_app(settings)["client_id"],
-        "scope": settings.shopify_scopes,
+        "scope": settings.of(ShopifySettings).shopify_scopes,
         "redirect_uri": redirect_uri,
         "state": state,
     }

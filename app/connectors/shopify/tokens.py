@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 import httpx
 
 from app.connectors.shopify import errors
-from app.connectors.shopify.config import Config, ShopLink
+from app.connectors.shopify.config import Config, ShopifySettings, ShopLink
 from app.contract import Fault, Json, Stop
 from app.core.outbound import Outbound, Unreachable
 from app.core.settings import Settings
@@ -14,13 +14,14 @@ RENEW_EARLY_SECONDS = 120
 
 
 def operator_app(settings: Settings) -> dict[str, str]:
-    if not (settings.shopify_client_id and settings.shopify_client_secret):
+    app = settings.of(ShopifySettings)
+    if not (app.shopify_client_id and app.shopify_client_secret):
         raise Stop(
             errors.INVALID,
             "This server has no Shopify app of its own. Connect with an access token or client credentials, "
             "or ask the operator to set SYNCWARD_SHOPIFY_CLIENT_ID and SYNCWARD_SHOPIFY_CLIENT_SECRET.",
         )
-    return {"client_id": settings.shopify_client_id, "client_secret": settings.shopify_client_secret}
+    return {"client_id": app.shopify_client_id, "client_secret": app.shopify_client_secret}
 
 
 async def grant(outbound: Outbound, settings: Settings, config: Config, form: dict[str, str]) -> Json:

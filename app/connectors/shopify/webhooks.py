@@ -5,7 +5,7 @@ import hmac
 import json
 from dataclasses import replace
 
-from app.connectors.shopify.config import ShopLink, SourceOptions, StreamName
+from app.connectors.shopify.config import ShopifySettings, ShopLink, SourceOptions, StreamName
 from app.connectors.shopify.table import short_id
 from app.contract import Hook, HookRefused, Json, Notice
 
@@ -52,7 +52,8 @@ async def receive(link: ShopLink, hook: Hook) -> Notice:
 
 
 def _verify(link: ShopLink, hook: Hook) -> None:
-    secret = link.secret.webhook_secret or link.secret.client_secret or link.settings.shopify_client_secret
+    operators = link.settings.of(ShopifySettings).shopify_client_secret
+    secret = link.secret.webhook_secret or link.secret.client_secret or operators
     if not secret:
         raise HookRefused(401, "This connection cannot verify webhooks. Add webhook_secret to its secret.")
     signature = base64.b64encode(hmac.digest(secret.encode(), hook.body, "sha256"))
