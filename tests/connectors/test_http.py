@@ -9,8 +9,8 @@ from app.connectors.http import CONNECTOR
 from app.connectors.http.destination import MAX_REQUEST_BYTES, PROBES, SPLITS
 from app.contract import Invalid, Retry, Stop, Wait, Write, to_json
 from app.core.signing import new_secret, verify
+from app.kit.testing import linked
 from tests.support.clock import skip_timers
-from tests.support.links import linked
 from tests.support.shops import until
 
 SECRET = {"signing_secret": new_secret(), "headers": {"Authorization": "Bearer synthetic"}}

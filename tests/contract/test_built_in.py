@@ -3,9 +3,9 @@
 import pytest
 
 from app.connectors import registered
-from tests.contract.suite import DestinationContract, DestinationRig, SourceContract, SourceRig
+from app.kit.testing import DestinationContract, DestinationRig, SourceContract, SourceRig, linked
 from tests.support.hooks import PUSH_SECRET
-from tests.support.links import linked, sandbox_settings
+from tests.support.links import sandbox_settings
 from tests.support.scenes import short
 from tests.support.stores import stored
 from tests.support.warehouse import warehouse  # noqa: F401

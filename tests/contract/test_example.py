@@ -1,6 +1,10 @@
 """The example of docs/connectors.md, taken from the page and installed as a package would be."""
 
+import asyncio
+import json
+import os
 import re
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -11,8 +15,6 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from app.connectors import registered
-from tests.contract.suite import SourceContract, SourceRig
-from tests.support.links import linked, sandbox_settings
 from tests.support.scenes import succeeds
 from tests.support.shops import to_receiver
 from tests.support.stack import ok
@@ -20,16 +22,19 @@ from tests.support.stack import ok
 PAGE = Path(__file__).parents[2] / "docs" / "connectors.md"
 
 
+def first_block(language):
+    return re.search(f"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+
+
 @pytest.fixture(autouse=True)
 def _installed(tmp_path, monkeypatch):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE.read_text(), re.DOTALL))
-    ((group, entries),) = tomllib.loads(blocks["toml"])["project"]["entry-points"].items()
+    ((group, entries),) = tomllib.loads(first_block("toml"))["project"]["entry-points"].items()
     metadata = tmp_path / "site" / "json_feed-1.0.dist-info"
     metadata.mkdir(parents=True)
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: json-feed\nVersion: 1.0\n")
     lines = [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
     (metadata / "entry_points.txt").write_text("\n".join(lines))
-    (metadata.parent / "json_feed.py").write_text(blocks["python"])
+    (metadata.parent / "json_feed.py").write_text(first_block("python"))
     monkeypatch.syspath_prepend(metadata.parent)
     registered.cache_clear()
     yield
@@ -51,12 +56,34 @@ async def feed():
         yield feed
 
 
-class TestJsonFeed(SourceContract):
-    @pytest.fixture
-    async def rig(self, feed, sandbox, clock):
-        connector, ids = registered()["json_feed"], {str(item["id"]) for item in feed.items}
-        async with linked(connector, {"url": feed.url}, {}, sandbox_settings(sandbox), clock) as link:
-            yield SourceRig(connector, link, {}, lambda: setattr(feed, "status", 500), ids)
+async def test_the_examples_own_tests_pass_outside_this_repository(feed, tmp_path):
+    site = tmp_path / "site"
+    fixture = f"""
+from types import SimpleNamespace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+@pytest.fixture
+def feed():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(feed.status)
+            self.end_headers()
+            self.wfile.write({json.dumps(feed.items).encode()})
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        feed = SimpleNamespace(status=200, url=f"http://127.0.0.1:{{server.server_port}}")
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        yield feed
+        server.shutdown()
+"""
+    (site / "test_feed.py").write_text(first_block("py") + fixture)
+    command = [sys.executable, "-m", "pytest", "-o", "asyncio_mode=auto", "-p", "asyncio"]
+    alone = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = await asyncio.to_thread(
+        subprocess.run, command, cwd=site, env=alone, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
 
 
 async def test_the_example_is_listed_and_syncs_changes_and_deletions(stack, feed):

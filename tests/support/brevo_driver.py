@@ -8,8 +8,8 @@ import orjson
 
 from app.connectors.brevo import CONNECTOR
 from app.contract import Channel, Consent, Field, Former, Write, to_json
+from app.kit.testing import linked
 from tests.support.brevo_spec import validate_requests
-from tests.support.links import linked
 
 CUSTOMER = {
     "email": "text",

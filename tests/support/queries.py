@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 
 from app.connectors.postgres import CONNECTOR
-from tests.support.links import linked
+from app.kit.testing import linked
 
 
 @asynccontextmanager

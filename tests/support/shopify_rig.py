@@ -7,7 +7,7 @@ import orjson
 
 from app.connectors.shopify import CONNECTOR
 from app.contract import Witness
-from tests.support.links import linked
+from app.kit.testing import linked
 
 
 def short(gid):

@@ -11,8 +11,8 @@ from app.contract import Connector, Hook, Link, UploadOptions
 from app.core import signing
 from app.core.crypto import new_key
 from app.db.store import DatabaseStore, prune
+from app.kit.testing import linked
 from app.runtime import Runtime
-from tests.support.links import linked
 
 _DELIVERIES = count()
 

@@ -1,0 +1,126 @@
+"""A rig tells the contract suite how to reach, look into and break one connector's system."""
+
+import json
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from inspect import isawaitable
+from itertools import count
+from typing import Any
+
+import pytest
+
+from app.contract import (
+    Channel,
+    Connector,
+    Consent,
+    Destination,
+    Former,
+    Json,
+    Link,
+    Page,
+    Record,
+    Source,
+    Write,
+    to_json,
+)
+
+CONSENT = Consent(granted=Channel.EMAIL)
+_versions = count(1)
+
+
+def stored(value: Json) -> Json:
+    """Cursors and handles come back from the database as JSON."""
+    return json.loads(to_json(value))
+
+
+def _texts(value: Json) -> list[str]:
+    if isinstance(value, dict):
+        return [text for item in value.values() for text in _texts(item)]
+    return [value] if isinstance(value, str) and value else []
+
+
+@dataclass
+class Rig:
+    connector: Connector
+    link: Link[Any, Any]
+    options: dict[str, Json]
+    # Makes the system fail from now on. It may be a coroutine function. None where it cannot fail.
+    fail: Callable[[], object] | None
+
+    async def break_system(self) -> None:
+        if self.fail is None:
+            pytest.skip("This connector has no other system that could fail.")
+        if isawaitable(result := self.fail()):
+            await result
+
+    def assert_keeps_secrets(self, text: str) -> None:
+        assert not [secret for secret in _texts(self.link.secret.model_dump()) if secret in text]
+
+
+@dataclass
+class SourceRig(Rig):
+    # The ids of the five or more records that the source holds, and one that it does not hold.
+    ids: set[str]
+    absent: str = "999999"
+
+    @asynccontextmanager
+    async def source(self) -> AsyncIterator[Source]:
+        assert self.connector.source and self.connector.source_options
+        source = self.connector.source(self.link, self.connector.source_options(**self.options), None)
+        try:
+            yield source
+        finally:
+            await source.close()
+
+    async def pages(self, cursor: Json = None, page_size: int | None = None) -> list[Page]:
+        async with self.source() as source:
+            return [page async for page in source.read(cursor, page_size=page_size)]
+
+    async def fetch(self, ids: Sequence[str]) -> list[Record]:
+        async with self.source() as source:
+            return await source.fetch(ids)
+
+
+@dataclass
+class DestinationRig(Rig):
+    # Mapped data for the record with this id, and the ids of the records that the system holds.
+    sample: Callable[[str], dict[str, Any]]
+    held: Callable[[], set[str]]
+
+    def destination(self, link: Link[Any, Any] | None = None) -> Destination:
+        assert self.connector.destination and self.connector.destination_options
+        options = self.connector.destination_options(**self.options)
+        return self.connector.destination(link or self.link, options)
+
+    async def published(self) -> Destination:
+        """A destination as a run gets it, after a preview and a publication."""
+        destination, sample = self.destination(), self.sample("1")
+        inspection = await destination.inspect({name: name for name in sample}, [], {})
+        destination.schema, _ = await destination.review(inspection.schema, [sample])
+        await destination.prepare()
+        return destination
+
+    def upserts(self, destination: Destination, ids: Iterable[str]) -> list[Write]:
+        writes = []
+        for id in ids:
+            shaped, version = destination.shape(self.sample(id), CONSENT), next(_versions)
+            body = to_json(shaped.data)
+            writes.append(Write(f"key-{version}", id, version, "upsert", shaped.data, body, shaped.addresses))
+        return writes
+
+    def removal(self, written: Write) -> Write:
+        version, former = next(_versions), tuple(map(Former, written.addresses))
+        return Write(f"key-{version}", written.id, version, "remove", None, b"null", former=former, held=True)
+
+    async def deliver(self, destination: Destination, writes: Sequence[Write]) -> set[str | None]:
+        """Writes them, resolves what is pending, and returns their states."""
+        for write in writes:
+            write.outcome = None
+        await destination.write(writes)
+        while pending := [write for write in writes if write.outcome and write.outcome.state == "pending"]:
+            outcome = pending[0].outcome
+            assert outcome and destination.queues
+            await self.link.clock.sleep(outcome.check_in)
+            await destination.resolve(stored(outcome.handle), pending)
+        return {write.outcome.state if write.outcome else None for write in writes}
