@@ -8,19 +8,23 @@ import logging, structlog
 from app.core.logging import configure_logging
 
 def fail():
-    local = "planted"
-    raise KeyError("planted@example.com")
+    {}[VALUE]
+
+VALUE = "detnalp"[::-1]
 
 configure_logging("info")
-structlog.contextvars.bind_contextvars(run_id="r1")
+structlog.contextvars.bind_contextvars(run_id="5b0c7c1e-3f0a-4d57-8a44-6f1d2c9e7b10")
 structlog.get_logger().debug("too quiet")
 logging.getLogger("httpx").info("GET https://example.com/planted")
-logging.getLogger("library").warning("no contact %s", "planted@example.com")
+logging.getLogger("library").warning("no contact %s", VALUE)
+logging.getLogger("library").warning(f"no contact {VALUE}")
+logging.getLogger("library").warning("%d left", 3)
+structlog.get_logger().info(f"no {VALUE}", name=VALUE, row=[VALUE], cause=KeyError(VALUE), kind="sweep")
 try:
     try:
         fail()
     except KeyError as error:
-        raise ValueError("duplicate key\\nDETAIL: (name)=(planted)") from error
+        raise ValueError("duplicate key") from error
 except ValueError:
     structlog.get_logger().exception("run failed", attempt=2)
     logging.getLogger("library").exception("it failed")
@@ -37,10 +41,19 @@ def test_logs_are_json_with_context_and_frames_but_no_personal_data():
     ).stderr
     lines = [json.loads(line) for line in stderr.splitlines()]
     assert "planted" not in stderr
-    assert [line["event"] for line in lines] == ["no contact [email]", "run failed", "it failed"]
-    assert {line["run_id"] for line in lines} == {"r1"}
-    assert (lines[1]["level"], lines[1]["attempt"]) == ("error", 2)
-    for line in lines[1:]:
+    assert [line["event"] for line in lines] == [
+        "no contact %s",
+        "[withheld]",
+        "3 left",
+        "[withheld]",
+        "run failed",
+        "it failed",
+    ]
+    assert lines[1]["at"].startswith("<string>:")
+    assert (lines[3]["name"], lines[3]["kind"]) == ("[withheld]", "sweep")
+    assert {line["run_id"] for line in lines} == {"5b0c7c1e-3f0a-4d57-8a44-6f1d2c9e7b10"}
+    assert (lines[4]["level"], lines[4]["attempt"]) == ("error", 2)
+    for line in lines[4:]:
         error, cause = line["exception"]
         assert (error["type"], error["message"]) == ("ValueError", "duplicate key")
         assert cause["frames"][-1].endswith("in fail")

@@ -68,11 +68,11 @@ def _translate(error: Exception) -> Problem:
         if isinstance(cause, _RACES):
             return Problem(409, "concurrent_change", "Another change came between. Try again.")
         if _is_disk_full(cause):
-            log.error("disk full", of="temporary folder" if isinstance(cause, OSError) else "database")
+            log.error("disk full", disk="temporary folder" if isinstance(cause, OSError) else "database")
             detail = "A disk of the service is full. Tell the operator, and try again once there is room."
             return Problem(503, "database_unavailable", detail, headers={"Retry-After": "60"})
         if _is_outage(cause):
-            log.warning("database unavailable", cause=type(cause).__name__)
+            log.warning("database unavailable", error=type(cause).__name__)
             detail = "The database cannot be reached. Try again shortly, and check whether a change was made."
             return Problem(503, "database_unavailable", detail, headers={"Retry-After": "5"})
     if isinstance(error, RequestValidationError):
