@@ -99,6 +99,9 @@ class Connector:
     source_options: type[Options] | None = None
     # The third argument names the fields that the rule uses. None means all of them.
     source: Callable[[Link[Any, Any], Any, frozenset[str] | None], Source] | None = None
+    # Whether an id names the same record in every sync that reads one account and `place()`, at any time.
+    # An erasure follows such ids from sync to sync. Two queries, or two files, may each have their own id 1.
+    shares_ids: bool = False
     destination_options: type[Options] | None = None
     destination: Callable[[Link[Any, Any], Any], Destination] | None = None
     receive: Callable[[Link[Any, Any], Hook], Awaitable[Notice]] | None = None

@@ -135,7 +135,7 @@ def _describe_one(error: BaseException) -> dict[str, Any]:
         "frames": [f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}" for frame, line in steps],
     }
     if isinstance(error, OSError) and error.errno in errno.errorcode:
-        described["message"] = os.strerror(error.errno)
+        described["message"] = os.strerror(error.errno or 0)
     elif error.args and _is_literal(error.args[0], (frame for frame, _ in steps[-1:])):
         described["message"] = error.args[0]
     if re.fullmatch("[0-9A-Z]{5}", state := str(getattr(error, "sqlstate", ""))):

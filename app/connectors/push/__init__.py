@@ -59,6 +59,7 @@ CONNECTOR = Connector(
     identify=identify,
     source_options=SourceOptions,
     source=lambda link, options, _: PushSource(link.store.journal, options.key),
+    shares_ids=True,
     receive=receive,
     erase=erase,
     disclose=disclose,

@@ -16,6 +16,7 @@ CONNECTOR = Connector(
     settings=ShopifySettings,
     source_options=SourceOptions,
     source=ShopifySource,
+    shares_ids=True,
     receive=receive,
     install=Install(install.start, install.finish),
 )

@@ -8,6 +8,7 @@ from uuid import UUID
 from msgspec import Struct, msgpack
 from sqlmodel import select
 
+from app.connectors import registered
 from app.contract import Connector, Json, Write
 from app.core.crypto import Vault
 from app.db.database import Sql
@@ -23,7 +24,12 @@ Named = tuple[str, Json, str]
 
 _SCAN_STEP = 2000
 _SYNCS = """
-SELECT s.id, s.name, s.ledger_id, v.audience, v.destination_id, v.source_identity, v.source_place
+SELECT s.id, s.name, s.ledger_id, v.audience, v.destination_id, v.source_identity, v.source_place,
+    v.events, EXISTS (
+        SELECT FROM connections c
+        WHERE c.workspace_id = $1 AND c.kind = ANY($2)
+            AND (c.id = v.source_id OR c.identity = v.source_identity)
+    ) AS shares_ids
 FROM syncs s JOIN versions v ON v.sync_id = s.id AND v.number = s.version
 WHERE s.workspace_id = $1 ORDER BY s.created_at, s.id
 """
@@ -81,11 +87,14 @@ async def find(
 ) -> Traces:
     """The records with this email or among `theirs`, the same in other syncs, and their other addresses."""
     email, hashed = email.strip().lower(), email_hasher(vault)
-    syncs = {sync["ledger_id"]: sync for sync in await sql.fetch(_SYNCS, workspace_id)}
+    sharing = [kind for kind, connector in registered().items() if connector.shares_ids]
+    syncs = {sync["ledger_id"]: sync for sync in await sql.fetch(_SYNCS, workspace_id, sharing)}
     found = Traces(Person({email}, {hashed(email)}, set()), syncs)
-    # An email can be a record's id, too.
-    named = [RowKeys(vault, ledger_id).key(email) for ledger_id in syncs]
-    found.rows = await _rows(sql, found, found.person.hashes, named)
+    # An email can be a record's id, too. If that record has another address, it is that address's.
+    named = {RowKeys(vault, ledger_id).key(email) for ledger_id in syncs}
+    rows = await _rows(sql, found, found.person.hashes, named)
+    found.rows = {key: row for key, row in rows.items() if row["email_hash"] in (None, hashed(email))}
+    named -= rows.keys()
     stated = (await _rows(sql, found, (), _keys_of(vault, found, theirs))).values()
     found.rows |= {row["key"]: row for row in found.in_audience(stated)}
 
@@ -125,30 +134,40 @@ def _keys_of(vault: Vault, found: Traces, records: Sequence[Named]) -> list[byte
         keys[ledger_id].key(record_id)
         for ledger_id, sync in found.syncs.items()
         for identity, place, record_id in records
-        if (identity, place) == (sync["source_identity"], sync["source_place"])
+        if (identity, place) == _namespace(sync)
     ]
+
+
+def _namespace(sync: Any) -> tuple[str, Json] | None:
+    """Where this sync's ids come from, if other syncs can have the same records under the same ids."""
+    return (sync["source_identity"], sync["source_place"]) if sync["shares_ids"] else None
 
 
 def _in_other_syncs(vault: Vault, found: Traces) -> list[bytes]:
     """A sync that is behind, such as a paused one, knows the same record under an earlier address."""
     records = []
     for key, row in found.rows.items():
-        sync, record_id = found.syncs[row["ledger_id"]], RowKeys(vault, row["ledger_id"]).record_id(key)
-        records.append((sync["source_identity"], sync["source_place"], record_id))
+        if namespace := _namespace(found.syncs[row["ledger_id"]]):
+            records.append((*namespace, RowKeys(vault, row["ledger_id"]).record_id(key)))
     return _keys_of(vault, found, records)
 
 
 async def _add_other_addresses(sql: Sql, vault: Vault, found: Traces, stated: Iterable[Any]) -> None:
-    """Orders keep the address that they were placed under. One that another contact now has is theirs."""
+    """Orders keep the address that they were placed under. One that another person now has is theirs."""
     hashed = email_hasher(vault)
     contacts = found.in_audience(found.rows.values())
     emails = {hashed(address): address for row in contacts for address in addresses_of(vault, row)}
     hashes = {*emails, *(row["email_hash"] for row in (*contacts, *stated))} - {None, *found.person.hashes}
     rows = await _rows(sql, found, hashes, ())
-    hashes -= {row["email_hash"] for row in found.in_audience(rows.values()) if row["key"] not in found.rows}
+    hashes -= {row["email_hash"] for row in rows.values() if _is_someone_else(found, row)}
     found.rows |= {key: row for key, row in rows.items() if row["email_hash"] in hashes}
     found.person.hashes |= hashes
     found.person.emails |= {emails[each] for each in hashes if each in emails}
+
+
+def _is_someone_else(found: Traces, row: Any) -> bool:
+    """Any record but an event stands for a person, and nothing shows that this one is the same person."""
+    return row["key"] not in found.rows and not found.syncs[row["ledger_id"]]["events"]
 
 
 async def reservations(
