@@ -106,7 +106,7 @@ class Timetable:
 
     async def _ping(self) -> None:
         url = self._rt.settings.heartbeat_url
-        if url and self.problem() is None:
+        if url and self.problem() is None and not await self._rt.disks.full():
             try:
                 await self._rt.outbound.trusted.request("GET", url)
             except Unreachable:

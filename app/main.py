@@ -31,6 +31,7 @@ from app.db.database import OUTAGE, refuse_shared_sessions
 from app.db.locate import database_dsn
 from app.jobs import running
 from app.runtime import Runtime, open_runtime
+from app.watch.full_disk import DiskWatch
 
 # How long requests in progress may take to end once the process is told to stop.
 _GRACE_SECONDS = 5
@@ -104,6 +105,7 @@ async def _run(settings: Settings, dsn: str, listener: socket.socket, greeting: 
         except (*OUTAGE, asyncpg.PostgresError, DBAPIError) as error:
             cause = scrub(str(error.orig if isinstance(error, DBAPIError) else error)) or "it did not answer"
             raise StartupError(f"Cannot use the database: {cause}. Check SYNCWARD_DATABASE_URL.") from None
+        resources.callback(asyncio.create_task(DiskWatch(rt).run()).cancel)
         app = create_app(rt)
         config = uvicorn.Config(
             app,

@@ -15,6 +15,7 @@ from app.core.errors import StartupError
 from app.core.outbound import Outbound
 from app.core.settings import Settings, generated_keys
 from app.db.database import APPLICATION, Database, Sql, open_database
+from app.db.disks import Disks
 from app.db.migrate import migrate
 
 _VAULTS_KEPT = 2000
@@ -28,6 +29,7 @@ class Runtime:
     outbound: Outbound
     keyring: Keyring
     connectors: Mapping[str, Connector]
+    disks: Disks
     # Set when this process may have a run to claim, so that its worker need not wait for the next poll.
     claimable: asyncio.Event = field(default_factory=asyncio.Event)
     _vaults: OrderedDict[UUID, Vault] = field(default_factory=OrderedDict)
@@ -89,4 +91,6 @@ async def open_runtime(
     database = open_database(dsn, settings.database_pool_size, name, settings.database_timeout_seconds)
     async with database as db, Outbound(settings) as outbound:
         await _prove_key(db, keyring)
-        yield Runtime(settings, db, clock or Clock(), outbound, keyring, connectors or registered())
+        clock = clock or Clock()
+        disks = Disks(settings, db, clock)
+        yield Runtime(settings, db, clock, outbound, keyring, connectors or registered(), disks)

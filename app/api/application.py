@@ -52,7 +52,7 @@ _ERRORS = {
     ),
     "429": ("A rate limit is used up", "rate_limited"),
     "500": ("A fault of ours. Give the operator the request id", "internal_error"),
-    "503": ("The service cannot work just now", "database_unavailable scheduler_stalled"),
+    "503": ("The service cannot work just now", "database_unavailable disk_full scheduler_stalled"),
 }
 _RETRY_AFTER = {"Retry-After": {"description": "Seconds to wait", "schema": {"type": "integer"}}}
 _ETAG = {"ETag": {"description": "The sync's `revision`, for `If-Match`", "schema": {"type": "string"}}}

@@ -21,6 +21,8 @@ from pydantic import (
     PrivateAttr,
     SecretStr,
     ValidationError,
+    ValidationInfo,
+    field_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -157,7 +159,19 @@ class Settings(SettingsGroup):
     operator_email: str | None = None
     heartbeat_url: HttpUrl | None = Field(default=None, repr=False)
     smtp_url: Annotated[str, _url("smtp", "smtps")] | None = Field(default=None, repr=False)
-    mail_from: str = "syncward@localhost"
+    mail_from: str | None = None
+    smtp_oauth_token_url: HttpUrl | None = Field(default=None, repr=False)
+    smtp_oauth_client_id: str | None = None
+    smtp_oauth_client_secret: str | None = Field(default=None, repr=False)
+    smtp_oauth_refresh_token: str | None = Field(default=None, repr=False)
+    smtp_oauth_scope: str | None = None
+
+    @field_validator("smtp_oauth_token_url")
+    @classmethod
+    def _has_a_mailbox(cls, url: str | None, info: ValidationInfo) -> str | None:
+        if url and not urlsplit(info.data.get("smtp_url") or "").username:
+            raise ValueError(f"needs the mailbox's address as the user in {PREFIX}SMTP_URL")
+        return url
 
     def of(self, group: type[GroupT]) -> GroupT:
         """A connector's own settings."""

@@ -6,6 +6,7 @@ from typing import Any
 from uuid import UUID
 
 _ALERTS = {
+    "disk_full": "A disk is full",
     "workspace_silent": "No run is succeeding",
     "sync_silent": "Sync is silent",
     "sync_paused": "Sync is paused",

@@ -22,11 +22,11 @@ log = structlog.get_logger(__name__)
 RETRY_WAITS = (1, 2, 4, 8, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14400, 28800, 43200, 86400, 86400)
 _SHORTEST_CLAIM_SECONDS = 5
 # Channels served at once, counted apart: failing ones cannot take the places of those that work.
-_PLACES = {False: 256, True: 64}
-_PLACES_A_WORKSPACE = 4
-_AT_ONCE = {"webhook": 8, "slack": 1, "email": 2}
-_ROUNDS_A_CLAIM = 50
-_LONGEST_REST = 300
+_WORKING_CHANNELS, _FAILING_CHANNELS = 256, 64
+_CHANNELS_PER_WORKSPACE = 4
+_SENDS_AT_ONCE = {"webhook": 8, "slack": 1, "email": 2}
+_ROUNDS_PER_CLAIM = 50
+_LONGEST_BACKOFF = 300
 _LONGEST_RETRY_AFTER = 3600
 
 _SENDABLE = """
@@ -48,7 +48,7 @@ WITH due AS (
         AND (SELECT true FROM deliveries d WHERE d.channel_id = c.id AND {_SENDABLE} LIMIT 1)
 ),
 chosen AS (
-    (SELECT id FROM due WHERE NOT failing AND turn <= {_PLACES_A_WORKSPACE}
+    (SELECT id FROM due WHERE NOT failing AND turn <= {_CHANNELS_PER_WORKSPACE}
      ORDER BY turn, busy_until NULLS FIRST LIMIT $2)
     UNION ALL
     (SELECT id FROM due WHERE failing ORDER BY turn, busy_until LIMIT $3)
@@ -79,13 +79,13 @@ UPDATE deliveries SET attempts = attempts + 1, last_attempt_at = clock(), last_e
     available_at = clock() + make_interval(secs => $4)
 WHERE number = $1 AND state = 'pending'
 """
-# A channel that fails rests, so a dead endpoint with a long queue is not hammered.
+# A channel that fails backs off, so a dead endpoint with a long queue is not hammered.
 _RELEASE = f"""
 UPDATE channels SET claim = NULL, last_error = $3,
-    consecutive_failures = CASE WHEN $3::text IS NULL THEN 0 ELSE consecutive_failures + 1 END,
+    consecutive_failures = CASE WHEN $6 THEN consecutive_failures + 1 ELSE 0 END,
     last_success_at = CASE WHEN $4 THEN clock() ELSE last_success_at END,
-    busy_until = clock() + make_interval(secs => CASE WHEN $3::text IS NULL THEN 0
-        ELSE greatest($5, least(2 ^ least(consecutive_failures, 16), {_LONGEST_REST})) END)
+    busy_until = clock() + make_interval(secs => CASE WHEN NOT $6 THEN 0
+        ELSE greatest($5, least(2 ^ least(consecutive_failures, 16), {_LONGEST_BACKOFF})) END)
 WHERE id = $1 AND claim = $2
 """
 _HAND_BACK = "UPDATE channels SET claim = NULL, busy_until = clock() WHERE id = ANY($1) AND claim = ANY($2)"
@@ -127,8 +127,8 @@ class Notifier:
         rows = await self._rt.db.pool.fetch(
             _CLAIM,
             list(operator.targets(self._rt.settings)),
-            max(0, _PLACES[False] - (len(self._serving) - failing)),
-            max(0, _PLACES[True] - failing),
+            max(0, _WORKING_CHANNELS - (len(self._serving) - failing)),
+            max(0, _FAILING_CHANNELS - failing),
             self._claim_seconds,
         )
         for row in rows:
@@ -162,36 +162,39 @@ class Notifier:
         try:
             await self._drain(claim)
         except OUTAGE:
-            log.warning("the database is away; a channel's claim will run out", channel_id=str(claim.id))
+            log.warning(
+                "the database is out of reach; a channel's claim will run out", channel_id=str(claim.id)
+            )
         except Exception:
             log.exception("a channel could not be served", channel_id=str(claim.id))
 
     async def _drain(self, claim: _Claim) -> None:
         pool = self._rt.db.pool
         failures: list[NotSent] = []
-        delivered = False
-        for _ in range(_ROUNDS_A_CLAIM):
+        delivered = failed = False
+        for _ in range(_ROUNDS_PER_CLAIM):
             # Read anew for each round: the channel may have been changed, turned off or taken over.
             channel = await pool.fetchrow(_RENEW, claim.id, claim.claim, self._claim_seconds)
-            due = channel and await pool.fetch(_NEXT, claim.id, _AT_ONCE[channel["kind"]])
+            due = channel and await pool.fetch(_NEXT, claim.id, _SENDS_AT_ONCE[channel["kind"]])
             if not channel or not due:
                 break
             target = await open_target(self._rt, *channel)
             async with asyncio.TaskGroup() as group:
                 attempts = [group.create_task(self._attempt(target, row)) for row in due]
             failures = [failure for attempt in attempts if (failure := attempt.result())]
-            delivered = delivered or len(failures) < len(due)
-            if failures:
+            unsent = sum(not failure.partly for failure in failures)
+            delivered, failed = delivered or unsent < len(due), unsent > 0
+            if failed:
                 break
         error = str(failures[0]) if failures else None
         rest = min(max((failure.retry_after for failure in failures), default=0), _LONGEST_RETRY_AFTER)
-        await pool.execute(_RELEASE, claim.id, claim.claim, error, delivered, float(rest))
+        await pool.execute(_RELEASE, claim.id, claim.claim, error, delivered, float(rest), failed)
 
     async def _attempt(self, target: Target, row: asyncpg.Record) -> NotSent | None:
         failure = await try_send(
             self._rt, target, Event(row["id"], row["type"], row["created_at"], row["data"])
         )
-        if failure is None:
+        if failure is None or failure.partly:
             state, wait = "delivered", 0
         elif row["attempts"] < len(RETRY_WAITS):
             state, wait = "pending", RETRY_WAITS[row["attempts"]]

@@ -1,26 +1,21 @@
 """Sends one event to one target: a signed webhook, a Slack message or a mail."""
 
-import asyncio
 import html
-import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from email.message import EmailMessage
 from email.utils import format_datetime, parseaddr
-from urllib.parse import unquote, urlsplit
 
-import aiosmtplib
 import orjson
 
 from app.core import signing
 from app.core.outbound import ReplyTooLarge, Unreachable
 from app.runtime import Runtime
+from app.watch import mail
 from app.watch.events import Event, body, headline
 
 SEND_SECONDS = 15
 _MAX_REPLY_BYTES = 1024 * 1024
-_LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
-_LOGIN_REQUIRED = 530
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +29,13 @@ class Target:
 
 
 class NotSent(Exception):
-    """The message is for the delivery log: it quotes no path, address or reply."""
+    """The message is for the delivery log: it quotes no path, reply or whole address."""
 
-    def __init__(self, message: str, retry_after: float = 0) -> None:
+    def __init__(self, message: str, retry_after: float = 0, *, partly: bool = False) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+        # Some recipients have it. It is not tried again, since they would get it with every attempt.
+        self.partly = partly
 
 
 def send_seconds(rt: Runtime) -> float:
@@ -91,7 +88,7 @@ async def _post(
 
 
 def _letter(rt: Runtime, target: Target, event: Event) -> EmailMessage:
-    sender = rt.settings.mail_from
+    sender = mail.sender(rt.settings)
     letter = EmailMessage()
     letter["From"] = sender
     letter["To"] = ", ".join(target.to)
@@ -105,43 +102,9 @@ def _letter(rt: Runtime, target: Target, event: Event) -> EmailMessage:
 
 
 async def _mail(rt: Runtime, target: Target, event: Event, seconds: float) -> None:
-    if rt.settings.smtp_url is None:
-        raise NotSent("Mail is not set up. The operator must set SYNCWARD_SMTP_URL.")
-    server = urlsplit(rt.settings.smtp_url)
-    tls = server.scheme == "smtps"
-    remote = server.hostname not in _LOCAL_HOSTS
-    # STARTTLS is used where it is offered, and required before a password crosses a network.
-    needs_start_tls = bool(server.password) and remote
     try:
-        async with asyncio.timeout(seconds):
-            await aiosmtplib.send(
-                _letter(rt, target, event),
-                recipients=list(target.to),
-                hostname=server.hostname,
-                port=server.port or (465 if tls else 587),
-                username=unquote(server.username) if server.username else None,
-                password=unquote(server.password) if server.password else None,
-                use_tls=tls,
-                start_tls=False if tls else needs_start_tls or None,
-                # A relay on this machine seldom has more than the certificate that it made itself.
-                validate_certs=remote,
-                timeout=seconds,
-            )
-    except TimeoutError:
-        raise NotSent(f"The mail server did not answer within {seconds:g} seconds.") from None
-    except (aiosmtplib.SMTPException, OSError) as error:
-        raise NotSent(_mail_trouble(error)) from None
-
-
-def _mail_trouble(error: Exception) -> str:
-    if isinstance(error.__cause__ or error, ssl.CertificateError):
-        return "The mail server's TLS certificate is not trusted for its name, so nothing was sent to it."
-    if isinstance(error, aiosmtplib.SMTPAuthenticationError):
-        return "The mail server refused the login. The operator must check SYNCWARD_SMTP_URL."
-    if isinstance(error, aiosmtplib.SMTPRecipientsRefused):
-        return "The mail server refused every recipient."
-    if isinstance(error, aiosmtplib.SMTPResponseException):
-        if error.code == _LOGIN_REQUIRED:
-            return "The mail server wants a login. The operator must add one to SYNCWARD_SMTP_URL."
-        return f"The mail server answered with code {error.code}."
-    return "The mail server could not be reached, or lacks TLS or a feature that is needed."
+        left_out = await mail.deliver(rt, _letter(rt, target, event), target.to, seconds)
+    except mail.MailFailed as failure:
+        raise NotSent(str(failure)) from None
+    if left_out:
+        raise NotSent(left_out, partly=True)

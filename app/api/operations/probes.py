@@ -27,7 +27,9 @@ async def check_alive() -> Probe:
 
 @router.get("/readyz")
 async def check_ready(rt: Rt, request: Request) -> Probe:
-    """The database answers and, in a process that runs syncs, the scheduler works."""
+    """The database answers, no disk is full and, in a process that runs syncs, the scheduler works."""
+    if full := await rt.disks.full():
+        raise Problem(503, "disk_full", f"The disk of {full} is full.", headers={"Retry-After": "60"})
     async with asyncio.timeout(_DATABASE_SECONDS), rt.db.session() as session:
         await session.exec(select(1))
     timetable = request.app.state.timetable

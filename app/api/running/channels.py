@@ -125,7 +125,7 @@ async def rotate_channel_secret(channel_id: UUID, rt: Rt, actor: Editor) -> Chan
 
 @router.post("/{channel_id}/test")
 async def test_channel(channel_id: UUID, rt: Rt, actor: Editor) -> Delivery:
-    """Sends a `channel.test` event now, once. `state` says whether it arrived."""
+    """Sends a `channel.test` event now, once. Unless everyone got it, it is `failed`: see `last_error`."""
     return delivery_view(await channels.send_test(rt, await channels.get(rt, actor, channel_id)))
 
 

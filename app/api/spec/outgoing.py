@@ -23,7 +23,7 @@ class EventData(BaseModel):
 
 class AlertData(EventData):
     id: UUID
-    kind: Kind
+    kind: Literal[Kind, "disk_full"]
     state: AlertState
     message: str
     resolution: str | None

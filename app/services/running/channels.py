@@ -17,6 +17,7 @@ from app.services.problems import Problem, invalid, not_found
 from app.services.tenancy.ownership import claim_quota, owned
 from app.watch import operator
 from app.watch.events import Event
+from app.watch.mail import masked
 from app.watch.notify import open_target, try_send
 
 MAX_CHANNELS = 50
@@ -70,7 +71,7 @@ async def _checked(
                 "SYNCWARD_SMTP_URL.",
                 "mail_not_configured",
             )
-        return {"to": addresses}, ", ".join(f"{one[0]}…@{one.rpartition('@')[2]}" for one in addresses)
+        return {"to": addresses}, ", ".join(map(masked, addresses))
     if not url or to is not None:
         raise invalid("url", f"A {kind} channel needs `url`, and takes no `to`.")
     try:
