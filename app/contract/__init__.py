@@ -1,6 +1,7 @@
 """What a connector is. The engine knows connectors by these names only."""
 
 from app.contract.connector import Account, Connector, Hook, HookRefused, Install, Model, Notice, Options
+from app.contract.consent import Contact, Memory, Note, Standing, StoredBlock
 from app.contract.destination import (
     DELIVERED,
     IN_DOUBT,
@@ -28,6 +29,7 @@ __all__ = [
     "Channel",
     "Connector",
     "Consent",
+    "Contact",
     "Destination",
     "Evidence",
     "Fault",
@@ -43,7 +45,9 @@ __all__ = [
     "Invalid",
     "Json",
     "Link",
+    "Memory",
     "Model",
+    "Note",
     "Notice",
     "Op",
     "Options",
@@ -55,9 +59,11 @@ __all__ = [
     "Retry",
     "Shaped",
     "Source",
+    "Standing",
     "State",
     "Stop",
     "Store",
+    "StoredBlock",
     "Unfit",
     "Unparsed",
     "Upload",

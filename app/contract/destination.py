@@ -1,12 +1,14 @@
 """The writing end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from app.contract.consent import Contact, Memory, Standing
 from app.contract.fields import Field, Finding
 from app.contract.records import Channel, Consent, Json
 
@@ -75,7 +77,7 @@ class Write(Struct, gc=False):
     held: bool = False
     # An event from before the sync began. It must set off nothing at the destination.
     history: bool = False
-    # Channels whose consent was withdrawn, and channels whose consent we saw turn on.
+    # Channels that the record says no to, and channels whose yes follows a no.
     block: Channel = Channel.NONE
     renewed: Channel = Channel.NONE
     # The record's `Consent.granted`. It is no part of the payload, so a change of it sends no order again.
@@ -83,6 +85,16 @@ class Write(Struct, gc=False):
     # Set by the destination: `IN_DOUBT` just before the call that carries it, and then the answer.
     # None means that it was never sent, so a fault halfway loses no confirmation and invents no doubt.
     outcome: Outcome | None = None
+    # The rest of the record's `Consent`: the source's own noes, and when the yes was given.
+    withdrawn: Channel = Channel.NONE
+    consent_at: datetime | None = None
+    # For an audience: the `Destination.values` that this sync has written before, as `filled` packs their
+    # names. Only those may be cleared. None means all of them.
+    filled: bytes | None = None
+    # A person asked for this write.
+    resend: bool = False
+    # This `withdraw` only blocks SMS, for someone who stays on the list.
+    stays: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +125,14 @@ class Destination(ABC):
     # `Inspection.schema`. The engine sets it before it calls anything but `describe` and `inspect`.
     schema: Json = None
 
+    # `kit.audience` sets and implements the next three, and `values`, `owes` and `audit`.
+    # A no blocks the person for every sync. Otherwise it only takes them out of this one.
+    blocks: bool = True
+    # What a block covers, where that is less than the account, such as one newsletter.
+    block_scope: str = ""
+    # The engine sets it before it calls `write`, `resolve` or `audit`.
+    memory: Memory
+
     async def describe(self) -> list[Field]:
         """What can be mapped to. Empty where any name will do."""
         return []
@@ -138,6 +158,18 @@ class Destination(ABC):
     def shape(self, data: dict[str, Any], consent: Consent | None) -> Shaped:
         """Convert mapped values to the destination's types, or raise `Unfit`. Pure."""
         return Shaped(data)
+
+    def values(self, data: Mapping[str, Any]) -> dict[str, Json]:
+        """The values of shaped data that are not empty, by name, spelt as `Contact.values` has them. Pure."""
+        return {}
+
+    def owes(self, standing: Standing, consent: Consent) -> bool:
+        """Whether a write would lift a block, and so is due although the record has not changed. Pure."""
+        return False
+
+    def audit(self) -> AsyncIterator[Mapping[str, Contact]] | None:
+        """Everyone on the list, by address, a page at a time. None where there is no list to read."""
+        return None
 
     @abstractmethod
     async def write(self, writes: Sequence[Write]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from app.contract import Destination, Json, Source
+from app.db.tables import Version
 from app.engine.connections import Permit, StoredConnection, load_connections, open_link
 from app.engine.stop_reasons import other_account
 from app.rules.program import Program
@@ -52,6 +53,25 @@ def _parsed(stored: str) -> Rule:
 @lru_cache(maxsize=256)
 def _compiled(stored: str, has_consent: bool) -> Program:
     return Program(_parsed(stored), has_consent=has_consent)
+
+
+def consent_edits(current: Version | None, new: Version) -> dict[str, int]:
+    """`Version.consent_edits` for a numbered version that follows `current`."""
+    if current is None:
+        return {}
+    before, after = _consent_parts(current), _consent_parts(new)
+    return current.consent_edits | {name: new.number for name in after if before[name] != after[name]}
+
+
+def _consent_parts(version: Version) -> dict[str, Any]:
+    rule = version.rule
+    source = Rule.model_validate(rule).source.options
+    return {
+        "consent": rule.get("consent"),
+        "sms_consent": rule.get("sms_consent"),
+        "source": (version.source_identity, source),
+        "address": (rule.get("mapping") or {}).get("email"),
+    }
 
 
 async def load_publication(rt: Runtime, sync_id: UUID, version: int | None = None) -> Publication:

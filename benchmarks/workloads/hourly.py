@@ -28,7 +28,7 @@ SELECT id, 1, digest, rule, rule, id, '', '{{}}', id, '', '{{}}', false, true FR
 INSERT INTO runs (workspace_id, sync_id, version, kind, status, due_at, created_at, finished_at)
 SELECT workspace_id, id, 1, 'scheduled', 'succeeded', due, due, due
 FROM syncs, generate_series(clock() - interval '2 days 1 hour', clock() - interval '2 days', '15 min') AS due;
-INSERT INTO ledger (key, ledger_id, state, version, held, consent, doubt, tries, run_id)
+INSERT INTO ledger (key, ledger_id, state, version, at_destination, consent, doubt, tries, run_id)
 SELECT int8send(ledger_id) || int4send(n), ledger_id, CASE WHEN n = 1 THEN 'rejected' ELSE 'delivered' END,
     1, true, 1, 0, 3, id
 FROM syncs, generate_series(1, 20) AS n;

@@ -49,7 +49,8 @@ FROM {owners}, LATERAL (
 # Keys as `engine.keys` makes them for small numbers. Rows change in batches of 1,000.
 _LEDGER = r"""
 INSERT INTO ledger (
-    key, ledger_id, state, digest, version, held, consent, doubt, tries, email_hash, run_id, updated_at
+    key, ledger_id, state, digest, version, at_destination, consent, doubt, tries,
+    email_hash, run_id, updated_at
 )
 SELECT substr(int8send(ledger_id), 3) || '\x00'::bytea || n::text::bytea, ledger_id,
     CASE WHEN n % 1000 = 500 THEN 'rejected' WHEN n % 5 < 2 THEN 'refused' ELSE 'delivered' END,

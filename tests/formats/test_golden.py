@@ -108,7 +108,7 @@ def reservation():
         reason="note",
         digest=-5,
         version=6,
-        held=True,
+        at_destination=True,
         consent=1,
         doubt=2,
         tries=3,

@@ -21,7 +21,15 @@ BOUNDED = {
         "journal_heads",
         "journal_views",
     },
-    "deleted when their work is done": {"rechecks", "reservations", "sightings", "errands"},
+    "deleted when their work is done": {
+        "rechecks",
+        "reservations",
+        "sightings",
+        "errands",
+        "waiting_changes",
+        "former_ledgers",
+    },
+    "what people said, kept until they are erased": {"noes", "blocks", "consent_events"},
     "deleted with their file": {"file_blocks"},
     "a record of what people did, kept on purpose": {"audit_log", "versions", "erasures"},
 }

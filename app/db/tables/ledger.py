@@ -3,7 +3,7 @@
 from datetime import datetime
 from uuid import UUID
 
-from sqlalchemy import ARRAY, BigInteger, Boolean, Index, LargeBinary, SmallInteger, Text, Uuid, text
+from sqlalchemy import ARRAY, BigInteger, Boolean, Index, Integer, LargeBinary, SmallInteger, Text, Uuid, text
 from sqlmodel import SQLModel
 
 from app.db.tables.base import belongs_to, column, counter, identifier, moment, stamp
@@ -17,28 +17,41 @@ class LedgerRow(SQLModel, table=True):
         Index(None, "ledger_id", "state", "updated_at"),
         Index(None, "email_hash", postgresql_where=text("email_hash IS NOT NULL")),
         Index(None, "deleted_at", postgresql_where=text("deleted_at IS NOT NULL")),
+        Index("ledger_drifted", "ledger_id", postgresql_where=text("drift IS NOT NULL")),
     )
 
-    # The ledger's id and the record's, as `engine.keys` joins them.
+    # The ledger's id and the record's, as `engine.ledger.keys` joins them.
     key: bytes = column(LargeBinary, primary_key=True)
     ledger_id: int = column(BigInteger)
     state: str = column(Text)
     reason: str | None = column(Text, null=True)
+    # In place of `reason` where the destination gave it, since its words may quote the record.
+    sealed_reason: bytes | None = column(LargeBinary, null=True)
     # Of the last write reserved. The state says whether it was confirmed.
     digest: int | None = column(BigInteger, null=True)
     version: int = column(BigInteger)
     # The record is at the destination, or may be.
-    held: bool = column(Boolean)
-    # `Channel` bits: the consent last acted on, and above them `engine.rows.UNREAD` and `OWED`.
+    at_destination: bool = column(Boolean)
+    # `engine.ledger.consent_state.ConsentState`.
     consent: int = column(SmallInteger)
-    # `engine.rows.Doubt`.
+    # The sync's version under which consent was last read, kept only once an edit has made that matter.
+    consent_version: int | None = column(Integer, null=True)
+    # Hashes of the fields that the consent expressions read then.
+    consent_inputs: bytes | None = column(LargeBinary, null=True)
+    # Hashes of the names of the fields that the sync gave a value, and so may clear. Null means all.
+    filled: bytes | None = column(LargeBinary, null=True)
+    # A digest of the values that an audience should show. Null until a sweep has made it.
+    expected: int | None = column(BigInteger, null=True)
+    # What the last audit found: `missing` or `different`.
+    drift: str | None = column(Text, null=True)
+    # `engine.ledger.rows.Doubt`.
     doubt: int = column(SmallInteger)
     # Rejections in a row of this digest.
     tries: int = column(SmallInteger)
     email_hash: int | None = column(BigInteger, null=True)
     # Sealed.
     addresses: bytes | None = column(LargeBinary, null=True)
-    # Of the source's row that led to this one, as `engine.keys` makes it. Null is always safe.
+    # Of the source's row that led to this one, as `engine.ledger.keys` makes it. Null is always safe.
     fingerprint: int | None = column(BigInteger, null=True)
     run_id: UUID = column(Uuid)
     updated_at: datetime = stamp()
@@ -46,19 +59,53 @@ class LedgerRow(SQLModel, table=True):
 
 
 class Recheck(SQLModel, table=True):
-    """A mark: fetch this record afresh."""
+    """A request to fetch one record afresh."""
 
     __tablename__ = "rechecks"
     __table_args__ = (Index(None, "sync_id", "due_at"),)
 
     key: bytes = column(LargeBinary, primary_key=True)
     sync_id: UUID = belongs_to("syncs")
-    # `changed`, `resend`, `overtaken`, `missing` or `retry`.
+    # `changed`, `resend`, `overtaken`, `missing`, `retry`, `consent` or `drift`.
     cause: str = column(Text)
     # Null while it waits for a pending write to end.
     due_at: datetime | None = moment()
     # Rises with every request, so that settling clears only what was there before the fetch.
     asked: int = counter()
+    # An `opt_outs` run has fetched the record since it was last asked for. The recheck stays for a full run.
+    opt_outs_seen: bool = column(Boolean, default="false")
+
+
+class WaitingChange(SQLModel, table=True):
+    """A removal, change of address or reversal of a no that waits for the guard to count it."""
+
+    __tablename__ = "waiting_changes"
+
+    key: bytes = column(LargeBinary, primary_key=True)
+    sync_id: UUID = belongs_to("syncs", index=True)
+    # `remove`, `rename`, `unblock` or `unblock_sms`.
+    kind: str = column(Text)
+    # It came with an edit of the rule, so it is held however few there are.
+    edited: bool = column(Boolean)
+    # The run that counted it. Any other run counts it afresh.
+    run_id: UUID = column(Uuid)
+    approved: bool = column(Boolean, default="false")
+
+
+class FormerLedger(SQLModel, table=True):
+    """A ledger that a new key, source or list replaced, kept while what it delivered is still out there."""
+
+    __tablename__ = "former_ledgers"
+
+    ledger_id: int = column(BigInteger, primary_key=True, autoincrement=False)
+    sync_id: UUID = belongs_to("syncs", index=True)
+    # The last version that wrote it.
+    version: int = column(Integer)
+    # Whether its records are to be removed from their place. Opt-outs reach them either way.
+    remove: bool = column(Boolean)
+    # The sync has read its source whole since, so it is known which of them the new ledger holds.
+    compared: bool = column(Boolean, default="false")
+    created_at: datetime = stamp()
 
 
 class Reservation(SQLModel, table=True):
@@ -68,6 +115,7 @@ class Reservation(SQLModel, table=True):
 
     id: UUID = identifier()
     sync_id: UUID = belongs_to("syncs", index=True)
+    ledger_id: int = column(BigInteger)
     run_id: UUID = column(Uuid)
     # Both sealed. `writes` holds payloads only where the destination queues.
     writes: bytes = column(LargeBinary)

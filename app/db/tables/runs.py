@@ -47,6 +47,8 @@ class Run(SQLModel, table=True):
     by_person: bool = column(Boolean, default="false")
     record_limit: int | None = column(Integer, null=True)
     from_start: bool = column(Boolean, default="false")
+    # For a `plan`: the `Version` that publishing the sync's draft would make.
+    draft: dict[str, Any] | None = document(null=True)
 
     status: str = column(Text, default="'queued'")
     attempt: int = counter(1)

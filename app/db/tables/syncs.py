@@ -40,6 +40,8 @@ class Sync(SQLModel, table=True):
     state_since: datetime = stamp()
     # `person`, `failures` or `restore`. Only the second can be resumed by a probe.
     pause_reason: str | None = column(Text, null=True)
+    # Not even opt-outs are carried: after a restore, lost access, or a pause with `everything`.
+    opt_outs_stopped: bool = column(Boolean, default="false")
     version: int | None = column(Integer, null=True)
     digest: str | None = column(Text, null=True)
     # A new one is drawn when the source or the destination changes. Rows of the old one are pruned.
@@ -81,6 +83,8 @@ class Preview(SQLModel, table=True):
     draft: dict[str, Any] = document()
     rule: dict[str, Any] = document()
     destination_schema: Any = document(null=True)
+    # The types of the source's fields that the rule reads, by name.
+    field_types: dict[str, Any] | None = document(null=True)
     source_identity: str = column(Text)
     destination_identity: str = column(Text)
     # The findings that prevent publishing.
@@ -100,6 +104,8 @@ class Version(SQLModel, table=True):
     draft: dict[str, Any] = document()
     rule: dict[str, Any] = document()
     destination_schema: Any = document(null=True)
+    # The types of the source's fields that the rule reads, by name.
+    field_types: dict[str, Any] | None = document(null=True)
     source_id: UUID = column(Uuid, index=True)
     source_identity: str = column(Text)
     source_place: Any = document()
@@ -109,4 +115,6 @@ class Version(SQLModel, table=True):
     # `Source.events` and `Destination.audience`.
     events: bool = column(Boolean)
     audience: bool = column(Boolean)
+    # The latest version that changed `consent`, `sms_consent`, `source` or `address`, by those names.
+    consent_edits: dict[str, int] = document("{}")
     created_at: datetime = stamp()

@@ -21,7 +21,7 @@ _ROW = {
     "reason": "text",
     "digest": "int8",
     "version": "int8",
-    "held": "bool",
+    "at_destination": "bool",
     "consent": "int2",
     "doubt": "int2",
     "tries": "int2",

@@ -18,7 +18,7 @@ from app.engine.run.batch import Batch
 from app.engine.run.context import Context
 from app.runtime import Runtime
 
-_COLUMNS = "key, state, reason, digest, version, held, consent, doubt, tries, email_hash, addresses"
+_COLUMNS = "key, state, reason, digest, version, at_destination, consent, doubt, tries, email_hash, addresses"
 # The subquery hides the keys from the planner, which would spend longer on them than the index does.
 _AMONG = "FROM ledger WHERE key = ANY((SELECT $2::text::bytea[])::bytea[])"
 _ROWS = f"SELECT {_COLUMNS}, deleted_at IS NOT NULL, run_id = $1 AS own {_AMONG}"
@@ -37,7 +37,8 @@ WHERE id = $1 AND finished_at IS NULL AND keys IS NOT NULL
 _RESERVE = f"""
 WITH proof AS ({PROOF} FOR SHARE OF r),
 reserved AS (
-    INSERT INTO reservations (id, sync_id, run_id, writes) SELECT $3, $4, $1, $5 FROM proof WHERE {MAY_WRITE}
+    INSERT INTO reservations (id, sync_id, ledger_id, run_id, writes)
+    SELECT $3, $4, (SELECT ledger_id FROM syncs WHERE id = $4), $1, $5 FROM proof WHERE {MAY_WRITE}
 ) -- repairs
 SELECT * FROM proof
 """
@@ -70,7 +71,7 @@ SELECT l.email_hash, l.key, v.destination_place = $4 AS in_place
 FROM ledger l
 JOIN syncs s ON s.ledger_id = l.ledger_id
 JOIN versions v ON v.sync_id = s.id AND v.number = s.version
-WHERE l.email_hash = ANY($1) AND l.held AND s.workspace_id = $2
+WHERE l.email_hash = ANY($1) AND l.at_destination AND s.workspace_id = $2
     AND v.audience AND v.destination_identity = $3
 """
 
@@ -174,7 +175,7 @@ async def erased(ctx: Context, email_hashes: list[int]) -> set[int]:
 
 
 async def count_held(ctx: Context) -> int:
-    query = "SELECT count(*) FROM ledger WHERE key >= $1 AND key < $2 AND held"
+    query = "SELECT count(*) FROM ledger WHERE key >= $1 AND key < $2 AND at_destination"
     return int(await ctx.rt.db.pool.fetchval(query, *key_range(ctx.publication.ledger_id)))
 
 

@@ -1,11 +1,13 @@
 """A ledger row, and what an outcome makes of it. Pure."""
 
 from enum import IntEnum
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from app.contract import Channel, Outcome
+from app.core.crypto import Vault
 
 # Before consent was ever read, assume it was on: only a change that we saw may lift a block.
 UNKNOWN_CONSENT = int(Channel.EMAIL | Channel.SMS)
@@ -36,7 +38,7 @@ class Row(Struct, array_like=True, gc=False):
     reason: str | None = None
     digest: int | None = None
     version: int = 0
-    held: bool = False
+    at_destination: bool = False
     consent: int = UNKNOWN_CONSENT
     doubt: int = 0
     tries: int = 0
@@ -45,6 +47,11 @@ class Row(Struct, array_like=True, gc=False):
     deleted: bool = False
     # Never read back, so that no copy of a row keeps that of an older record.
     fingerprint: int | None = None
+
+
+def reason_of(vault: Vault, stored: Any) -> str | None:
+    """The reason of a row as the database returns it, with `reason` and `sealed_reason`."""
+    return vault.open(stored["sealed_reason"]).decode() if stored["sealed_reason"] else stored["reason"]
 
 
 def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addresses: bytes | None) -> Row:
@@ -59,11 +66,17 @@ def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addres
     before = before or Row(goal.key, "unseen")
     if outcome.state == "refused":
         reason = " ".join(filter(None, (goal.reason, outcome.reason)))
-        return replace(goal, state="refused", reason=reason, held=goal.held and before.held, doubt=doubt)
-    may_have_landed = goal.held and (doubted or outcome.state != "rejected")
+        return replace(
+            goal,
+            state="refused",
+            reason=reason,
+            at_destination=goal.at_destination and before.at_destination,
+            doubt=doubt,
+        )
+    may_have_landed = goal.at_destination and (doubted or outcome.state != "rejected")
     # A change of consent stays to be acted on until its write is confirmed.
     consent = before.consent
-    if goal.held and not before.held:
+    if goal.at_destination and not before.at_destination:
         # What was never written cannot be lost.
         consent &= goal.consent
         consent |= goal.consent & ~UNKNOWN_CONSENT
@@ -75,12 +88,12 @@ def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addres
         goal,
         state=outcome.state,
         reason=outcome.reason or (PENDING_REASON if outcome.state == "pending" else IN_DOUBT_REASON),
-        held=before.held or may_have_landed,
+        at_destination=before.at_destination or may_have_landed,
         consent=consent,
         # An upsert in doubt is sent again until it is confirmed, and that is its repair too.
-        doubt=doubt if goal.held and outcome.state == "in_doubt" else max(doubt, before.doubt),
+        doubt=doubt if goal.at_destination and outcome.state == "in_doubt" else max(doubt, before.doubt),
         tries=min(tries + (outcome.state == "rejected"), _MOST_TRIES),
-        email_hash=before.email_hash if before.held and not may_have_landed else goal.email_hash,
+        email_hash=before.email_hash if before.at_destination and not may_have_landed else goal.email_hash,
         addresses=addresses if may_have_landed else before.addresses,
         deleted=False,
     )

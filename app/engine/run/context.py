@@ -3,6 +3,7 @@
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 from uuid import UUID
 
 from app.contract import Destination, Source
@@ -45,6 +46,8 @@ class Claim:
     approved: list[str]
     cursor: bytes | None
     tally: Tally
+    # For a plan: the version that publishing the draft would make, as JSON.
+    draft: dict[str, Any] | None = None
     # Seconds since it was due, if this is its first start.
     start_lag: float | None = None
     # Set by the worker when other tenants are waiting for its slot.

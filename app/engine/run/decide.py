@@ -65,7 +65,7 @@ def _consent(consent: Consent | None, row: Row | None) -> tuple[int, int, int]:
     granted = int(consent.granted)
     if unread := int(consent.unread):
         granted |= old.consent & (unread | unread << UNREAD) if row else unread << UNREAD
-    had = old.consent | (_EMAIL if old.held or old.consent & OWED else 0) if old.addresses else 0
+    had = old.consent | (_EMAIL if old.at_destination or old.consent & OWED else 0) if old.addresses else 0
     return granted, int(consent.withdrawn), had & ~granted & _ANY
 
 
@@ -121,7 +121,11 @@ class Decider:
         elif lost or (explicit and plan.addresses) or self._repeats_withdrawal(old, again):
             op = "withdraw"
             digest = self._keys.digest(b"w%d%b" % (explicit, to_json(plan.addresses)))
-        elif plan.outcome != "rejected" and self._removes and (old.held or self._repeats_removal(old, again)):
+        elif (
+            plan.outcome != "rejected"
+            and self._removes
+            and (old.at_destination or self._repeats_removal(old, again))
+        ):
             op = "remove"
             digest = self._removal
         else:
@@ -150,7 +154,7 @@ class Decider:
             self._keys.delivery_key(record.id, version, digest), record.id, version, op, data, plan.body
         )
         # A doubtful withdrawal of someone whom we never wrote cannot have created them.
-        write.held = old.held or (old.doubt != 0 and not old.consent & OWED)
+        write.held = old.at_destination or (old.doubt != 0 and not old.consent & OWED)
         if record.consent is not None:
             write.granted = record.consent.granted
         if record.occurred_at is not None:
@@ -193,8 +197,8 @@ class Decider:
             kept = [*plan.addresses, *had] if goal.doubt else plan.addresses
             goal.addresses = self._vault.seal_json(list(dict.fromkeys(kept)))
         else:
-            was_there = old.held or old.state == "removed" or write.op == "remove"
-            goal.held, goal.addresses, goal.deleted = False, old.addresses, plan.record.deleted
+            was_there = old.at_destination or old.state == "removed" or write.op == "remove"
+            goal.at_destination, goal.addresses, goal.deleted = False, old.addresses, plan.record.deleted
             goal.state = "removed" if was_there else plan.outcome
         if write.op == "withdraw":
             write.addresses = tuple(address for address in plan.addresses if explicit or address in had)
@@ -235,6 +239,6 @@ class Decider:
             goal.state, goal.reason = old.state, old.reason if old.state == "withdrawn" else plan.reason
         else:
             goal.digest = None
-        if not old.held:
+        if not old.at_destination:
             goal.email_hash = self._email(plan, old)
         return Step(key, count, row, None if goal == row else goal)

@@ -17,7 +17,7 @@ _READ_AHEAD = 2
 MARKS_AT_ONCE = 5000
 _MISSING = """
 SELECT key FROM rechecks m JOIN ledger USING (key)
-WHERE m.sync_id = $1 AND cause = 'missing' AND held AND key > $2 ORDER BY key LIMIT $3
+WHERE m.sync_id = $1 AND cause = 'missing' AND at_destination AND key > $2 ORDER BY key LIMIT $3
 """
 _COUNT_MISSING = "SELECT count(*) FROM rechecks WHERE sync_id = $1 AND cause = 'missing'"
 

@@ -67,7 +67,7 @@ SELECT count(*) FROM erased
 """
 _SET_ASIDE = """
 CREATE TEMPORARY TABLE later_ledger ON COMMIT DROP AS
-SELECT s.id AS sync_id, l.* FROM ledger l JOIN syncs s USING (ledger_id) WHERE l.held
+SELECT s.id AS sync_id, l.* FROM ledger l JOIN syncs s USING (ledger_id) WHERE l.at_destination
 """
 _COLUMNS = ", ".join(LedgerRow.model_fields)
 _LATER_VALUES = ", ".join(f"excluded.{name}" for name in LedgerRow.model_fields)
@@ -76,7 +76,7 @@ _TAKE_OVER = f"""
 INSERT INTO ledger AS backed_up ({_COLUMNS})
 SELECT {_COLUMNS} FROM later_ledger l
 WHERE EXISTS (SELECT FROM syncs s WHERE s.id = l.sync_id AND s.ledger_id = l.ledger_id)
-ON CONFLICT (key) DO UPDATE SET ({_COLUMNS}) = ({_LATER_VALUES}) WHERE NOT backed_up.held
+ON CONFLICT (key) DO UPDATE SET ({_COLUMNS}) = ({_LATER_VALUES}) WHERE NOT backed_up.at_destination
 """
 _REVOKE = (
     "UPDATE api_keys SET revoked_at = clock() WHERE revoked_at IS NULL AND ($1 OR id = ANY($2)) RETURNING 1"

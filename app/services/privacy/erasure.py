@@ -119,7 +119,7 @@ async def lift(rt: Runtime, actor: Actor, email: str) -> None:
 def _by_sync(found: Traces) -> list[InSync]:
     counts = Counter(row["ledger_id"] for row in found.rows.values())
     # Someone who was taken off a list is still a contact there, and the row still has their address.
-    reached = {row["ledger_id"] for row in found.rows.values() if row["held"] or row["addresses"]}
+    reached = {row["ledger_id"] for row in found.rows.values() if row["at_destination"] or row["addresses"]}
     return [
         InSync(sync["id"], sync["name"], sync["destination_id"], counts[ledger_id], ledger_id in reached)
         for ledger_id, sync in found.syncs.items()

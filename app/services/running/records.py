@@ -27,7 +27,7 @@ Place = tuple[datetime, bytes]
 MOST_MATCHES = 50
 _GLOBAL_ID = re.compile(r"gid://[^/]+/[^/]+/([^/?]+)(?:\?.*)?")
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
-_COLUMNS = "key, state, reason, run_id, updated_at, held"
+_COLUMNS = "key, state, reason, run_id, updated_at, at_destination, sealed_reason"
 
 # A batch's rows share one `updated_at`. The index says how far back a page can reach, so at most the
 # cursor's batch and one more are sorted, however large the ledger.
@@ -54,7 +54,7 @@ ORDER BY updated_at DESC, key DESC LIMIT $7
 _BY_EMAIL = f"""
 WITH found AS MATERIALIZED (SELECT {_COLUMNS}, ledger_id FROM ledger WHERE email_hash = $2)
 SELECT *, count(*) OVER () AS matches FROM found WHERE ledger_id = $1
-ORDER BY held DESC, state = 'removed', updated_at DESC, key DESC LIMIT {MOST_MATCHES}
+ORDER BY at_destination DESC, state = 'removed', updated_at DESC, key DESC LIMIT {MOST_MATCHES}
 """
 _STANDING = """
 SELECT s.state, s.pause_reason, s.version, s.ledger_id, s.next_run_at, s.began_at,
@@ -94,7 +94,9 @@ class Found:
 
 def entry_of(keys: RowKeys, row: Any) -> Entry:
     identifier = keys.record_id(row["key"])
-    return Entry(identifier, row["state"], row["reason"], row["run_id"], row["updated_at"], row["held"])
+    return Entry(
+        identifier, row["state"], row["reason"], row["run_id"], row["updated_at"], row["at_destination"]
+    )
 
 
 async def page(

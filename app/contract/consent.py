@@ -1,0 +1,105 @@
+"""What Syncward remembers of noes and blocks in one destination account, and what an audience shows."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, Literal, Protocol
+from zlib import crc32
+
+from msgspec import Struct
+
+from app.contract.records import Channel, Json
+
+Event = Literal[
+    "said_no",
+    "said_yes",
+    "listed",
+    "unlisted",
+    "created",
+    "renamed",
+    "blocked",
+    "unblocked",
+    "opted_out_at_destination",
+]
+_HASH_BYTES = 4
+
+
+class Contact(Struct, gc=False):
+    """One address as the audience holds it."""
+
+    listed: bool
+    blocked: Channel = Channel.NONE
+    # Its values that are not empty, spelt as `Destination.values` spells them. Only `members` must give them.
+    values: Mapping[str, Json] | None = None
+    # Whatever the vendor's own code wants handed back in a change, such as the contact's id.
+    native: Any = None
+
+
+class StoredBlock(Struct, frozen=True):
+    """`db.tables.Block` explains the fields."""
+
+    ours: bool
+    since: datetime
+    echo: datetime | None = None
+    open_calls: int = 0
+    lifted: bool = False
+
+
+class Standing(Struct):
+    """What is remembered of one address."""
+
+    # Channels with a no that stands and binds every sync, and with one that keeps them out of this sync.
+    noes: Channel = Channel.NONE
+    kept_out: Channel = Channel.NONE
+    blocks: dict[Channel, StoredBlock] = {}
+    # One of the workspace's syncs put a contact there, and none has renamed it since.
+    written: bool = False
+    # This sync has it on its list.
+    listed: bool = False
+    # When its listing or block last changed.
+    changed_at: datetime | None = None
+
+
+class Note(Struct):
+    """Something to remember of one address and channel, with an entry in its history if there is an `event`.
+
+    `set` stores `block`. `add` does so only where none is stored. `drop` forgets the block, unless a no
+    stands. `inherit` copies the noes that stand at `former`. `no` and `yes` are the source's own word on
+    the person, as an order carries it.
+    """
+
+    address: str
+    event: Event | None = None
+    channel: Channel = Channel.EMAIL
+    action: Literal["set", "add", "drop", "inherit", "no", "yes"] | None = None
+    block: StoredBlock | None = None
+    former: str | None = None
+
+
+class Memory(Protocol):
+    """Shared by all of a workspace's syncs to one account. It outlives ledgers and contacts."""
+
+    async def recall(self, addresses: Collection[str]) -> Mapping[str, Standing]:
+        """Addresses of which nothing is known are left out."""
+
+    async def note(self, notes: Sequence[Note]) -> None:
+        """Commit them all, in order. Raises `Halt` if the run has lost its lease."""
+
+
+@lru_cache(maxsize=1024)
+def filled(names: tuple[str, ...]) -> bytes:
+    """These fields' names in the short form that the ledger keeps."""
+    return join_filled([crc32(name.encode()).to_bytes(_HASH_BYTES) for name in names])
+
+
+def join_filled(packs: Iterable[bytes]) -> bytes:
+    return b"".join(sorted({part for pack in packs for part in _parts(pack)}))
+
+
+def is_filled(pack: bytes | None, name: str) -> bool:
+    return pack is None or filled((name,)) in _parts(pack)
+
+
+@lru_cache(maxsize=1024)
+def _parts(pack: bytes) -> frozenset[bytes]:
+    return frozenset(pack[start : start + _HASH_BYTES] for start in range(0, len(pack), _HASH_BYTES))
