@@ -1,1 +1,1 @@
-"""Simulated Shopify, Brevo and HTTP receivers, for the demo, the tests and the benchmarks."""
+"""Simulated Shopify, Brevo, Klaviyo and HTTP receivers, for the demo, the tests and the benchmarks."""

@@ -1,4 +1,4 @@
-"""The three simulated systems behind one port on the loopback interface."""
+"""The simulated systems behind one port on the loopback interface."""
 
 import time
 from collections.abc import AsyncIterator, Callable
@@ -8,6 +8,7 @@ from aiohttp import web
 
 from app.sandbox.brevo import Brevo
 from app.sandbox.control import control_app
+from app.sandbox.klaviyo import Klaviyo
 from app.sandbox.receiver import Receiver
 from app.sandbox.shopify import Shopify
 from app.sandbox.urls import Urls
@@ -20,14 +21,21 @@ class Sandbox(Urls):
     def __init__(self, now: Callable[[], float] = time.time) -> None:
         self.shopify = Shopify(now)
         self.brevo = Brevo(now)
+        self.klaviyo = Klaviyo(now)
         self.receiver = Receiver(now)
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.add_subapp("/shopify", self.shopify.app())
         app.add_subapp("/brevo", self.brevo.app())
+        app.add_subapp("/klaviyo", self.klaviyo.app())
         app.add_subapp("/receiver", self.receiver.app())
-        finders = {"shopify": self.shopify.get, "brevo": self.brevo.get, "receiver": self.receiver.get}
+        finders = {
+            "shopify": self.shopify.get,
+            "brevo": self.brevo.get,
+            "klaviyo": self.klaviyo.get,
+            "receiver": self.receiver.get,
+        }
         app.add_subapp("/_control", control_app(finders))
         return app
 

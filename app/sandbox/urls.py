@@ -11,5 +11,9 @@ class Urls:
     def brevo_url(self) -> str:
         return f"{self.url}/brevo/v3"
 
+    @property
+    def klaviyo_url(self) -> str:
+        return f"{self.url}/klaviyo/api"
+
     def receiver_url(self, name: str) -> str:
         return f"{self.url}/receiver/{name}"

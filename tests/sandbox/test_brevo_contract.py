@@ -6,7 +6,8 @@ from brevo.core.api_error import ApiError
 
 from app.sandbox.brevo.service import ROUTES
 from tests.support.brevo_rig import KEY, order
-from tests.support.brevo_spec import needs_spec, validate_request, validate_requests, validate_response
+from tests.support.brevo_spec import validate_request, validate_requests, validate_response
+from tests.support.openapi import needs_spec
 
 A, B = "a+1@example.com", "b@example.com"
 

@@ -1,6 +1,5 @@
 """Checks against Brevo's OpenAPI file, corrected where the newer official SDK contradicts it."""
 
-import os
 import re
 from functools import cache
 from pathlib import Path
@@ -8,28 +7,10 @@ from urllib.parse import unquote
 
 import pytest
 import yaml
-from jsonschema import Draft4Validator, FormatChecker
 
-FOLDER = os.environ.get("SYNCWARD_VENDOR_SPECS")
-needs_spec = pytest.mark.skipif(not FOLDER, reason="SYNCWARD_VENDOR_SPECS is not set")
+from tests.support.openapi import FOLDER, check, check_names, plain, typed
+
 STRING, NUMBER = {"type": "string"}, {"type": "number"}
-
-
-def _plain(node, root):
-    """Inline references and turn `nullable` into JSON Schema."""
-    if isinstance(node, list):
-        return [_plain(item, root) for item in node]
-    if not isinstance(node, dict):
-        return node
-    if "$ref" in node:
-        target = root
-        for part in node["$ref"].split("/")[1:]:
-            target = target[part]
-        return _plain(target, root)
-    plain = {str(key): _plain(value, root) for key, value in node.items()}
-    if plain.get("nullable") is True and "type" in plain:
-        plain["type"] = [plain["type"], "null"]
-    return plain
 
 
 def _schema(holder):
@@ -79,7 +60,7 @@ def _paths():
     text = (Path(FOLDER) / "brevo-openapi.yaml").read_text(encoding="utf-8")
     root = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     used = ("account", "contacts", "processes", "orders", "products", "categories", "ecommerce")
-    paths = {path: _plain(item, root) for path, item in root["paths"].items() if path.split("/")[1] in used}
+    paths = {path: plain(item, root) for path, item in root["paths"].items() if path.split("/")[1] in used}
     _correct(paths)
     account = _schema(paths["/account"]["get"]["responses"]["200"])
     account["allOf"][0]["allOf"][1].pop("required")
@@ -95,35 +76,6 @@ def _operation(method, path):
     raise AssertionError(f"Brevo has no {method} {path}")
 
 
-def _check(value, schema, where):
-    errors = Draft4Validator(schema, format_checker=FormatChecker(["email"])).iter_errors(value)
-    problems = [f"{error.json_path}: {error.message[:200]}" for error in errors]
-    assert not problems, f"{where}: {problems[:5]}"
-
-
-def _check_names(value, schema, where):
-    """The file allows any extra field, which would let a misspelt one pass."""
-    if isinstance(value, list):
-        for item in value:
-            _check_names(item, schema.get("items", {}), where)
-    elif isinstance(value, dict):
-        known = {}
-        for part in (schema, *schema.get("allOf", []), *schema.get("oneOf", [])):
-            known |= part.get("properties", {})
-        for name, item in value.items() if known else ():
-            assert name in known, f"{where}: unknown field {name}"
-            _check_names(item, known[name], where)
-
-
-def _typed(texts, schema):
-    if schema.get("type") == "array":
-        return [_typed([text], schema["items"]) for text in texts]
-    (text,) = texts
-    if schema.get("type") in ("integer", "number") and re.fullmatch(r"-?\d+(\.\d+)?", text):
-        return float(text) if "." in text else int(text)
-    return text
-
-
 def validate_request(method, path, query=None, body=None):
     """Raise AssertionError unless the contract allows the request. A query value may be a list."""
     operation, in_path = _operation(method, path)
@@ -134,15 +86,15 @@ def validate_request(method, path, query=None, body=None):
         assert name in parameters, f"{where}: unknown parameter {name}"
         schema = parameters[name]["schema"]
         texts = [str(item) for item in (value if isinstance(value, list) else [value])]
-        _check(_typed(texts, schema), schema, f"{where} {name}")
+        check(typed(texts, schema), schema, f"{where} {name}")
     for name, parameter in parameters.items():
         assert name in given or not parameter.get("required"), f"{where}: {name} is missing"
     schema = _schema(operation.get("requestBody", {}))
     if schema is None:
         assert not body, f"{where} takes no body"
     else:
-        _check(body, schema, where)
-        _check_names(body, schema, where)
+        check(body, schema, where)
+        check_names(body, schema, where)
 
 
 def validate_requests(account):
@@ -157,4 +109,4 @@ def validate_response(method, path, status, body):
     responses = _operation(method, path)[0]["responses"]
     assert str(status) in responses, f"{method} {path} never answers {status}"
     if schema := _schema(responses[str(status)]):
-        _check(body, schema, f"{status} of {method} {path}")
+        check(body, schema, f"{status} of {method} {path}")
