@@ -10,6 +10,7 @@ _RESOURCES = (
     "running.alerts",
     "running.channels",
     "tenancy.audit",
+    "tenancy.usage",
     "authoring.connectors",
     "authoring.connections",
     "authoring.files",

@@ -14,7 +14,7 @@ from tests.support.warehouse import warehouse as warehouse
 GONE = "gone@example.com"
 HOUR = 3600
 # What a process or a vendor's account has, and no workspace.
-SHARED_TABLES = {"key_proof", "heartbeats", "buckets", "checks"}
+SHARED_TABLES = {"key_proof", "heartbeats", "buckets", "checks", "usage"}
 
 
 async def erase(stack, email=GONE):

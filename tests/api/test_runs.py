@@ -68,7 +68,7 @@ async def test_a_suspended_workspaces_syncs_do_not_run(stack):
 
 async def test_deleting_a_workspace_leaves_nothing_of_it_and_all_of_another(stack):
     async def counts():
-        shared = {"key_proof", "heartbeats", "buckets"}
+        shared = {"key_proof", "heartbeats", "buckets", "usage"}
         names = [name for name in SQLModel.metadata.tables if name not in shared]
         return {name: await stack.rt.db.pool.fetchval(f"SELECT count(*) FROM {name}") for name in names}
 

@@ -30,6 +30,7 @@ BOUNDED = {
         "former_ledgers",
     },
     "what people said, kept until they are erased": {"noes", "blocks", "consent_events"},
+    "a row a day for each sync that ran, kept for billing": {"usage"},
     "deleted with their file": {"file_blocks"},
     "a record of what people did, kept on purpose": {"audit_log", "versions", "erasures"},
 }

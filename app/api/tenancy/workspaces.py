@@ -74,5 +74,5 @@ async def update_workspace(body: WorkspaceChange, rt: Rt, actor: Owner, caller: 
 
 @router.delete(WORKSPACE, status_code=204)
 async def delete_workspace(rt: Rt, actor: Owner) -> None:
-    """Deletes all that the workspace holds, for good. Its destinations keep what was written to them."""
+    """Deletes all that the workspace holds, but for its usage figures. Destinations keep what was written."""
     await workspaces.delete(rt, actor)

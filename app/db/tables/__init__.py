@@ -35,6 +35,7 @@ from app.db.tables.tenants import Connection as Connection
 from app.db.tables.tenants import Erasure as Erasure
 from app.db.tables.tenants import KeyProof as KeyProof
 from app.db.tables.tenants import Workspace as Workspace
+from app.db.tables.usage import Usage as Usage
 from app.db.tables.watch import Alert as Alert
 from app.db.tables.watch import Channel as Channel
 from app.db.tables.watch import Check as Check

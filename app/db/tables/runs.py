@@ -71,6 +71,8 @@ class Run(SQLModel, table=True):
     cursor: bytes | None = column(LargeBinary, null=True)
     # `engine.tally.Tally`: `counts`, `read`, `total`, `warnings`, and what a resumed run must remember.
     tally: dict[str, Any] = document("{}")
+    # The counts that have been added to the `usage` table. Null until the run itself is counted there.
+    in_usage: dict[str, int] | None = document(null=True)
 
     due_at: datetime = stamp()
     available_at: datetime = stamp()

@@ -7,6 +7,7 @@ from app.core.settings import Settings
 from app.db.database import Sql, jsonb
 from app.db.outbox import emit
 from app.engine.ledger import rechecks
+from app.engine.queue import usage
 from app.engine.queue.policy import effective_policy
 from app.engine.queue.schedule import next_sweep
 from app.engine.queue.transitions import Transition
@@ -51,6 +52,7 @@ async def move(sql: Sql, settings: Settings, sync: Any, run: Any, to: Transition
         jsonb(to.error),
         to.final,
     )
+    await usage.count(sql, run["id"])
     if tally.read and tally.read != sync["last_read"] and run["kind"] not in ("test", "recheck"):
         query = "UPDATE syncs SET last_read = $2, last_read_run_id = $3 WHERE id = $1"
         await sql.execute(query, sync["id"], tally.read, run["id"])

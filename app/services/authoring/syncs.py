@@ -8,7 +8,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.db.database import Sql, plain
 from app.db.tables import Sync
-from app.engine.queue import sync_state
+from app.engine.queue import sync_state, usage
 from app.engine.queue.policy import Policy
 from app.engine.queue.schedule import Cron, Schedule, shortest_gap
 from app.rules.rule import Rule
@@ -129,6 +129,7 @@ async def save(
 
 async def purge(sql: Sql, sync_ids: list[UUID]) -> None:
     """The ledger has no foreign key. It goes second: with its runs gone, nothing can add to it."""
+    await usage.count_running(sql, sync_ids)
     gone = await sql.fetch("DELETE FROM syncs WHERE id = ANY($1) RETURNING ledger_id", sync_ids)
     await sql.execute("DELETE FROM ledger WHERE ledger_id = ANY($1)", [row["ledger_id"] for row in gone])
 

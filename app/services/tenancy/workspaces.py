@@ -7,6 +7,7 @@ import structlog
 from app.db.database import plain
 from app.db.tables import Workspace
 from app.engine.ledger.prune import prune_abandoned_ledgers
+from app.engine.queue import usage
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
@@ -53,6 +54,7 @@ async def delete(rt: Runtime, actor: Actor) -> None:
         sql = await plain(session)
         rows = await sql.fetch("SELECT id FROM syncs WHERE workspace_id = $1", actor.workspace_id)
         await syncs.purge(sql, [row["id"] for row in rows])
+        await usage.forget_names(sql, actor.workspace_id)
         await sql.execute("DELETE FROM workspaces WHERE id = $1", actor.workspace_id)
     await prune_abandoned_ledgers(rt.db.pool)
     # The audit log went with the workspace.
