@@ -12,7 +12,7 @@ from uuid import UUID
 from msgspec import msgpack
 
 from app.connectors.postgres import source as postgres
-from app.connectors.shopify.cursor import Cursor
+from app.connectors.shopify.reading.cursor import Cursor
 from app.contract import Channel, Consent, Destination, Former, Record, Write, to_json
 from app.core.crypto import Vault
 from app.engine.ledger.keys import Keys

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.sandbox.shopify import Shop
-from app.sandbox.shopify.paging import count, search_page
+from app.sandbox.shopify.api.paging import count, search_page
+from app.sandbox.shopify.api.search import Filter
 from app.sandbox.shopify.records import gid
-from app.sandbox.shopify.search import Filter
 from tests.support.shopify_admin import CONTACTS, DAY, NOON
 
 

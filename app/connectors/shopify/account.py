@@ -5,7 +5,7 @@ from collections.abc import Collection
 from app.connectors.shopify import errors
 from app.connectors.shopify.client import Client
 from app.connectors.shopify.config import ShopLink
-from app.connectors.shopify.table import short_id
+from app.connectors.shopify.streams.table import short_id
 from app.contract import Account
 
 _SHOP = "{ shop { id name myshopifyDomain currencyCode } currentAppInstallation { accessScopes { handle } } }"

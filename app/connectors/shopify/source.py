@@ -10,12 +10,20 @@ from app.connectors.shopify import errors
 from app.connectors.shopify.account import granted, look_up
 from app.connectors.shopify.client import Client
 from app.connectors.shopify.config import ShopLink, SourceOptions
-from app.connectors.shopify.cursor import LONGEST_OVERLAP_SECONDS, OVERLAP_SECONDS, Cursor
-from app.connectors.shopify.search import MAX_PAGE, ORDER_DAYS, QUICK_COUNT, Found, Search, Span, changed_at
-from app.connectors.shopify.slices import cuts, in_order
+from app.connectors.shopify.reading.cursor import LONGEST_OVERLAP_SECONDS, OVERLAP_SECONDS, Cursor
+from app.connectors.shopify.reading.search import (
+    MAX_PAGE,
+    ORDER_DAYS,
+    QUICK_COUNT,
+    Found,
+    Search,
+    Span,
+    changed_at,
+)
+from app.connectors.shopify.reading.slices import cuts, in_order
+from app.connectors.shopify.reading.window import Step, Window
 from app.connectors.shopify.streams import STREAMS
-from app.connectors.shopify.table import Selection, page_cost
-from app.connectors.shopify.window import Step, Window
+from app.connectors.shopify.streams.table import Selection, page_cost
 from app.contract import Field, Finding, Json, Page, Record, Source
 
 HISTORY_CUT = Finding(

@@ -6,7 +6,7 @@ import json
 from dataclasses import replace
 
 from app.connectors.shopify.config import ShopifySettings, ShopLink, SourceOptions, StreamName
-from app.connectors.shopify.table import short_id
+from app.connectors.shopify.streams.table import short_id
 from app.contract import Hook, HookRefused, Json, Notice
 
 MAX_ID_LENGTH = 128

@@ -5,10 +5,11 @@ import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from app.sandbox.brevo import attributes as definitions
-from app.sandbox.brevo import contacts, imports, lists, writing
+from app.sandbox.brevo import writing
 from app.sandbox.brevo.config import Config
 from app.sandbox.brevo.limits import POOLS, limit_headers
+from app.sandbox.brevo.routes import attributes as definitions
+from app.sandbox.brevo.routes import contacts, imports, lists
 from app.sandbox.brevo.state import State, Write, text_attribute
 from app.sandbox.brevo.store import Contact, Selection
 from app.sandbox.brevo.values import NAME_ATTRIBUTES

@@ -9,9 +9,9 @@ from functools import partial
 import orjson
 from aiohttp import web
 
-from app.sandbox.brevo import attributes, catalogue, contacts, imports, lists, orders
 from app.sandbox.brevo.account import Account
 from app.sandbox.brevo.limits import pool_of
+from app.sandbox.brevo.routes import attributes, catalogue, contacts, imports, lists, orders
 from app.sandbox.brevo.state import State
 from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal
 from app.sandbox.faults import reply

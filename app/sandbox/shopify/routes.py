@@ -10,7 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from app.sandbox.faults import Handler, reply
-from app.sandbox.shopify.admin import answer
+from app.sandbox.shopify.api.admin import answer
 from app.sandbox.shopify.records import Json
 from app.sandbox.shopify.schema import SUPPORTED_VERSIONS
 from app.sandbox.shopify.shop import HTTP_FAULTS, Shop

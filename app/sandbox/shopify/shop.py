@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from app.sandbox.faults import Faults, Faulty
+from app.sandbox.shopify.api.read import READ_FAULTS
 from app.sandbox.shopify.auth import Tokens
 from app.sandbox.shopify.bucket import Bucket
-from app.sandbox.shopify.read import READ_FAULTS
 from app.sandbox.shopify.records import Json
 from app.sandbox.shopify.seed import SeededStore
 

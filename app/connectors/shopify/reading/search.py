@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from app.connectors.shopify import errors
 from app.connectors.shopify.client import Answer, Client
-from app.connectors.shopify.table import PAGE_INFO, Selection, page_cost, short_id
+from app.connectors.shopify.streams.table import PAGE_INFO, Selection, page_cost, short_id
 from app.contract import Json
 from app.core.several import several
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from app.sandbox.brevo.orders import require_ecommerce
+from app.sandbox.brevo.routes.orders import require_ecommerce
 from app.sandbox.brevo.state import State
 from app.sandbox.brevo.wire import (
     NUMBER,

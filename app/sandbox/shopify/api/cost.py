@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from app.sandbox.shopify.paging import page_size
-from app.sandbox.shopify.query import Field
+from app.sandbox.shopify.api.paging import page_size
+from app.sandbox.shopify.api.query import Field
 
 MAX_QUERY_COST = 1_000
 FREE_TYPES = {"MoneyBag", "MoneyV2", "PageInfo"}

@@ -3,7 +3,7 @@
 import re
 
 from app.sandbox.brevo import writing
-from app.sandbox.brevo.lists import known_lists
+from app.sandbox.brevo.routes.lists import known_lists
 from app.sandbox.brevo.state import State
 from app.sandbox.brevo.store import Contact, Selection
 from app.sandbox.brevo.values import PHONES, UNIQUE_ATTRIBUTES, clean_email, clean_phone, kept_values

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from app.sandbox.faults import Fault, Faults
-from app.sandbox.shopify import paging
-from app.sandbox.shopify.paging import BadRequest, Page
+from app.sandbox.shopify.api import paging
+from app.sandbox.shopify.api.paging import BadRequest, Page
+from app.sandbox.shopify.api.search import Filter, Search
 from app.sandbox.shopify.records import DAY, Customer, Json, Order, micros
-from app.sandbox.shopify.search import Filter, Search
 from app.sandbox.shopify.store import Store
 from app.sandbox.shopify.table import Table
 

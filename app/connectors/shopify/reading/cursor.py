@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from app.connectors.shopify.search import Sighting, Span
+from app.connectors.shopify.reading.search import Sighting, Span
 from app.contract import Json
 
 # How long a change may take to appear in Shopify's search.

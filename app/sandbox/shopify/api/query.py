@@ -8,9 +8,9 @@ from typing import Any
 import graphql as gql
 from graphql.execution import get_argument_values, get_directive_values, get_variable_values
 
-from app.sandbox.shopify.fields import Getter, getter
-from app.sandbox.shopify.paging import page_size
-from app.sandbox.shopify.read import Denied, Read
+from app.sandbox.shopify.api.fields import Getter, getter
+from app.sandbox.shopify.api.paging import page_size
+from app.sandbox.shopify.api.read import Denied, Read
 from app.sandbox.shopify.records import Json, shown
 from app.sandbox.shopify.schema import schema
 

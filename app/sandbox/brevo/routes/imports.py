@@ -5,7 +5,7 @@ import io
 from dataclasses import dataclass
 
 from app.sandbox.brevo import writing
-from app.sandbox.brevo.lists import add_list, known_lists
+from app.sandbox.brevo.routes.lists import add_list, known_lists
 from app.sandbox.brevo.state import Process, State
 from app.sandbox.brevo.values import EMAIL, PHONES, UNIQUE_ATTRIBUTES, clean_phone, from_cell, kept_values
 from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal, array, optional, required

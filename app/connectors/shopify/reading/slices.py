@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 from app.connectors.shopify import errors
-from app.connectors.shopify.search import Search, Span
+from app.connectors.shopify.reading.search import Search, Span
 from app.core.ahead import ReadAhead
 
 MAX_LANES = 8

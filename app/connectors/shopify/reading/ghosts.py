@@ -9,8 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
 
-from app.connectors.shopify.search import Search, Span
-from app.connectors.shopify.table import short_id
+from app.connectors.shopify.reading.search import Search, Span
+from app.connectors.shopify.streams.table import short_id
 
 MAX_TRACED = 100
 # A count costs a point, so few ways and more rounds are the cheapest.

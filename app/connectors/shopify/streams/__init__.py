@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from app.connectors.shopify.table import Column, Stream, at, column, group, short_id
+from app.connectors.shopify.streams.table import Column, Stream, at, column, group, short_id
 from app.contract import Channel, Consent, Json
 
 _COMMON = (

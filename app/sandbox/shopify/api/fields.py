@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from app.sandbox.shopify.paging import list_page
-from app.sandbox.shopify.read import Read
+from app.sandbox.shopify.api.paging import list_page
+from app.sandbox.shopify.api.read import Read
 from app.sandbox.shopify.records import Json, Line, Order, Product, Refund, Variant, gid
 from app.sandbox.shopify.schema import SUPPORTED_VERSIONS
 

@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
 
 from app.connectors.shopify import errors
-from app.connectors.shopify.cursor import Cursor
-from app.connectors.shopify.ghosts import trace
-from app.connectors.shopify.search import Found, Search, Sighting
-from app.connectors.shopify.table import short_id
+from app.connectors.shopify.reading.cursor import Cursor
+from app.connectors.shopify.reading.ghosts import trace
+from app.connectors.shopify.reading.search import Found, Search, Sighting
+from app.connectors.shopify.streams.table import short_id
 from app.contract import Evidence, Json, Witness
 
 MAX_REPEATS = 2

@@ -10,8 +10,8 @@ from typing import Any
 
 import orjson
 
+from app.sandbox.shopify.api.search import Filter
 from app.sandbox.shopify.records import Json
-from app.sandbox.shopify.search import Filter
 from app.sandbox.shopify.table import Table, sort_key
 
 MAX_PAGE = 250

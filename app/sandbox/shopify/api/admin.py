@@ -6,10 +6,10 @@ import graphql as gql
 from aiohttp import web
 
 from app.sandbox.faults import reply
-from app.sandbox.shopify.cost import MAX_QUERY_COST, actual_cost, requested_cost
-from app.sandbox.shopify.paging import BadRequest
-from app.sandbox.shopify.query import InvalidQuery, Query, prepare
-from app.sandbox.shopify.read import Read
+from app.sandbox.shopify.api.cost import MAX_QUERY_COST, actual_cost, requested_cost
+from app.sandbox.shopify.api.paging import BadRequest
+from app.sandbox.shopify.api.query import InvalidQuery, Query, prepare
+from app.sandbox.shopify.api.read import Read
 from app.sandbox.shopify.records import Json
 from app.sandbox.shopify.shop import HTTP_FAULTS, QUERY_FAULTS, Shop
 
