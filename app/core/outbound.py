@@ -21,13 +21,15 @@ from app import __version__
 from app.core.errors import StartupError
 from app.core.guard import Guard, Refused, parse_url
 from app.core.settings import Settings
-from app.core.shares import share
+from app.core.shares import Room, share, tenant
 
 MAX_REPLY_BYTES = 32 * 1024 * 1024
 # There is no limit across hosts, so one that hangs holds up only the requests meant for it.
 CONNECTIONS_PER_HOST = 256
 # Tenants share a vendor's host, and one whose calls hang there must leave the others room.
 TENANT_CONNECTIONS_PER_HOST = 64
+# A longer reply is read on only once there is room for all that it may come to.
+_SMALL_REPLY_BYTES = 256 * 1024
 _HEADERS = {"User-Agent": f"Syncward/{__version__}", "Accept": "*/*", "Accept-Encoding": "gzip"}
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -66,10 +68,12 @@ class Http:
         parse: Callable[[str], httpx.URL],
         route: Callable[[httpx.URL], httpx.AsyncBaseTransport],
         timeout: float,
+        room: Room | None = None,
     ) -> None:
         self._parse = parse
         self._route = route
         self._timeout = timeout
+        self._room = room
 
     async def request(
         self,
@@ -92,7 +96,7 @@ class Http:
             async with asyncio.timeout(seconds), share(f"connections to {host}", TENANT_CONNECTIONS_PER_HOST):
                 reply = await self._route(request.url).handle_async_request(request)
                 async with aclosing(reply):
-                    body = await _read(reply, max_bytes, host)
+                    body = await _read(reply, max_bytes, host, self._room)
         except TimeoutError:
             raise Unreachable(f"{host} did not answer within {seconds:g} seconds.", attempt.sent) from None
         except (httpx.HTTPError, aiohttp.ClientError, OSError, ValueError, zlib.error) as error:
@@ -137,8 +141,10 @@ class Outbound:
     def __init__(self, settings: Settings) -> None:
         self.guard = Guard(settings.allow_networks)
         self.trusted = Http(httpx.URL, self._trusted_route, settings.request_timeout_seconds)
+        # A tenant chooses what its own endpoints answer, so the replies being read are bounded together.
+        room = Room(each=MAX_REPLY_BYTES, total=3 * MAX_REPLY_BYTES)
         self.guarded = Http(
-            parse_url, lambda url: self._guarded[url.scheme], settings.request_timeout_seconds
+            parse_url, lambda url: self._guarded[url.scheme], settings.request_timeout_seconds, room
         )
         self._sessions = AsyncExitStack()
 
@@ -205,14 +211,19 @@ async def _mark_sent(*_: object) -> None:
     _attempt.get().sent = True
 
 
-async def _read(reply: httpx.Response, max_bytes: int, host: str) -> bytes:
+async def _read(reply: httpx.Response, max_bytes: int, host: str, room: Room | None) -> bytes:
     compressed = reply.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
     inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)  # takes a gzip or a zlib header
     body = bytearray()
-    async for chunk in reply.aiter_raw():
-        body += inflater.decompress(chunk, max_bytes + 1 - len(body)) if compressed else chunk
-        if max(len(body), reply.num_bytes_downloaded) > max_bytes:
-            raise ReplyTooLarge(f"{host} sent a reply of more than {max_bytes:,} bytes.")
+    async with AsyncExitStack() as held:
+        async for chunk in reply.aiter_raw():
+            # One compressed chunk can unpack to a thousand times its size.
+            if room and len(body) + len(chunk) * (1000 if compressed else 1) > _SMALL_REPLY_BYTES:
+                await held.enter_async_context(room.hold(tenant.get(), max_bytes))
+                room = None
+            body += inflater.decompress(chunk, max_bytes + 1 - len(body)) if compressed else chunk
+            if max(len(body), reply.num_bytes_downloaded) > max_bytes:
+                raise ReplyTooLarge(f"{host} sent a reply of more than {max_bytes:,} bytes.")
     if compressed and reply.num_bytes_downloaded and not inflater.eof:
         raise zlib.error
     return bytes(body)

@@ -1,7 +1,18 @@
 """Every workload by name: the numbered ones in order, then the others."""
 
 from benchmarks.workload import Workload
-from benchmarks.workloads import changes, crowd, customers, failover, hourly, routes, rows, shapes, waits
+from benchmarks.workloads import (
+    changes,
+    crowd,
+    customers,
+    failover,
+    flood,
+    hourly,
+    routes,
+    rows,
+    shapes,
+    waits,
+)
 
 
 def _place(workload: Workload) -> float:
@@ -9,6 +20,6 @@ def _place(workload: Workload) -> float:
     return int(number) if number.isdigit() else float("inf")
 
 
-_MODULES = (changes, crowd, customers, failover, hourly, routes, rows, shapes, waits)
+_MODULES = (changes, crowd, customers, failover, flood, hourly, routes, rows, shapes, waits)
 _ALL = [workload for module in _MODULES for workload in module.WORKLOADS]
 WORKLOADS = {workload.name: workload for workload in sorted(_ALL, key=_place)}
