@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from app import __version__
 from app.api.common import idempotency, problems
-from app.api.common.middleware import Envelope
+from app.api.common.middleware import RequestMiddleware
 from app.api.routers import ROUTERS
 from app.api.spec import examples, outgoing, unions
 from app.connectors import registered
@@ -147,7 +147,7 @@ def build_api(routers: Sequence[APIRouter] = ROUTERS) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=handlers | {idempotency.Replay: idempotency.replay},
     )
-    api.add_middleware(Envelope)
+    api.add_middleware(RequestMiddleware)
     for router in routers:
         api.include_router(router)
     return api

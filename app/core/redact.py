@@ -1,4 +1,7 @@
-"""Makes someone else's text safe to store, log and show."""
+"""Takes what looks like a secret or a contact out of text that one person asked to see.
+
+It cannot find a name, so it never makes text fit for a log, an alert or a run's error.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Two ways in: SQLModel sessions for what people do, and plain asyncpg for the engine's batches.
+"""The database: SQLModel sessions for API requests, and plain asyncpg for the engine's batches.
 
 Each has its own pool, so neither a busy API nor a busy worker starves the other. In SQL the time is
 `clock()`, which tests replace. In plain SQL a jsonb value goes in through `jsonb()` and comes out decoded.
@@ -19,7 +19,7 @@ from app.core.errors import StartupError
 
 Sql: TypeAlias = "asyncpg.Connection[Any] | asyncpg.pool.PoolConnectionProxy[Any] | asyncpg.Pool[Any]"
 
-# The database is away or the connection broke. Nothing is known to be wrong with the work itself.
+# The database is out of reach or the connection broke. Nothing is known to be wrong with the work itself.
 OUTAGE = (
     OSError,
     asyncpg.PostgresConnectionError,
@@ -130,7 +130,7 @@ async def _keep_session(_: object) -> None:
 async def open_database(
     dsn: str, pool_size: int, name: str = APPLICATION, deadline: float | None = None
 ) -> AsyncIterator[Database]:
-    """`deadline` ends a statement whose connection died without a word, as in a failover."""
+    """`deadline` ends a statement whose connection died unnoticed, as in a failover."""
     engine = sqlalchemy_engine(dsn, name, deadline, pool_size=pool_size, max_overflow=0, pool_pre_ping=True)
 
     async def connect(*_: Any, **options: Any) -> "asyncpg.Connection[Any]":

@@ -1,4 +1,4 @@
-"""The keyed hashes that keep erased people out."""
+"""Keyed hashes of erased addresses, which keep those people from being stored or sent again."""
 
 from collections.abc import Callable, Sequence
 from uuid import UUID
@@ -28,6 +28,7 @@ class DatabaseErasures:
         return bool(await self._db.pool.fetchval(f"SELECT EXISTS (SELECT FROM {_OURS})", self._connection_id))
 
     async def among(self, records: Sequence[Addresses]) -> set[int]:
+        """The positions of the records that belong to an erased person."""
         hashed = email_hasher(self._vault)
         emails = await off_loop(
             lambda: {hashed(email): email for record in records for email in record.anywhere}

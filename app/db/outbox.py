@@ -1,4 +1,4 @@
-"""Events are queued in the transaction that makes them true, and `watch.notify` sends them."""
+"""Events are queued in the same transaction as the change that they report, and `watch.notify` sends them."""
 
 from collections.abc import Mapping
 from typing import Any, Literal

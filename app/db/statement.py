@@ -14,7 +14,7 @@ def bytea_array(values: Collection[bytes]) -> str:
 
 
 class Statement:
-    """Only SQL of our own goes into the text. Each method that takes values returns what names them."""
+    """Only SQL of our own goes into the text. A method that takes values returns their placeholder."""
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = list(arguments)

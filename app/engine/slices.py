@@ -1,4 +1,7 @@
-"""Long computations share the event loop, so that other runs and the calls in flight are not held up."""
+"""Work on many records, done on the event loop a few milliseconds at a time.
+
+It costs less than a thread. Work that cannot pause between items uses `core.shares.off_loop` instead.
+"""
 
 import asyncio
 from collections.abc import Iterator
@@ -18,7 +21,7 @@ _REST_TIMES, _LONGEST_REST_SECONDS = 3, 5
 
 
 async def in_slices(lazy: Iterator[T]) -> list[T]:
-    """A tenant computes one slice at a time, and after an overrun leaves the loop to others for longer."""
+    """`list(lazy)`, with pauses. A tenant runs one slice at a time, and pauses longer after a long one."""
     done: list[T] = []
     keep, turn = done.append, share("computing", 1)
     more = True

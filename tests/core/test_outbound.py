@@ -10,6 +10,7 @@ from app.core import outbound as outbound_module
 from app.core.guard import Refused
 from app.core.outbound import Outbound, ReplyTooLarge, Unreachable
 from app.core.settings import Settings
+from app.core.shares import tenant
 from tests.support.clock import skip_timers
 from tests.support.shops import until
 
@@ -164,3 +165,23 @@ async def test_a_hanging_host_holds_up_no_other(serve, monkeypatch):
         for task in stuck:
             task.cancel()
         await asyncio.wait(stuck)
+
+
+async def test_a_tenants_large_replies_are_read_one_after_another(serve, http):
+    large = reply(b"x" * 1_000_000)
+    stalling, asked = await serve(large[:-1], hang=True)
+    whole, small = (await serve(large))[0], (await serve(reply(b"x")))[0]
+
+    async def read(workspace, url, **options):
+        tenant.set(workspace)
+        return len((await http.request("GET", url, **options)).content)
+
+    stalled = asyncio.create_task(read("busy", stalling))
+    await until(lambda: asked)
+    for _ in range(3):
+        assert await asyncio.create_task(read("other", whole)) == 1_000_000
+    assert await asyncio.create_task(read("busy", small)) == 1
+    with pytest.raises(Unreachable, match="did not answer"):
+        await asyncio.create_task(read("busy", whole, timeout=0.2))
+    stalled.cancel()
+    assert await asyncio.create_task(read("busy", whole)) == 1_000_000

@@ -5,11 +5,13 @@ import json
 import re
 from contextlib import AsyncExitStack
 from urllib.parse import parse_qsl
+from uuid import NAMESPACE_URL, uuid5
 
 from fastapi import Request
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope
 
+from app.api.common.limits import client_address
 from app.core.shares import NoRoom, Room, off_loop, tenant
 from app.services.problems import Problem, field_path, invalid
 
@@ -19,7 +21,8 @@ MAX_DEPTH = 32
 PATIENCE_SECONDS = 60
 
 # A body this small never waits: the server has buffered as much before we are asked.
-_SMALL_BYTES = 16 * 1024
+_SMALL_BYTES = 64 * 1024
+_CHECKED_ON_THE_LOOP_BYTES = 16 * 1024
 # Parsed, a body takes many times its size.
 _TENANT_BYTES, _PROCESS_BYTES = 8 * 1024 * 1024, 24 * 1024 * 1024
 _STREAMED_BYTES = 2 * 1024 * 1024
@@ -72,8 +75,12 @@ def _check_json(body: bytes) -> None:
     _check_value(value, ())
 
 
-def new_room() -> Room:
-    return Room(each=_TENANT_BYTES, total=_PROCESS_BYTES)
+class Rooms:
+    """A JSON body is read before its key is checked. Strangers must not use up the tenants' room with it."""
+
+    def __init__(self) -> None:
+        self.tenants = Room(each=_TENANT_BYTES, total=_PROCESS_BYTES)
+        self.unidentified = Room(each=2 * MAX_BODY_BYTES, total=16 * MAX_BODY_BYTES)
 
 
 class Body:
@@ -82,13 +89,14 @@ class Body:
     Past its first few kilobytes it waits for room, and keeps that room until `held` is closed.
     """
 
-    def __init__(self, scope: Scope, receive: Receive, room: Room, held: AsyncExitStack) -> None:
+    def __init__(self, scope: Scope, receive: Receive, rooms: Rooms, held: AsyncExitStack) -> None:
         headers = MutableHeaders(scope=scope)
         if headers.get("content-type", _CURL_DEFAULT) == _CURL_DEFAULT:
             headers["content-type"] = "application/json"
-        self._state, self._receive, self._room, self._held = scope["state"], receive, room, held
+        self._state, self._receive, self._rooms, self._held = scope["state"], receive, rooms, held
         self._declared = int(headers.get("content-length", 0))
-        self._caller = headers.get("authorization")
+        # Stands in for the tenant until that is known.
+        self._caller = uuid5(NAMESPACE_URL, headers.get("authorization") or client_address(Request(scope)))
         self._received = 0
         self._parts: list[bytes] = []
         # Set while a body that has room is still arriving, so that a stalled sender cannot keep it.
@@ -121,10 +129,11 @@ class Body:
             raise Problem(400, "bad_request", "The body arrived too slowly. Nothing was changed.") from None
 
     async def _wait_for_room(self, size: int) -> None:
-        # A JSON body is read before its key is checked, so the key stands in for the tenant.
-        room = self._room.hold(tenant.get() or self._caller, size, PATIENCE_SECONDS)
+        room = self._rooms.tenants if tenant.get() else self._rooms.unidentified
         try:
-            await self._held.enter_async_context(room)
+            await self._held.enter_async_context(
+                room.hold(tenant.get() or self._caller, size, PATIENCE_SECONDS)
+            )
         except NoRoom:
             detail = "Too many large requests are under way. Nothing was changed. Try again in 5 s."
             raise Problem(429, "rate_limited", detail, headers={"Retry-After": "5"}) from None
@@ -132,10 +141,14 @@ class Body:
     async def _check_whole(self) -> None:
         body = b"".join(self._parts)
         self._parts.clear()
-        if len(body) > _SMALL_BYTES:
-            await off_loop(_check_json, body)
-        else:
+        if len(body) <= _CHECKED_ON_THE_LOOP_BYTES:
             _check_json(body)
+            return
+        before = tenant.set(tenant.get() or self._caller)
+        try:
+            await off_loop(_check_json, body)
+        finally:
+            tenant.reset(before)
 
 
 def _check_size(size: int, limit: int) -> None:

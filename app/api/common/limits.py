@@ -69,7 +69,7 @@ class Limits:
         await self._spend(f"login/{slot}", per_minute, "unknown keys a minute from this address")
 
     async def _spend(self, subject: str, per_minute: int, what: str) -> None:
-        """As an `Allowance` does, for all processes together."""
+        """Raises a 429 past the limit, which all processes count together."""
         # A bucket keeps the size that it began with, so a changed setting needs a new one.
         bucket = TokenBucket(self._rt.db.pool, f"{subject}/{per_minute}", per_minute / 60, per_minute)
         if not await bucket.take_now():

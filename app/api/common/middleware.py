@@ -22,10 +22,10 @@ _REQUEST_ID = re.compile(r"[A-Za-z0-9_.-]{8,64}")
 _PROBES = ("/healthz", "/readyz", "/metrics")
 
 
-class Envelope:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
-        self._room = bodies.new_room()
+        self._rooms = bodies.Rooms()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -54,7 +54,7 @@ class Envelope:
         try:
             bodies.check_target(scope)
             async with AsyncExitStack() as held:
-                await self.app(scope, bodies.Body(scope, receive, self._room, held).read, reply)
+                await self.app(scope, bodies.Body(scope, receive, self._rooms, held).read, reply)
         except Exception as error:
             if status is not None:
                 raise

@@ -22,7 +22,7 @@ from app.services.problems import field_path, invalid
 ItemT = TypeVar("ItemT")
 RowT = TypeVar("RowT")
 
-# A cursor is the client's to forge, so its values are held to what PostgreSQL takes.
+# A client can forge a cursor, so its values are limited to what PostgreSQL accepts.
 _STORABLE: dict[type, Any] = {
     bytes: Annotated[str, AfterValidator(lambda text: bytes.fromhex(text))],
     datetime: Moment,

@@ -1,4 +1,4 @@
-"""The one error handler. Whatever goes wrong leaves as an RFC 9457 problem document."""
+"""The one error handler. Every error is answered as an RFC 9457 problem document."""
 
 import errno
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What never reaches the application is refused with a problem document too."""
+"""A request that is not valid HTTP never reaches the application, and gets a problem document too."""
 
 from uuid import uuid4
 

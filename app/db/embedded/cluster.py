@@ -170,7 +170,7 @@ class Cluster:
             f"--username={_USER}",
             "--encoding=UTF8",
             "--locale=C",
-            "--auth-local=trust",  # the socket's folder is the door
+            "--auth-local=trust",  # only our user can open the socket's folder
             "--auth-host=reject",
             "--no-instructions",
             *(f"--set={name}={value}" for name, value in _TUNING.items()),

@@ -56,7 +56,7 @@ async def back_up(dsn: str, path: Path) -> None:
 
 
 def check(path: Path, keyring: Keyring) -> None:
-    """The file is a backup of ours, and the configured keys open all of it."""
+    """Raises unless the file is a backup of ours, and the configured keys open all of it."""
     tables = dumps.read_tables(path, "key_proof", "workspaces")
     if len(tables) < 2:
         raise StartupError(f"{path} is not a backup of Syncward. Nothing was changed.")

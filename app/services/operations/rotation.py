@@ -29,7 +29,7 @@ class Rotation:
 
 
 async def to_configured_key(rt: Runtime) -> Rotation:
-    """Rewrap under SECRET_KEY, unless some running process could not follow."""
+    """Rewrap under SECRET_KEY, unless a running process lacks that key."""
     assert rt.settings.secret_key
     secret_key = rt.settings.secret_key.get_secret_value()
     async with rt.db.transaction() as sql:

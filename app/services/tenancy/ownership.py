@@ -1,4 +1,4 @@
-"""What keeps a tenant to its own objects and its quotas."""
+"""Checks that an object belongs to the workspace, and that a quota allows one more."""
 
 from typing import Any, TypeVar
 from uuid import UUID
@@ -28,7 +28,7 @@ class Quotas(BaseModel):
 async def owned(
     session: AsyncSession, table: type[RowT], workspace_id: UUID, id: UUID, *, lock: bool = False
 ) -> RowT:
-    """The row as it is now. Another tenant's is as missing as one that never was."""
+    """The row as it is now. Another tenant's row gets the same 404 as one that does not exist."""
     columns: Any = table
     query = select(table).where(columns.id == id, columns.workspace_id == workspace_id)
     if lock:
