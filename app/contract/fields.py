@@ -1,7 +1,8 @@
 """How either end describes its fields, and what a field's value may carry with it."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal
 
 FieldType = Literal["text", "integer", "decimal", "boolean", "date", "datetime", "list", "object", "any"]
@@ -20,6 +21,8 @@ class Field:
     parts: tuple[str, ...] = ()
     # Every value that it can have, where those are few and known.
     choices: tuple[str, ...] = ()
+    # Its type was guessed from text, which its records keep (see `Cells`). Then `any` means no value so far.
+    guessed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,21 +38,37 @@ class Finding:
 class Cells(dict[str, Any]):
     """Fields that were read from text, such as a file's row, together with that text."""
 
-    __slots__ = ("typed", "unreadable")
+    __slots__ = ("rewritten", "typed", "unreadable")
 
-    def __init__(self, values: Mapping[str, Any], typed: dict[str, str], unreadable: tuple[str, ...] = ()):
-        super().__init__(values)
+    def __init__(self, values: Mapping[str, Any] | None = None, rewritten: Container[str] = ()) -> None:
+        super().__init__(values or ())
         # What was typed, for each field whose value is not that text: 'Y' for true, '1.234,50' for 1234.50.
-        self.typed = typed
-        # Fields that do not fit their column's type. Their value is what was typed.
-        self.unreadable = unreadable
+        self.typed: dict[str, str] = {}
+        # For each field that does not fit its column's type, why. Its value is what was typed.
+        self.unreadable: dict[str, str] = {}
+        # Fields whose text has always been made from their value. Changing that would send them again.
+        self.rewritten = rewritten
 
 
 def as_typed(fields: Mapping[str, Any], name: str) -> Any:
     """A field for a use that wants text: what a person typed, where that is known, or else its value."""
     if isinstance(fields, Cells) and name in fields.typed:
-        return fields.typed[name]
+        return fields[name] if name in fields.rewritten else fields.typed[name]
     return fields.get(name)
+
+
+class Tags(list[str]):
+    """A list whose source takes `VIP` and `vip` for the same item."""
+
+
+class Moment(datetime):
+    """A time in UTC that was written in another zone, where it may have been another day."""
+
+    written: datetime | None = None
+
+
+def as_written(moment: datetime) -> datetime:
+    return (moment.written if isinstance(moment, Moment) else None) or moment
 
 
 def trimmed(text: str) -> str:

@@ -58,10 +58,12 @@ class Record(Struct, gc=False):
 _SPELLING = orjson.OPT_SORT_KEYS | orjson.OPT_UTC_Z
 
 
-def _exact(value: object) -> str:
+def _exact(value: object) -> str | datetime:
     if isinstance(value, Decimal):
         text = str(value)
         return format(value, "f") if "E" in text else text
+    if isinstance(value, datetime):
+        return datetime.combine(value.date(), value.timetz())  # orjson takes no subclass
     raise TypeError
 
 

@@ -10,6 +10,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Protocol
 
+from app.contract.fields import trimmed
 from app.contract.records import Json
 
 MAX_ID_LENGTH = 256
@@ -138,4 +139,4 @@ class Store(Protocol):
 
 def emails_in(text: str) -> set[str]:
     """The addresses in a text, in lower case. Erasure finds a person by these, in whichever field."""
-    return {word.strip(".'") for word in _WORD.findall(text.lower()) if "@" in word}
+    return {trimmed(word).strip(".'") for word in _WORD.findall(text.lower()) if "@" in word}

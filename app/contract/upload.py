@@ -12,6 +12,8 @@ DeclaredType = Literal["auto", "text", "boolean", "number", "date"]
 class UploadOptions:
     """What is left out is worked out from the file."""
 
+    # The file's own name, for people.
+    name: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
     header_line: int | None = None
@@ -32,6 +34,10 @@ class UploadedColumn:
     # Cells that are not empty, and how many of them are not of the column's type.
     filled: int
     unfit: int
+    # An upload named its type. A cell that does not fit then rejects its row, instead of staying as typed.
+    declared: bool = False
+    # No file has had a value in it yet, so the first that does decides its type.
+    undecided: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,3 +49,6 @@ class Upload:
     header_line: int
     timezone: str
     notes: list[str]
+    name: str | None = None
+    # ISO 8601. A file from version 0.1 has none.
+    uploaded_at: str | None = None

@@ -12,16 +12,17 @@ import phonenumbers
 from email_validator import EmailNotValidError, validate_email
 
 from app.contract import Unfit
-from app.contract.fields import trimmed
+from app.contract.fields import as_written, trimmed
 
 T = TypeVar("T")
 
 _ATOM = r"[a-z0-9_%+'-]+"
 _PLAIN_EMAIL = re.compile(rf"{_ATOM}(?:\.{_ATOM})*@(?:[a-z0-9]+(?:-+[a-z0-9]+)*\.)+[a-z]{{2,}}")
-_TRUTHS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False),
-}
+_YES = "1 true t yes y ja j oui sí sì si sim wahr vrai waar vero verdadero verdadeiro"
+_NO = "0 false f no n nein nee nej nei non não nao falsch faux onwaar falso"
+# How people and their spreadsheets write a boolean, in lower case.
+BOOLEAN_WORDS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+_TRUTHS = BOOLEAN_WORDS | {"on": True, "1.0": True, "off": False, "0.0": False}
 _POINT_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?")
 _GROUPED_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}(?:[,\s'’]\d{3})+(?:\.\d+)?")
 _COMMA_NUMBER = re.compile(r"[+-]?(?:\d+|[1-9]\d{0,2}(?:[.\s'’]\d{3})+)(?:,\d+)?")
@@ -113,7 +114,7 @@ def _spelt_number(spelling: str) -> Decimal | None:
 def day(value: object) -> str:
     """YYYY-MM-DD. A time of day is dropped, not moved to another zone."""
     if isinstance(value, date):
-        return value.isoformat()[:10]
+        return (as_written(value) if isinstance(value, datetime) else value).isoformat()[:10]
     spelling = value.strip() if isinstance(value, str) else ""
     parts = _numeric_date(spelling)
     with suppress(ValueError):

@@ -5,12 +5,13 @@ The caller pays fuel for what goes in and comes out. A filter that can multiply 
 
 import re
 from collections.abc import Callable
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from decimal import ROUND_HALF_UP, Decimal
 from functools import reduce
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from app.contract.fields import as_written
 from app.rules.values import (
     ARITHMETIC,
     EXACT,
@@ -29,6 +30,7 @@ from app.rules.values import (
 )
 
 _DATE_FORMAT = re.compile(r"(?:[^%\x00]|%-?[aAbBdfFGHIjmMpSTuVwyYzZ%]){0,100}")
+_TIME_OF_DAY = re.compile(r"%-?[HIMpTzZ]")
 
 
 def _fits(size: int) -> None:
@@ -95,11 +97,26 @@ def _date(value: Any, format: str | None = None, timezone: str | None = None) ->
         except (KeyError, ValueError, OSError):
             raise Failure("`date` needs a time zone such as Europe/Rome") from None
         moment = moment.astimezone(zone)
+    elif format is None or not _TIME_OF_DAY.search(format):
+        moment = as_written(moment)
     if format is None:
         return moment.date()
     if "%" not in format or not _DATE_FORMAT.fullmatch(format):
         raise Failure("`date` needs a format such as %d/%m/%Y")
     return moment.strftime(format)
+
+
+def days_ago(days: Any, today: date) -> datetime | None:
+    """Midnight in UTC, so that it moves once a day."""
+    if is_blank(days):
+        return None
+    if (number := as_number(days)) != number.to_integral_value():
+        raise Failure("`days_ago` needs a whole number of days")
+    return as_moment(today) - timedelta(int(number))
+
+
+def _days_since(value: Any, today: date) -> int:
+    return (today - as_moment(value).astimezone(UTC).date()).days
 
 
 def _unless_null(apply: Callable[..., Any]) -> "Filter":
@@ -136,6 +153,7 @@ FILTERS: dict[str, Filter] = {
     "abs": _unless_blank(lambda value: abs(value) if type(value) is int else as_number(value).copy_abs()),
     "date": _unless_blank(_date),
     "datetime": _unless_blank(as_moment),
+    "days_since": _unless_blank(_days_since),
     "join": _unless_null(_join),
     "map": _unless_null(lambda value, *, attribute: _pluck(value, attribute)),
     "list": _unless_null(as_list),
@@ -160,4 +178,24 @@ TESTS: dict[str, Filter] = {
     "string": _always(lambda value: isinstance(value, str)),
     "startingwith": _always(lambda value, prefix: as_text(value).startswith(prefix)),
     "endingwith": _always(lambda value, suffix: as_text(value).endswith(suffix)),
+}
+
+# These read a file's cell as it was typed.
+TEXT_FILTERS = {
+    *(
+        FILTERS[name][0]
+        for name in (
+            "string",
+            "length",
+            "lower",
+            "upper",
+            "title",
+            "capitalize",
+            "trim",
+            "replace",
+            "split",
+            "join",
+        )
+    ),
+    *(TESTS[name][0] for name in ("startingwith", "endingwith")),
 }

@@ -1,21 +1,23 @@
-"""SQL's logic of true, false and unknown (None), which consent expressions follow."""
+"""Conditions, and SQL's logic of true, false and unknown (None), which consent expressions follow."""
 
 from collections.abc import Callable
 from typing import Any
 
-from app.rules.values import COMPARISONS, Binary, Failure, Scope, is_blank, spelt_boolean
+from app.rules.comparing import COMPARISONS
+from app.rules.values import Binary, Cell, Failure, Scope, is_blank
 
 Step = Callable[[Scope], Any]
-_ERRORS = (Failure, ArithmeticError, TypeError, ValueError)
+ERRORS = (Failure, ArithmeticError, TypeError, ValueError)
+TEXT_AS_BOOLEAN = "it takes text for a boolean; compare it, as in `newsletter == 'yes'`"
 
 
-def condition(step: Step) -> Step:
+def condition(step: Step, is_mistaken: Callable[[str], bool]) -> Step:
     """Text such as 'false' is not empty, so it would count as true."""
 
     def checked(scope: Scope) -> Any:
         value = step(scope)
-        if isinstance(value, str) and spelt_boolean(value) is not None:
-            raise Failure("it takes text for a boolean; compare it, as in `newsletter == 'yes'`")
+        if isinstance(value, str) and is_mistaken(value):
+            raise Failure(TEXT_AS_BOOLEAN)
         return value
 
     return checked
@@ -39,7 +41,7 @@ def _junction(left: Step, right: Step, decides: Callable[[Any], bool], otherwise
     def junction(scope: Scope) -> Any:
         try:
             first = left(scope)
-        except _ERRORS:
+        except ERRORS:
             if decides(second := right(scope)):
                 return second
             raise
@@ -52,21 +54,26 @@ def _junction(left: Step, right: Step, decides: Callable[[Any], bool], otherwise
     return junction
 
 
-def comparison(operator: str) -> Binary:
+def comparison(operator: str, *, tests_for_null: bool) -> Binary:
     """Unknown where a side is null. `in` is also unknown where it finds nothing in a list with a null."""
     holds = COMPARISONS[operator]
     is_ordering = operator not in ("eq", "ne", "in", "notin")
 
     def compare(left: Any, right: Any) -> bool | None:
-        if left is None or right is None:
-            return None
-        if is_blank(left) or is_blank(right):
+        if not tests_for_null:
+            if left is None or right is None:
+                return None
             # Blank text says nothing about a number, a date or a boolean.
-            comparable = isinstance(left, str) and isinstance(right, str | list | dict)
-            if is_ordering or not comparable:
+            both_text = isinstance(left, str | Cell) and isinstance(right, str | Cell | list | dict)
+            if (is_blank(left) or is_blank(right)) and (is_ordering or not both_text):
                 return None
         result: bool = holds(left, right)
-        found_nothing = (operator, result) in (("in", False), ("notin", True))
-        return None if found_nothing and isinstance(right, list) and None in right else result
+        if result == (operator in ("eq", "in")):
+            return result
+        # That an unreadable cell is not 'no' does not make it a yes.
+        for side in (left, right, *(right if isinstance(right, list) else ())):
+            if isinstance(side, Cell) and side.unreadable:
+                raise Failure(side.unreadable)
+        return None if isinstance(right, list) and None in right and not tests_for_null else result
 
     return compare

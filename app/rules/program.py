@@ -1,33 +1,45 @@
 """A rule's expressions, compiled once and applied to each record."""
 
+from collections import Counter
+from dataclasses import replace
+from datetime import date
 from typing import Any
 
 from app.contract import Channel, Consent, Record
+from app.contract.fields import Cells, as_typed
+from app.rules.compiler import weighed
 from app.rules.consent import given_at, read_consent
 from app.rules.expressions import Expression, ExpressionError, compile_expression
 from app.rules.rule import Rule
 from app.rules.values import Scope
 
 _CHANNELS = {"consent": Channel.EMAIL, "sms_consent": Channel.SMS}
+# Further copies of one field spend fuel, or 500 copies of a large one would make a payload of gigabytes.
+_FREE_COPIES = 3
+
+
+def _compile(path: str, text: str) -> Expression:
+    is_consent = path in _CHANNELS
+    return compile_expression(text, condition=is_consent or path == "filter", three_valued=is_consent)
 
 
 class Program:
     """`passes` and `map` raise `ExpressionError` for a record that an expression cannot handle.
 
     With `has_consent` (see `Source`), a record that comes without the source's proof is granted nothing.
+    `today` is the day in UTC that `days_ago` and `days_since` count from.
     """
 
-    def __init__(self, rule: Rule, *, has_consent: bool = False) -> None:
+    def __init__(self, rule: Rule, *, has_consent: bool = False, today: date | None = None) -> None:
         mapping = rule.mapping or {}
         sources = {"filter": rule.filter, "consent": rule.consent, "sms_consent": rule.sms_consent}
         sources["consent_at"] = rule.consent_at
         sources |= {f"mapping.{name}": source for name, source in mapping.items()}
-        compiled = {
-            path: compile_expression(text, three_valued=path in _CHANNELS)
-            for path, text in sources.items()
-            if text is not None
-        }
+        compiled = {path: _compile(path, text) for path, text in sources.items() if text is not None}
 
+        self.expressions = compiled
+        self.today = today
+        self.uses_today = any(expression.uses_today for expression in compiled.values())
         self.uses = {path: expression.names for path, expression in compiled.items()}
         self.parts = {path: expression.parts for path, expression in compiled.items()}
         self.fields = None if rule.mapping is None else frozenset[str]().union(*self.uses.values())
@@ -47,31 +59,35 @@ class Program:
         self._mapped = [(name, f"mapping.{name}", compiled[f"mapping.{name}"]) for name in mapping]
         self._copied: list[tuple[str, str]] = []
         self._computed: list[tuple[str, str, Expression]] = []
+        copies: Counter[str | None] = Counter()
         for name, path, expression in self._mapped:
+            copies[expression.bare] += 1
             if expression.bare is None:
                 self._computed.append((name, path, expression))
             else:
                 self._copied.append((name, expression.bare))
+                if copies[expression.bare] > _FREE_COPIES:
+                    self._computed.append((name, path, replace(expression, step=weighed(expression.step))))
         # A mapping that only keeps fields under their own names has nothing to do to a record of just those.
         self._kept = set(mapping) if all(name == e.bare for name, _, e in self._mapped) else None
 
     def passes(self, fields: dict[str, Any]) -> bool:
-        return self._filter is None or bool(self._filter.evaluate("filter", Scope(fields)))
+        return self._filter is None or bool(self._filter.evaluate("filter", Scope(fields, self.today)))
 
     def consent(self, record: Record) -> Consent | None:
         """None where neither the source nor the rule says anything. It never raises: a failure is unknown."""
-        at = given_at(self._consent_at, Scope(record.fields)) if self._consent_at else None
+        at = given_at(self._consent_at, Scope(record.fields, self.today)) if self._consent_at else None
         if not self._conditions and (at is None or record.consent is None):
             return record.consent
         own = record.consent or (Consent() if self._has_consent else None)
-        rows = [Scope(fields) for fields in (record.fields, *record.rivals)]
+        rows = [Scope(fields, self.today) for fields in (record.fields, *record.rivals)]
         return read_consent(own, rows, self._conditions, at)
 
     def consent_error(self, record: Record) -> str | None:
         """Why a consent expression fails for the record. It holds none of the record's values."""
         try:
             for _, path, expression in self._conditions:
-                expression.evaluate(path, Scope(record.fields))
+                expression.evaluate(path, Scope(record.fields, self.today))
         except ExpressionError as error:
             return str(error)
         return None
@@ -81,7 +97,7 @@ class Program:
         if self._address is None:
             return fields.get("email")
         try:
-            return self._address.evaluate("mapping.email", Scope(fields))
+            return self._address.evaluate("mapping.email", Scope(fields, self.today))
         except ExpressionError:
             return None
 
@@ -94,7 +110,15 @@ class Program:
         except KeyError:
             data, computed = {}, self._mapped  # evaluating names the missing field
         if computed:
-            scope = Scope(fields)
+            scope = Scope(fields, self.today)
             for name, path, expression in computed:
                 data[name] = expression.evaluate(path, scope)
-        return data
+        return self._with_typed(data, fields) if type(fields) is Cells and fields.typed else data
+
+    def _with_typed(self, data: dict[str, Any], fields: Cells) -> Cells:
+        """A field that is only copied keeps what was typed, for a destination that wants text."""
+        cells = Cells(data)
+        for name, source in self._copied:
+            if isinstance(text := as_typed(fields, source), str):
+                cells.typed[name] = text
+        return cells

@@ -24,6 +24,12 @@ def _compiles(source: str) -> str:
     return source
 
 
+def _stays_put(source: str) -> str:
+    if compile_expression(source).uses_today:
+        raise ValueError("A time that moves with the day would make every yes look new. Name a field.")
+    return source
+
+
 def _small_enough(mapping: Any) -> Any:
     """Runs before the expressions are compiled, so that an oversized mapping is refused at once."""
     if isinstance(mapping, dict):
@@ -107,7 +113,7 @@ class Rule(BaseModel):
     sms_consent: ExpressionText | None = Field(
         default=None, description="The same for SMS.", examples=["accepts_sms_marketing == 'yes'"]
     )
-    consent_at: ExpressionText | None = Field(
+    consent_at: Annotated[ExpressionText, AfterValidator(_stays_put)] | None = Field(
         default=None,
         description="When consent was given. Without it, the source's own time, or our first reading.",
         examples=["subscribed_at"],

@@ -1,10 +1,9 @@
 """What operators do with a record's values: exact numbers, real dates, and null that stays null."""
 
-import operator
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time
 from decimal import ROUND_FLOOR, Context, Decimal, DecimalException
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from app.contract import to_json
@@ -15,7 +14,6 @@ EXACT = Context(prec=76, Emax=100, Emin=-100)
 _QUOTIENT = Context(prec=28, Emax=100, Emin=-100)
 _EXACT_NUMBERS = (int, Decimal)
 _NUMBERS = (*_EXACT_NUMBERS, float)
-_BOOLEANS = {"yes": True, "true": True, "no": False, "false": False}
 _KINDS: dict[type, str] = {
     type(None): "null",
     bool: "a boolean",
@@ -35,14 +33,29 @@ class Failure(Exception):
     """The cause in our own words. It may name a value's kind, never the value."""
 
 
+class Cell(NamedTuple):
+    """A file's cell on its way into a comparison, where the other side decides how it is read."""
+
+    value: Any
+    typed: str
+    # Why it does not fit its column's type, if it does not.
+    unreadable: str | None
+
+
 class Scope:
     """One record, and the fuel left for it. A character that is handled costs one unit."""
 
-    __slots__ = ("fields", "fuel")
+    __slots__ = ("fields", "fuel", "today")
 
-    def __init__(self, fields: dict[str, Any]) -> None:
+    def __init__(self, fields: dict[str, Any], today: date | None = None) -> None:
         self.fields = fields
         self.fuel = FUEL
+        self.today = today
+
+    def day(self) -> date:
+        if self.today is None:
+            raise Failure("`days_ago` and `days_since` cannot be used here")
+        return self.today
 
     def weigh(self, value: Any) -> None:
         self.fuel -= len(value) + ITEM_COST if isinstance(value, str) else ITEM_COST
@@ -55,6 +68,8 @@ class Scope:
             for key, item in value.items():
                 self.fuel -= len(key)
                 self.weigh(item)
+        elif isinstance(value, Cell):
+            self.fuel -= len(value.typed)
 
 
 def kind(value: Any) -> str:
@@ -67,10 +82,6 @@ def is_number(value: Any) -> bool:
 
 def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
-
-
-def spelt_boolean(text: str) -> bool | None:
-    return _BOOLEANS.get(text.strip().lower())
 
 
 def as_text(value: Any) -> str:
@@ -132,71 +143,6 @@ def member(value: Any, key: Any) -> Any:
     if isinstance(value, list | str) and type(key) is int:
         return value[key] if -len(value) <= key < len(value) else None
     raise Failure(f"it looks for a part that {kind(value)} does not have")
-
-
-def _is_long_text(value: Any) -> bool:
-    """`in` would otherwise parse such text once for each item of a list, which fuel does not cover."""
-    return isinstance(value, str) and len(value) > 200
-
-
-def _alike(left: Any, right: Any) -> tuple[Any, Any]:
-    if type(left) is type(right) and type(left) in (str, int, bool):
-        return left, right
-    if _is_long_text(left) or _is_long_text(right):
-        raise Failure("it cannot compare long text with a number or a date")
-    if is_number(left) or is_number(right):
-        return as_number(left), as_number(right)
-    if isinstance(left, date) or isinstance(right, date):
-        return as_moment(left), as_moment(right)
-    if isinstance(left, UUID | time) or isinstance(right, UUID | time):
-        return as_text(left).lower(), as_text(right).lower()
-    raise Failure(f"it cannot compare {kind(left)} with {kind(right)}")
-
-
-def equal(left: Any, right: Any) -> bool:
-    if left is None or right is None or (type(left) is type(right) and not isinstance(left, datetime)):
-        return bool(left == right)
-    if isinstance(left, bool) and isinstance(right, str):
-        return spelt_boolean(right) is left
-    if isinstance(right, bool) and isinstance(left, str):
-        return equal(right, left)
-    try:
-        return bool(operator.eq(*_alike(left, right)))
-    except Failure:
-        return False
-
-
-def _same(left: Any, right: Any) -> bool:
-    """`tags != 'vip'` would hold for everyone, and `tags == 'vip'` for nobody."""
-    if (type(left) is list and type(right) is str) or (type(left) is str and type(right) is list):
-        raise Failure("it compares a list with text; test a list with `in`, as in `'vip' in tags`")
-    return equal(left, right)
-
-
-def contained(item: Any, whole: Any) -> bool:
-    if isinstance(whole, list):
-        return any(equal(item, other) for other in whole)
-    if whole is None or item is None:
-        return False
-    if isinstance(whole, str | dict):
-        return as_text(item) in whole
-    raise Failure(f"`in` needs a list, an object or text and got {kind(whole)}")
-
-
-def _ordering(holds: Binary) -> Binary:
-    return lambda left, right: not (is_blank(left) or is_blank(right)) and holds(*_alike(left, right))
-
-
-COMPARISONS: dict[str, Binary] = {
-    "eq": _same,
-    "ne": lambda left, right: not _same(left, right),
-    "gt": _ordering(operator.gt),
-    "gteq": _ordering(operator.ge),
-    "lt": _ordering(operator.lt),
-    "lteq": _ordering(operator.le),
-    "in": contained,
-    "notin": lambda item, whole: not contained(item, whole),
-}
 
 
 def _arithmetic(apply: Callable[[Decimal, Decimal], Decimal], *, keeps_whole: bool = True) -> Binary:

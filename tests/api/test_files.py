@@ -13,7 +13,8 @@ async def test_an_upload_answers_with_what_was_found_and_takes_options(stack):
         await file_path(stack),
         "Customer ID\tJoined\tSize\n'07\t01/02/2026\t38\n".encode("utf-16"),
     )
-    assert "?dates=" in refused(await stack.api.put(path, content=content), 422, "file_invalid")["detail"]
+    problem = refused(await stack.api.put(path, content=content), 422, "file_invalid")
+    assert ("`dates` to dmy" in problem["detail"], problem["errors"][0]["field"]) == (True, "dates")
     options = {"dates": "dmy", "types": "size:text", "delimiter": "tab"}
     found = ok(await stack.api.put(path, content=content, params=options))
     assert (found["rows"], found["encoding"], found["delimiter"]) == (1, "utf-16", "\t")
@@ -35,10 +36,15 @@ async def test_a_file_that_was_sent_the_wrong_way_replaces_nothing_and_says_how(
     assert [field["name"] for field in fields["items"]] == ["id", "plan"]
 
 
-async def test_a_code_page_that_was_named_once_is_not_dropped_by_the_next_upload(stack):
-    path, content = await file_path(stack), "id,name\n1,Lefčvre\n".encode("cp1250")
-    ok(await stack.api.put(path, content=content, params={"encoding": "cp1250"}))
-    assert "before it was cp1250" in refused(await stack.api.put(path, content=content), 422)["detail"]
+async def test_a_connection_says_whether_it_has_a_file_and_which(stack):
+    path = await file_path(stack)
+    connection = path.removesuffix("/file")
+    empty = (await stack.post(f"{connection}/check"))["details"]
+    assert (empty["checked"], "file" in empty) == ("It has no file yet.", False)
+    ok(await stack.api.put(path, content=b"id\n1\n2\n", params={"name": "Café.csv"}))
+    for shown in (ok(await stack.api.get(connection)), await stack.post(f"{connection}/check")):
+        assert (shown["details"]["file"]["name"], shown["details"]["file"]["rows"]) == ("Café.csv", 2)
+        assert "warning" not in shown["details"]
 
 
 async def test_a_wrong_option_is_named(stack):

@@ -164,7 +164,10 @@ async def test_orders_and_products_publish_with_their_default_mappings(stack):
 async def test_preview_warns_of_a_filter_that_passes_nothing(stack):
     stack.shop.add_customer(tags=["vip"])
     stack.shop.add_customer()
-    for text, codes in (("'VIP' in tags", ["filter_passes_nothing"]), ("'vip' in tags", [])):
+    for text, codes in (
+        ("'gold' in tags", ["value_not_in_sample", "filter_passes_nothing"]),
+        ("'vip' in tags", []),
+    ):
         preview = await stack.preview(await stack.create_sync(filter=text))
         assert [each["code"] for each in preview["warnings"] if each["field"] == "rule.filter"] == codes
         assert preview["publishable"]

@@ -6,7 +6,12 @@ import pytest
 from app.connectors.csv import CONNECTOR
 from app.connectors.csv.spool import Spool
 from app.contract import Invalid, Retry, Stop, UploadOptions
-from tests.support.stores import stored
+from app.contract.fields import as_typed
+from app.kit import values
+from app.rules.pinned import retyped, types_to_pin
+from app.rules.program import Program
+from tests.rules.test_rule import rule
+from tests.support.stores import chunked, stored
 
 ROWS = 600
 
@@ -99,11 +104,93 @@ async def test_a_column_keeps_its_type_from_file_to_file(file):
     assert (await file.upload("id,ok\n1,agreed\n", types={"ok": "auto"})).columns[1].type == "text"
 
 
-async def test_an_odd_cell_matters_only_to_rules_that_use_its_column(file):
+async def test_an_odd_cell_of_a_named_type_matters_only_to_rules_that_use_its_column(file):
+    await file.upload("id,ok\n1,yes\n", types={"ok": "boolean"})
     await file.upload("id,ok\n1,yes\n2,no\n3,perhaps\n")
-    assert (await file.records())[2].problem.startswith("`ok` at line 4 is not yes or no")
+    assert (await file.records())[2].problem.startswith("`ok` is not yes or no")
     assert [finding.code for finding in await file.source().check()] == ["unfit_cells"]
     assert (await file.records(used=frozenset({"id"})))[2].problem is None
+
+
+async def test_rows_with_one_key_know_of_each_other_across_blocks(file):
+    await file.upload(large("old") + "3,,again,\n")
+    used = frozenset({"edition"})
+    for records in (await file.records(used=used), await file.source(used=used).fetch(["3"])):
+        for record in (one for one in records if one.id == "3"):
+            assert {row["edition"] for row in (record.fields, *record.rivals)} == {"old", "again"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "granted", "declined"),
+    [
+        ("ann@example.com,yes\nann@example.com,no\n", 0, 2),
+        ("ann@example.com,yes\nAnn@example.com,no\n", 0, 2),
+        ("ann@example.com,yes\nAnn@example.com,Y\n", 2, 0),
+        ("aB,yes\nAb,no\n", 1, 1),
+        ("a,ja\nb,nee\n", 1, 1),
+        ("a,yes\nb,unsubscribed\nc,no\n", 1, 1),
+    ],
+)
+@pytest.mark.parametrize("consent", ["newsletter", "newsletter == 'yes'", "newsletter != 'N'"])
+async def test_a_no_is_read_from_any_row_and_an_odd_cell_is_no_yes(file, rows, granted, declined, consent):
+    await file.upload("email,newsletter\n" + rows)
+    read = list(map(Program(rule(consent=consent)).consent, await file.records(key="email")))
+    assert (sum(one.granted for one in read), sum(one.declined for one in read)) == (granted, declined)
+
+
+async def test_too_many_rows_with_one_key_are_never_a_yes(file):
+    await file.upload("id,ok,n\n" + "".join(f"1,yes,{n}\n" for n in range(50)) + "1,no,50\n")
+    assert not any(Program(rule(consent="ok")).consent(record).granted for record in await file.records())
+
+
+async def test_ordinary_uploads_retype_nothing_and_a_new_meaning_does(file):
+    await file.upload("id,ok,spent,born,later\n1,yes,5,2026-01-31,\n")
+    pinned = types_to_pin(None, await file.source().describe())
+    for rows in ("1,,,,\n", "1,no,5.50,2026-01-31 10:00,7\n2,maybe,lots,soon,\n", "", "1,1,6,2026-02-01,8\n"):
+        await file.upload("id,ok,spent,born,later\n" + rows)
+        assert retyped(pinned, await file.source().describe()) == {}
+    await file.upload("id,ok\n1,false\n", types={"ok": "text"})
+    assert "`ok` has changed from boolean to text" in retyped(pinned, await file.source().describe())["ok"]
+
+
+async def test_digits_that_are_a_code_stay_whole_in_a_column_of_numbers(file):
+    await file.upload("id,area\n1,10115\n")
+    await file.upload("id,area\n1,10115\n2,01001\n3,7.4E+12\n")
+    assert [record.problem or record.fields["area"] for record in await file.records()] == [
+        10115,
+        "01001",
+        "`area` is not a number. Correct it in the file.",
+    ]
+
+
+async def test_a_file_from_the_first_release_gives_the_text_that_it_gave(file):
+    columns = [("id", "text", None, 0), ("ok", "boolean", None, 0), ("spent", "decimal", "point", 0)]
+    columns.append(("region", "boolean", None, 1))
+    summary = {
+        "rows": 2,
+        "encoding": "utf-8",
+        "delimiter": ",",
+        "header_line": 1,
+        "timezone": "UTC",
+        "notes": [],
+    }
+    summary["columns"] = [
+        {"name": name, "header": name, "type": type, "spelling": spelling, "filled": 2, "unfit": unfit}
+        for name, type, spelling, unfit in columns
+    ]
+    block = b'{"lines": [2, 3], "rows": [["1", "Y", "1,200.50", "NO"], ["2", "N", "3", "SE"]]}'
+    await file.link.store.files.replace(chunked(block), lambda: summary)
+    program = Program(
+        rule(filter="ok == 'Y'", mapping={"A": "ok", "B": "spent", "C": "region", "D": "ok ~ ''"})
+    )
+    first, second = (record.fields for record in await file.records())
+    assert [values.text(as_typed(program.map(first), name)) for name in "ABCD"] == [
+        "true",
+        "1200.50",
+        "NO",
+        "true",
+    ]
+    assert (program.passes(first), program.passes(second), program.map(second)["C"]) == (True, False, "SE")
 
 
 async def test_erasure_takes_a_persons_rows_out_of_every_kept_file(file):

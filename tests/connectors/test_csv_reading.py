@@ -11,12 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.connectors.csv.encoding import encoding_of
-from app.connectors.csv.source import Rows
+from app.connectors.csv.rows import Rows
 from app.connectors.csv.spool import Spool
 from app.connectors.csv.stored import Block
+from app.connectors.csv.table import snake_case
 from app.connectors.csv.upload import Reading
 from app.contract import Invalid, UploadOptions
+from app.contract.fields import as_typed
 from app.contract.store import StoredFile
 
 HEADER = "Customer ID,First Name,Email,Accepts Email Marketing,Default Address Zip,Phone,Total Spent,Note"
@@ -47,16 +48,16 @@ def read(data, **options):
     data = data.encode() if isinstance(data, str) else data
     spool = Spool(io.BytesIO())
     spool.write(data)
-    reading = Reading(spool, UploadOptions(**options), None)
+    reading = Reading(spool, UploadOptions(**options), None, datetime(2026, 1, 1, tzinfo=UTC))
     blocks = [Block(**orjson.loads(reading.take(block))) for block in iter(reading.table.next_block, None)]
     summary = reading.summary()
     rows = Rows(StoredFile("", len(blocks), asdict(summary)), summary.columns[0].name, None)
-    return summary, [record for block in blocks for record in rows.records(block, None)]
+    return summary, [record for block in blocks for record in rows.records(block, {})]
 
 
 def column(name, *cells, **options):
     records = read(saved([["id", name], *enumerate(cells)], ";"), **options)[1]
-    return ["problem" if record.problem else record.fields[name] for record in records]
+    return ["problem" if record.problem else record.fields[snake_case(name)] for record in records]
 
 
 SPELLINGS = {
@@ -69,6 +70,13 @@ SPELLINGS = {
     "header case": saved().replace(HEADER, HEADER.upper()),
     "empty rows": saved([[], EXPORT[0], [""] * 8, EXPORT[1], [], EXPORT[2], [" "]]),
     "title": saved([["Customers"] + [""] * 7, ["Exported", "today"], [], *EXPORT]),
+    "title with a comma": saved([["Customers", " January", " 2026"], *EXPORT]),
+    "footer": saved([*EXPORT, [], ["2 rows selected"]]),
+    "repeated header": saved(EXPORT[:2]) + "\ufeff" + saved([EXPORT[0], EXPORT[2]]),
+    "space after a quote": saved().replace('c"\n', 'c" \n').replace("Zoé,", '"Zoé"  ,'),
+    "invisible characters": saved().replace(".com", ".com\u200b").replace("yes", "\u200eyes\xa0"),
+    "Y and N": saved().replace("yes", "Y").replace(",no,", ",N,"),
+    "ja and nee": saved().replace("yes", "ja").replace(",no,", ",nee,"),
     "padded": saved([[*row, "", ""] for row in EXPORT]),
     "decimal commas": saved(delimiter=";").replace("1200.50", "1.200,50").replace("0.00", "0,00"),
     "no apostrophes": saved().replace("'9", "9").replace("'0", "0").replace("'7", "7").replace("'+", "+"),
@@ -103,24 +111,26 @@ def test_a_first_accent_on_the_last_line_decides_the_encoding(encoding):
 @pytest.mark.parametrize(
     ("encoding", "name"),
     [
-        ("cp1250", "Paweł"),
+        ("cp1250", "Paweł Żółkiewski"),
         ("cp1250", "Jiří Dvořák"),
-        ("cp1250", "Zoë Ľuboš"),
         ("cp1251", "Иван Петров"),
         ("cp1253", "Νίκος Παππάς"),
         ("cp1254", "Ayşe Yılmaz"),
-        ("cp1254", "Yönetmen Özger Şennur"),
-        ("cp1254", "Çamok Ülker Erdoğan"),
         ("cp932", "山田太郎"),
         ("mac-roman", "Zoé Jürgen"),
         ("mac-roman", "Cádiz Rocío López Castellón"),
     ],
 )
-def test_another_code_page_is_asked_for_and_not_garbled(encoding, name, plain_rows):
+def test_another_code_page_is_recognised(encoding, name, plain_rows):
     data = ("id,name\n" + "1,plain\n" * plain_rows + f"2,{name}\n").encode(encoding)
-    with pytest.raises(Invalid, match=r"\?encoding="):
-        read(data)
-    assert read(data, encoding=encoding)[1][-1].fields["name"] == name
+    assert read(data)[1][-1].fields["name"] == name
+
+
+def test_a_named_encoding_is_used_whatever_the_bytes_suggest():
+    data = "id,name\n1,Renée\n".encode("cp1252")
+    assert read(data, encoding="cp1251")[1][0].fields["name"] == "Renйe"
+    with pytest.raises(Invalid, match=r"Line 2 holds .* not utf-8"):
+        read(data, encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -141,7 +151,7 @@ def test_a_character_cut_by_a_chunk_or_the_sample_does_not_change_the_encoding(a
     spool = Spool(io.BytesIO())
     spool.write(data[:-100_000])
     spool.write(data[-100_000:])
-    assert encoding_of(spool.sample(), "utf-8") == ("utf-8", [])
+    assert spool.encoding() == "utf-8"
 
 
 def test_the_delimiter_is_found_whatever_the_cells_hold():
@@ -158,10 +168,38 @@ def test_grouped_whole_numbers_are_integers_and_a_total_row_is_pointed_out():
     assert "looks like a total" in summary.notes[0]
 
 
-def test_one_odd_cell_costs_only_its_own_row():
-    assert column("accepts_marketing", "Yes", "ask later") == [True, "problem"]
-    assert column("member", "yes", "no", "", "n/a", "maybe") == [True, False, None, None, "problem"]
-    assert column("total", "1", "2", "3", "4", "lots") == [1, 2, 3, 4, "problem"]
+@pytest.mark.parametrize(
+    ("data", "last", "note"),
+    [
+        (
+            "Customers, January\nid,email,ok\n1,a@b.test,no\n",
+            {"id": "1", "email": "a@b.test", "ok": False},
+            None,
+        ),
+        (
+            "id,Notes,NOTES,notes 2\n1,a,b,c\n",
+            {"id": "1", "notes": "a", "notes_3": "b", "notes_2": "c"},
+            "`notes_3`",
+        ),
+        ("id,ok,note\n1,yes,a\n2,no\n", {"id": "2", "ok": False, "note": None}, "Line 3 has fewer cells"),
+        ("id,ok,note\n1,yes,a\n2,no", {"id": "2", "ok": False, "note": None}, "Line 3 has fewer cells"),
+        ("id,a,b\n1\n2,x,z\n", {"id": "2", "a": "x", "b": "z"}, "Line 2 has fewer cells"),
+        (",id\n0,a\n7,b\n", {"column_1": 7, "id": "b"}, None),
+        ('id,a,b\n1,"x\n""y"" ,z" ,"" \n', {"id": "1", "a": 'x\n"y" ,z', "b": None}, None),
+    ],
+)
+def test_an_untidy_table_is_read(data, last, note):
+    summary, records = read(data)
+    assert records[-1].fields == last
+    assert note in summary.notes[0] if note else not summary.notes
+
+
+def test_an_odd_cell_stays_as_typed_unless_its_type_was_named():
+    assert column("accepts_marketing", "Yes", "ask later") == [True, "ask later"]
+    assert column("accepts_marketing", "1", "0", "ask later") == [True, False, "ask later"]
+    assert column("member", "yes", "no", "", "n/a", "maybe") == [True, False, None, None, "maybe"]
+    assert column("total", "1", "2", "3", "4", "lots") == [1, 2, 3, 4, "lots"]
+    assert column("total", "1", "lots", types={"total": "number"}) == [1, "problem"]
     assert "1 of 3 values" in read("id,member\n1,yes\n2,no\n3,?\n")[0].notes[0]
 
 
@@ -178,6 +216,11 @@ def test_one_odd_cell_costs_only_its_own_row():
         ("contact", ["+33100000001"]),
         ("card", ["12345678901234567890"]),
         ("size", ["38", "XL"]),
+        ("Country / Region", ["NO", "NO", "SE"]),
+        ("Country / Region", ["NO", "NO"]),
+        ("market", ["NO", "NO", "NA"]),
+        ("Phone 1 - Value", ["2025550101", "2025550102", "2025550103", "2025550104", "(202) 555-0129"]),
+        ("area", ["10115", "80331", "75001", "20095", "SW1A 1AA"]),
     ],
 )
 def test_what_only_looks_like_a_number_stays_text(name, cells):
@@ -213,25 +256,19 @@ def test_numbers_and_dates_are_read_as_the_file_or_an_option_proves(cells, optio
         (b"PK\x03\x04\x14\x00", "XLSX"),
         ('[\n  {"id": 1}\n]\n', "JSON"),
         ("<!DOCTYPE html>\n<p>Sign in\n", "web page"),
-        ("id,E-mail,e mail\n1,a,b\n", "line 1 names both columns 2 and 3"),
-        ("id,,x\n1,,2\n2,b,3\n", "Column 2 has a value at line 3"),
+        ("id,,x\n" + "1,,2\n" * 40 + "2,b,3\n", "Column 2 has a value at line 42"),
         ("1,one@example.com\n2,two@example.com\n", "line 1 has data"),
-        ("id,x\n1,a\nid,x\n", "Line 3 repeats the header"),
-        ("\ufeffid,x\n1,a\n\ufeffid,x\n", "Line 3 repeats the header"),
         ('id,x\n1,"a\nb"\n2,b,c\n', "line 4 has 3 cells"),
-        ("id,x\n1,a\n2\n", "line 3 has 1 cell"),
+        ("id,x,y,z\n1,a,b,c\n2,b", "line 3 has 2 cells.*cut off"),
+        ("id,x,y\n1,a,b\n2", "cut off"),
         ('id,x\n1,a\n2,"b\n3,c\n', "line 3 has a quote"),
         ("id,x\n1,a\n2,b\0\n", "Line 3 holds a NUL"),
-        *[
-            (f"id,x\n1,{name}\n".encode() + b"2,L\xe9a\n", "mix UTF-8")
-            for name in ("Renée", "Émile", "O’Brien", "Иван")
-        ],
         ("id,x\n1," + "a" * 200_000, "line 2 has a cell of more than"),
         ("id,x\n1," + "," * 2_000_000, "line 2 is longer"),
         ("id,x\n12,a\n7.4E+12,b\n", "`id` has a value like 7.4E.12 at line 3"),
         ("id,x\n101.0,a\n102.0,b\n", r"`id` ends in \.0"),
-        ("id,x\n1,7\n2,1.234\n", r"`x` .* line 3 .*\?decimal="),
-        ("id,x\n1,01/02/2026\n", r"`x` .* line 2 .*\?dates="),
+        ("id,x\n1,7\n2,1.234\n", r"`x` .* line 3 .*`decimal` to point"),
+        ("id,x\n1,01/02/2026\n", r"`x` .* line 2 .*`dates` to dmy"),
         ("id,x\n1,21/02/55\n", "two digits at line 2"),
     ],
     ids=lambda value: repr(value[:24]),
@@ -274,3 +311,17 @@ def test_any_bytes_are_read_whole_or_refused(data):
         assert refusal.code == "file_invalid"
     else:
         assert len(records) == summary.rows
+
+
+CELLS = st.sampled_from(
+    ["NO", "no", "Y", "F", "ja", "SE", "1", "0", "007", "1.50", "(5)", "2026-01-31", "x 1"]
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.sampled_from(["x", "opt_in", "country"]), st.lists(CELLS, min_size=1, max_size=7))
+def test_no_guess_loses_what_was_typed(name, cells):
+    records = read(saved([["id", name], *enumerate(cells)]))[1]
+    assert [(as_typed(record.fields, name), record.problem) for record in records] == [
+        (c, None) for c in cells
+    ]

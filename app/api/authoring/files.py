@@ -18,8 +18,10 @@ _BODY = {"required": True, "content": {"text/csv": {"schema": {"type": "string",
 
 
 class Reading(Input):
+    name: str | None = Field(default=None, min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]*$")
+    """The file's name, which the connection then shows."""
     encoding: str | None = Field(default=None, max_length=40)
-    """Needed for any but UTF-8, UTF-16, UTF-32 and Windows-1252."""
+    """Such as `cp1250`. Without it the encoding is detected."""
     delimiter: Literal[",", ";", "tab", "|", ":", "^", "~"] | None = None
     header_line: int | None = Field(default=None, ge=1, le=1000)
     decimal: Literal["point", "comma"] | None = None

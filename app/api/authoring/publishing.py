@@ -23,9 +23,13 @@ VersionNumber = Annotated[int, Path(ge=1, lt=2**31)]
 
 class SampleRecord(Output):
     id: str
+    email: str | None
+    """The address that the destination would get, or else the source's."""
     outcome: Literal["delivered", "filtered", "refused", "rejected", "withdrawn", "removed"]
     reason: str | None
     payload: dict[str, Any] | None
+    shortened: bool
+    """The payload is large, so its values are shown cut."""
 
 
 class PreviewCounts(Output):
@@ -51,12 +55,21 @@ class Preview(Output):
     sample: list[SampleRecord]
     counts: PreviewCounts
     warnings: list[Finding]
+    history: bool
+    """The source has events, such as orders. Those that exist already are sent only by a manual run."""
 
     @classmethod
     def of(cls, report: preview.Report) -> Self:
         sample = [
-            SampleRecord(id=plan.record.id, outcome=plan.outcome, reason=plan.reason, payload=plan.data)
-            for plan in report.sample
+            SampleRecord(
+                id=shown.id,
+                email=next(iter(shown.emails), None),
+                outcome=shown.outcome,
+                reason=shown.reason,
+                payload=shown.payload,
+                shortened=shown.shortened,
+            )
+            for shown in report.sample
         ]
         outcomes: Counter[str] = Counter(record.outcome for record in sample)
         return cls(
@@ -66,6 +79,7 @@ class Preview(Output):
             sample=sample,
             counts=PreviewCounts(total=report.total, read=len(sample), **outcomes),
             warnings=report.findings,
+            history=report.history,
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 from app.connectors.brevo.client import ACTIVATE_ECOMMERCE, Client, unexpected
 from app.contract import Destination, Field, FieldType, Finding, Inspection, Invalid, Json, Unfit
+from app.contract.fields import as_typed
 from app.kit import values
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ class Slot:
 
 
 def optional(data: Mapping[str, Any], name: str, convert: Callable[[Any], T], within: str = "") -> T | None:
-    value = data.get(name)
+    value = as_typed(data, name) if convert in (values.text, values.texts, values.phone) else data.get(name)
     return None if values.blank(value) else values.converted(within + name, convert, value)
 
 

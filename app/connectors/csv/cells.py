@@ -8,10 +8,12 @@ from decimal import Decimal
 from typing import Any
 
 from app.connectors.csv.table import unmarked
+from app.contract.fields import Moment, as_written
 from app.contract.upload import UploadedColumn
+from app.kit.values import BOOLEAN_WORDS
 
-_BOOLEANS = dict.fromkeys(["yes", "y", "true", "t", "1", "ja", "oui", "sí", "sì", "wahr", "vrai"], True)
-_BOOLEANS |= dict.fromkeys(["no", "n", "false", "f", "0", "nein", "non", "falsch", "faux"], False)
+# These are also countries, languages, genders or initials.
+_ALSO_CODES = {"no", "ja", "si", "f", "n", "j", "sim"}
 _BLANKS = {"n/a", "#n/a", "na", "null", "none", "nan", "-", "–", "—", "\\n"}
 _MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september"]
 _MONTHS += ["october", "november", "december"]
@@ -24,7 +26,7 @@ FLOATED = re.compile(r"\d+\.0")
 # Any cell that may be more than text. It is there for speed.
 CANDIDATE = re.compile(
     r"""(?=.{1,45}$) (?: ['=$€£¥+−(.,-]* \s? ["]? [$€£¥]? \d | (?:%s)$ | [a-z]{3,9}\.?\ \d\d?,?\ \d )"""  # noqa: UP031
-    % "|".join(map(re.escape, [*_BOOLEANS, *_BLANKS])),
+    % "|".join(map(re.escape, [*BOOLEAN_WORDS, *_BLANKS])),
     re.IGNORECASE | re.VERBOSE,
 )
 # Digits whose spelling matters: marked as text, with a leading zero or plus, or too many for a quantity.
@@ -59,10 +61,10 @@ def readings(cell: str) -> tuple[str, ...]:
         return ("number", "point", "point fraction")
     word = cell.lower()
     if word in _BLANKS:
-        return ("blank",)
-    if word in ("t", "f"):
-        return ("boolean", word)
-    if word in _BOOLEANS:
+        return ("blank", "or code") if word == "na" else ("blank",)
+    if word in _ALSO_CODES:
+        return ("boolean", "or code")
+    if word in BOOLEAN_WORDS:
         return ("number", "point", "comma", "bit") if word in "01" else ("boolean",)
     if _PLAIN.fullmatch(cell):
         return ("number", "point", "comma")
@@ -92,17 +94,22 @@ def readings(cell: str) -> tuple[str, ...]:
     return ("number", *fitting, *fractions, *(["ambiguous"] if ambiguous else []))
 
 
-def converter(column: UploadedColumn, zone: tzinfo) -> Callable[[str], Any]:
-    """For cells that are not empty. It raises ValueError on one that is not of the column's type."""
+def converter(column: UploadedColumn, zone: tzinfo, *, keeps_codes: bool) -> Callable[[str], Any]:
+    """For cells that are not empty. It raises ValueError on one that is not of the column's type.
+
+    With `keeps_codes`, digits such as 01001 stay text in a column of numbers.
+    """
 
     def boolean(cell: str) -> bool:
-        if cell.lower() not in _BOOLEANS:
+        if cell.lower() not in BOOLEAN_WORDS:
             raise ValueError
-        return _BOOLEANS[cell.lower()]
+        return BOOLEAN_WORDS[cell.lower()]
 
-    def number(cell: str) -> int | Decimal:
+    def number(cell: str) -> int | Decimal | str:
         if _PLAIN.fullmatch(cell):
             return int(cell) if column.type == "integer" else Decimal(cell)
+        if keeps_codes and _CODE.fullmatch(cell):
+            return unmarked(cell)
         bare = _bare(unmarked(cell))
         if len(bare) > 45 or MANGLED.fullmatch(cell) or not _NUMBERS[spelling].fullmatch(bare):
             raise ValueError
@@ -115,7 +122,7 @@ def converter(column: UploadedColumn, zone: tzinfo) -> Callable[[str], Any]:
         if not found or 4 not in (len(found["a"]), len(found["c"])):
             raise ValueError
         value = _moment(found, spelling, zone)
-        return value.date() if column.type == "date" else value
+        return as_written(value).date() if column.type == "date" else value
 
     spelling = column.spelling or ""
     typed = {"boolean": boolean, "integer": number, "decimal": number, "date": moment, "datetime": moment}
@@ -149,7 +156,13 @@ def _moment(found: re.Match[str], order: str, zone: tzinfo | None) -> datetime:
         hour = hour % 12 + (12 if found["half"].lower() == "pm" else 0)
     offset = "Z" if (found["zone"] or "").isalpha() else found["zone"] or ""
     clock = time.fromisoformat(f"{hour:02}{found['rest'] or ':00'}{offset}")
+    written = datetime.combine(when, clock, clock.tzinfo or zone or UTC)
     try:
-        return datetime.combine(when, clock, clock.tzinfo or zone or UTC).astimezone(UTC)
+        utc = written.astimezone(UTC)
     except OverflowError:
         raise ValueError from None
+    if utc.date() == when:
+        return utc
+    moment = Moment.combine(utc.date(), utc.timetz())
+    moment.written = written
+    return moment

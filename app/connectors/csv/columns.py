@@ -13,18 +13,17 @@ from app.contract.upload import UploadedColumn
 KINDS = {"integer": "number", "decimal": "number", "datetime": "date"}
 WANTED = {"boolean": "yes or no", "number": "a number", "date": "a date"}
 _SPELLINGS = {"number": ("point", "comma"), "date": ("dmy", "mdy")}
+# The option of an upload that settles a spelling, and its values.
 _OPTIONS = {
-    "number": "?decimal=point (1,234.5) or ?decimal=comma (1.234,5)",
-    "date": "?dates=dmy (day first) or ?dates=mdy (month first)",
+    "number": ("decimal", "point (1,234.5) or comma (1.234,5)"),
+    "date": ("dates", "dmy (day first) or mdy (month first)"),
 }
 _CONSENT = re.compile(r"accept|consent|subscri|opt_?(in|out)|opted|marketing|newsletter")
-# Names of things that only look like numbers, and of the country NO, the language ja and the gender F.
-_LABEL = re.compile(
-    r"""(^|_)(id|ids|key|zip|zipcode|postcode|postalcode|plz|code|phone|telephone|tel|mobile|sms|fax|sku|ean|upc
-    |gtin|isbn|barcode|iban|ref|reference|number|no|name|country|lang|language|locale|gender|sex
-    |address\d?|note|tags)(_\d)?$""",
-    re.VERBOSE,
-)
+# Digits under these names identify something. Some destinations take JSON, where they must not be numbers.
+_LABEL = re.compile(r"(^|_)(id|key|number|(zip|post|postal|bar)?code|zip|phone|mobile|sku|name)(_\d)?$")
+# Under these names NO is a country, ja a language and F a gender.
+_CODES = re.compile(r"country|land|lang|locale|gender|sex")
+_DIGIT = re.compile(r"\d")
 # The share of cells from which a column is taken to be numbers or dates with a few mistakes.
 _MOSTLY = 0.8
 
@@ -37,7 +36,12 @@ class Tally:
     header: str
     # What the upload says that it is, or else what it was in the file before.
     kind: str | None
+    # Whether an upload named that kind, and whether the file before had fractions in this column.
+    declared: bool = False
+    had_fractions: bool = False
     filled: int = 0
+    # Among numbers, it has digits that are no number, such as (202) 555-0129 or SW1A 1AA.
+    has_other_digits: bool = False
     all_floated: bool = True
     counts: Counter[tuple[str, ...]] = field(default_factory=Counter)
     first_lines: dict[tuple[str, ...], int] = field(default_factory=dict)
@@ -51,11 +55,16 @@ class Tally:
         self.filled += len(cells) - distinct.pop("", 0)
         self.all_floated = self.all_floated and all(map(FLOATED.fullmatch, distinct))
         text_anyway = self.is_label and self.kind in (None, "text")
+        numbers = set()
         for cell in filter(MANGLED.fullmatch if text_anyway else CANDIDATE.match, distinct):
             found = readings(cell)
+            if "number" in found:
+                numbers.add(cell)
             self.counts[found] += distinct[cell]
             if found not in self.first_lines:
                 self.first_lines[found] = lines[cells.index(cell)]
+        if numbers and not self.has_other_digits:
+            self.has_other_digits = any(map(_DIGIT.search, distinct.keys() - numbers))
 
     def count(self, *marks: str) -> int:
         return sum(count for found, count in self.counts.items() if set(marks) <= set(found))
@@ -63,21 +72,31 @@ class Tally:
     def line(self, *marks: str) -> int:
         return min(line for found, line in self.first_lines.items() if set(marks) <= set(found))
 
+    @property
+    def values(self) -> int:
+        return self.filled - self.count("blank")
+
     def apparent_kind(self) -> str:
-        values = self.filled - self.count("blank")
-        if not values or self.is_label:
+        if not self.values or self.is_label:
             return "text"
-        # As text, a consent column would be nobody's consent. So odd cells cost only their own rows.
-        if _CONSENT.search(self.name) and (
-            2 * self.count("boolean") >= values or self.count("boolean") + self.count("bit") == values
-        ):
+        if self._is_boolean():
             return "boolean"
-        # With no T and among other values, F is a gender or a grade.
-        if 2 * self.count("boolean") > values and (self.count("t") or self.count("f") in (0, values)):
-            return "boolean"
-        if self.count("number") >= _MOSTLY * values and not self.count("code"):
+        is_codes = self.count("code") or (self.has_other_digits and not self._has_fractions())
+        if self.count("number") >= _MOSTLY * self.values and not is_codes:
             return "number"
-        return "date" if self.count("date") >= _MOSTLY * values else "text"
+        return "date" if self.count("date") >= _MOSTLY * self.values else "text"
+
+    def _has_fractions(self) -> bool:
+        return bool(self.count("point fraction") or self.count("comma fraction"))
+
+    def _is_boolean(self) -> bool:
+        words, bits = self.count("boolean"), self.count("bit")
+        # As text, a consent column would be nobody's consent. So odd cells cost only their own rows.
+        if _CONSENT.search(self.name):
+            return 2 * (words + (bits if bits == self.count("number") else 0)) >= self.values
+        if words > self.count("boolean", "or code"):
+            return 2 * words > self.values
+        return words == self.values and not self.count("blank", "or code") and not _CODES.search(self.name)
 
 
 def decide(tallies: list[Tally], options: UploadOptions) -> tuple[list[UploadedColumn], list[str]]:
@@ -87,7 +106,7 @@ def decide(tallies: list[Tally], options: UploadOptions) -> tuple[list[UploadedC
     columns, notes = [], []
     for tally in tallies:
         kind = kinds[tally.name]
-        _refuse_losses(tally, kind, options)
+        _refuse_losses(tally, kind)
         spelling = None
         if kind in _SPELLINGS:
             alike = [other for other in tallies if kinds[other.name] == kind]
@@ -99,52 +118,71 @@ def decide(tallies: list[Tally], options: UploadOptions) -> tuple[list[UploadedC
             spelling,
             tally.filled,
             _unfit(tally, kind, spelling),
+            tally.declared,
+            undecided=not (tally.kind or tally.values),
         )
-        if 2 * column.unfit > column.filled:
+        # While any value fits, the file is taken: it may hold opt-outs.
+        if column.unfit and column.unfit == tally.values:
             raise refusal(
-                f"Column `{column.name}` should hold {WANTED[kind]}, but {column.unfit:,} of its "
-                f"{column.filled:,} values do not, and rules that rely on that would go wrong. "
-                f"If it has changed on purpose, upload with ?types={column.name}:auto."
+                f"Column `{column.name}` should hold {WANTED[kind]}, but none of its values does, and rules "
+                f"that rely on that would go wrong. If it has changed on purpose, "
+                f"{_retype(column.name, 'auto')}.",
+                "types",
             )
         columns.append(column)
         notes += advice(column)
-        if kind == "text" and tally.apparent_kind() != kind and tally.name not in options.types:
-            notes.append(f"`{tally.name}` stays text, as it was. ?types={tally.name}:auto would change that.")
+        if kind == "text" and tally.apparent_kind() != kind and not tally.declared:
+            notes.append(
+                f"`{tally.name}` stays text, as it was. To change that, {_retype(tally.name, 'auto')}."
+            )
         if kind == "date" and tally.count("local"):
             notes.append(
-                f"Times in `{tally.name}` without a zone are read as {options.timezone} (?timezone=)."
+                f"Times in `{tally.name}` without a zone are read in "
+                f"the upload's `timezone`, {options.timezone}."
             )
     return columns, notes
+
+
+def _retype(name: str, kind: str) -> str:
+    return f"set the upload's `types` to {name}:{kind}"
 
 
 def advice(column: UploadedColumn) -> list[str]:
     if not column.unfit:
         return []
+    wanted = WANTED[KINDS.get(column.type, column.type)]
+    effect = (
+        "A rule that uses the column rejects those rows"
+        if column.declared
+        else f"They stay as typed, and a rule that needs {wanted} there rejects their rows"
+    )
     return [
-        f"In `{column.name}`, {column.unfit:,} of {column.filled:,} values cannot be read as "
-        f"{WANTED[KINDS.get(column.type, column.type)]}. A rule that uses the column rejects those rows. "
-        f"Correct them, or upload with ?types={column.name}:text."
+        f"In `{column.name}`, {column.unfit:,} of {column.filled:,} values cannot be read as {wanted}. "
+        f"{effect}. Correct them, or {_retype(column.name, 'text')}."
     ]
 
 
-def _refuse_losses(tally: Tally, kind: str, options: UploadOptions) -> None:
-    if options.types.get(tally.name) == "text":
+def _refuse_losses(tally: Tally, kind: str) -> None:
+    if tally.declared and kind == "text":
         return
-    as_it_is = f"or keep the column as it is with ?types={tally.name}:text."
+    as_it_is = f"or {_retype(tally.name, 'text')} to keep the column as it is."
     if tally.count("mangled") and kind == "text":
         raise refusal(
             f"Column `{tally.name}` has a value like 7.4E+12 at line {tally.line('mangled')}: a spreadsheet "
-            f"has rounded a long number. Export the file again without saving it from one, {as_it_is}"
+            f"has rounded a long number. Export the file again without saving it from one, {as_it_is}",
+            "types",
         )
     if tally.is_label and tally.filled and tally.all_floated and kind == "text":
         raise refusal(
             f"Every value in column `{tally.name}` ends in .0, so a program has taken it for numbers. "
-            f"Export it as text, {as_it_is}"
+            f"Export it as text, {as_it_is}",
+            "types",
         )
     if tally.count("century") and kind == "date":
         raise refusal(
             f"Column `{tally.name}` has a year of two digits at line {tally.line('century')}, which could "
-            f"be in either century. Write years with four digits, {as_it_is}"
+            f"be in either century. Write years with four digits, {as_it_is}",
+            "types",
         )
 
 
@@ -160,15 +198,18 @@ def _spelling(tally: Tally, kind: str, alike: list[Tally]) -> str:
             return max(proofs, key=proofs.__getitem__)
         if all(proofs.values()):
             break
+    option, choices = _OPTIONS[kind]
     raise refusal(
         f"Column `{tally.name}` has {WANTED[kind]} at line {tally.line(kind, 'ambiguous')} that can be read "
-        f"in two ways, and the file does not show which is meant. Upload with {_OPTIONS[kind]}."
+        f"in two ways, and the file does not show which is meant. "
+        f"Set the upload's `{option}` to {choices}.",
+        option,
     )
 
 
 def _type(tally: Tally, kind: str, spelling: str | None) -> FieldType:
     if kind == "number":
-        return "decimal" if tally.count(f"{spelling} fraction") else "integer"
+        return "decimal" if tally.had_fractions or tally.count(f"{spelling} fraction") else "integer"
     if kind == "date":
         return "datetime" if tally.count("time") else "date"
     return "boolean" if kind == "boolean" else "text"
@@ -178,4 +219,4 @@ def _unfit(tally: Tally, kind: str, spelling: str | None) -> int:
     if kind == "text":
         return 0
     fitting = tally.count(kind, spelling) if spelling else tally.count(kind) + tally.count("bit")
-    return tally.filled - tally.count("blank") - fitting
+    return tally.values - fitting - (tally.count("code") if kind == "number" else 0)

@@ -1,18 +1,24 @@
 """Which block holds each key of a file, in eight bytes a row. Worked out once and kept with the file."""
 
-import asyncio
 from array import array
 from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import accumulate, pairwise
 
 from app.connectors.csv.stored import Block, load
 from app.connectors.csv.table import unmarked
 from app.contract.store import Files, StoredFile
+from app.core.shares import off_loop
 
 # An entry is 44 bits of a key's hash and 20 of a block's number. Its bucket is 12 more bits of it.
 _BLOCK_BITS = 20
 _BUCKETS = 4096
+# Bounds on the rows that are kept for one key, and on the memory for all of them.
+_MAX_SHARERS = 20
+_SHARED_LENGTH, _CELL_COST = 64 * 1024 * 1024, 60
 
 
 class KeyIndex:
@@ -24,27 +30,79 @@ class KeyIndex:
         self.blocks_with_repeats = set(numbers[end:])
 
     def blocks_of(self, key: str) -> list[int]:
-        """The blocks of its first two rows."""
+        """The block of each row that has it."""
         bucket, mark = _hash(key)
-        end = self._starts[bucket + 1]
-        first = bisect_left(self._entries, mark << _BLOCK_BITS, self._starts[bucket], end)
-        found = (divmod(entry, 1 << _BLOCK_BITS) for entry in self._entries[first : min(first + 2, end)])
-        return [block for its_mark, block in found if its_mark == mark]
+        first, end = (
+            bisect_left(self._entries, bound << _BLOCK_BITS, self._starts[bucket], self._starts[bucket + 1])
+            for bound in (mark, mark + 1)
+        )
+        return [entry % (1 << _BLOCK_BITS) for entry in self._entries[first:end]]
+
+
+@dataclass(slots=True)
+class Sharers:
+    """The rows that have one key."""
+
+    # How many rows spell the key in each way.
+    spellings: Counter[str] = field(default_factory=Counter)
+    # Their used cells, without repeats. An empty last entry stands for rows that did not fit.
+    rows: list[tuple[str, ...]] = field(default_factory=list)
+
+
+def folded(key: str) -> str:
+    """An address is the same in any letter case. Other keys may differ in nothing else."""
+    return key.lower() if "@" in key else key
+
+
+async def shared_keys(
+    files: Files,
+    file: StoredFile,
+    index: KeyIndex,
+    column: int,
+    places: Sequence[int],
+    numbers: Iterable[int],
+) -> dict[str, Sharers]:
+    """The keys in these blocks that several rows have, with each row's cells at `places`."""
+    shared: dict[str, Sharers] = {}
+    holders: set[int] = set()
+    room = _SHARED_LENGTH
+
+    def find(block: Block) -> None:
+        for key in {folded(unmarked(row[column])) for row in block.rows}.difference(shared):
+            if len(blocks := index.blocks_of(key)) > 1:
+                shared[key] = Sharers()
+                holders.update(blocks)
+
+    def collect(block: Block) -> None:
+        nonlocal room
+        for row in block.rows:
+            if sharers := shared.get(folded(key := unmarked(row[column]))):
+                sharers.spellings[key] += 1
+                used = tuple(row[at] for at in places)
+                if used not in sharers.rows and () not in sharers.rows:
+                    room -= sum(map(len, used)) + _CELL_COST * len(used)
+                    sharers.rows.append(used if room > 0 and len(sharers.rows) < _MAX_SHARERS else ())
+
+    for number in index.blocks_with_repeats.intersection(numbers):
+        await off_loop(find, await load(files, file, number))
+    for number in sorted(holders):
+        await off_loop(collect, await load(files, file, number))
+    return shared
 
 
 async def key_index(files: Files, file: StoredFile, column: int) -> KeyIndex:
-    data = await files.recall(file.id, f"keys/{column}")
+    data = await files.recall(file.id, f"folded keys/{column}")
     if data is None:
         buckets = [array("Q") for _ in range(_BUCKETS)]
         for number in range(file.blocks):
-            await asyncio.to_thread(_add, buckets, await load(files, file, number), column, number)
-        data = await asyncio.to_thread(_pack, buckets)
-        await files.remember(file.id, f"keys/{column}", data)
+            await off_loop(_add, buckets, await load(files, file, number), column, number)
+        data = await off_loop(_pack, buckets)
+        await files.remember(file.id, f"folded keys/{column}", data)
     return KeyIndex(data)
 
 
 def _hash(key: str) -> tuple[int, int]:
-    digest = int.from_bytes(blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest())
+    digest = int.from_bytes(blake2b(folded(key).encode(errors="surrogatepass"), digest_size=8).digest())
     return digest % _BUCKETS, digest >> _BLOCK_BITS
 
 

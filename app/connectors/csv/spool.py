@@ -6,12 +6,24 @@ import os
 import re
 from typing import IO, Any
 
+import chardet
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from app.connectors.csv.stored import refusal
 
 _SAMPLE_BYTES = 64 * 1024
-_CELL_END = re.compile(rb"[,;\t|]")
+_ENCODINGS = [
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "mac-roman",
+    "gb18030",
+    "big5",
+]
+_ENCODINGS += [f"cp{number}" for number in (932, 949, *range(1250, 1258))]
 _FORM = re.compile(rb"--.*\r\ncontent-disposition: form-data", re.IGNORECASE)
 _MARKUP = re.compile(rb'\s*(<(!doctype|html|\?xml)|(\[\s*)?\{\s*"[^"]*"\s*:)', re.IGNORECASE)
 _BINARY = {
@@ -41,9 +53,8 @@ class Spool:
         self._head += chunk[: _SAMPLE_BYTES - len(self._head)]
         self._has_lines = self._has_lines or b"\n" in chunk or b"\r" in chunk
         if len(self._accented) < _SAMPLE_BYTES and not chunk.isascii():
-            lines = b",".join(line for line in chunk.splitlines() if not line.isascii())
-            cells = [cell for cell in _CELL_END.split(lines) if not cell.isascii()]
-            self._accented += b" ".join(cells)[:_SAMPLE_BYTES]
+            lines = [line for line in chunk.splitlines(keepends=True) if not line.isascii()]
+            self._accented += b"".join(lines)[:_SAMPLE_BYTES]
 
     def refuse_other_formats(self) -> None:
         for start, kind in _BINARY.items():
@@ -59,9 +70,10 @@ class Spool:
         if self._head and not self._has_lines:
             raise refusal(f"The body has no line break, so it holds no rows. {_HOW_TO_SEND}")
 
-    def sample(self) -> bytes:
-        """What can show the encoding. ASCII cells cannot, and UTF-16 and UTF-32 have a NUL in each comma."""
-        return self._head if b"\0" in self._head else self._accented[:_SAMPLE_BYTES]
+    def encoding(self) -> str:
+        # The lines that can show it. ASCII lines cannot, and UTF-16 and UTF-32 have a NUL in each comma.
+        sample = self._head if b"\0" in self._head else self._accented[:_SAMPLE_BYTES]
+        return chardet.detect(sample, compat_names=False, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
     def text(self, encoding: str) -> IO[str]:
         """From the start. Every line ends in a plain newline, and a byte that does not fit becomes a NUL."""

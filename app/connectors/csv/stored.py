@@ -17,12 +17,16 @@ class Block:
 
 
 def refusal(cause: str, field: str = "file") -> Invalid:
-    """`cause` names lines and columns, and never quotes a cell."""
+    """`cause` names lines and columns, and never quotes a cell. `field` is the option that would help."""
     return Invalid("file_invalid", f"{cause} The connection's file was not changed.", field=field)
 
 
 def summary_of(file: StoredFile) -> Upload:
-    return Upload(**file.summary | {"columns": [UploadedColumn(**one) for one in file.summary["columns"]]})
+    stored = file.summary["columns"]
+    columns = [
+        UploadedColumn(**{"undecided": one["type"] == "text" and not one["filled"]} | one) for one in stored
+    ]
+    return Upload(**file.summary | {"columns": columns})
 
 
 async def load(files: Files, file: StoredFile, number: int) -> Block:

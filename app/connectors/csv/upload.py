@@ -1,81 +1,78 @@
 """Takes in a file. All of it is checked before it replaces the one before."""
 
-import asyncio
 import codecs
 import tempfile
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 from zoneinfo import available_timezones
 
 import orjson
 
 from app.connectors.csv.columns import KINDS, Tally, decide
-from app.connectors.csv.encoding import encoding_of
 from app.connectors.csv.erase import without_erased
 from app.connectors.csv.spool import Spool
 from app.connectors.csv.stored import Block, refusal, summary_of
 from app.connectors.csv.table import Table
 from app.contract import Link, Upload, UploadOptions
 from app.contract.store import Erasures
+from app.contract.upload import DeclaredType, UploadedColumn
+from app.core.shares import off_loop
 
 _CHUNK_BYTES = 1024 * 1024
 _NOT_FOR_FILES = ("punycode", "unicode-escape", "raw-unicode-escape", "utf-7")
 
 
 async def upload(link: Link[Any, Any], chunks: AsyncIterable[bytes], options: UploadOptions) -> Upload:
-    await asyncio.to_thread(_check, options)
+    await off_loop(_check, options)
     with tempfile.TemporaryFile() as file:
         spool, pending = Spool(file), bytearray()
         async for chunk in chunks:
             pending += chunk
             if len(pending) >= _CHUNK_BYTES:
-                await asyncio.to_thread(spool.write, bytes(pending))
+                await off_loop(spool.write, bytes(pending))
                 pending.clear()
-        await asyncio.to_thread(spool.write, bytes(pending))
+        await off_loop(spool.write, bytes(pending))
         before = await link.store.files.find()
-        reading = await asyncio.to_thread(Reading, spool, options, summary_of(before) if before else None)
+        known = summary_of(before) if before else None
+        reading = await off_loop(Reading, spool, options, known, link.clock.now())
         await link.store.files.replace(reading.blocks(link.store.erasures), lambda: asdict(reading.summary()))
     return reading.summary()
 
 
 class Reading:
-    def __init__(self, spool: Spool, options: UploadOptions, before: Upload | None) -> None:
+    def __init__(self, spool: Spool, options: UploadOptions, before: Upload | None, now: datetime) -> None:
+        self._now = now
         self._options = options
         self._ends_in_total = False
         self._kept = 0
         spool.refuse_other_formats()
-        self._encoding, self._notes = (
-            (options.encoding, [])
-            if options.encoding
-            else encoding_of(spool.sample(), before.encoding if before else "utf-8")
-        )
+        self._encoding = options.encoding or spool.encoding()
         try:
             self.table = table = Table(spool.text(self._encoding), self._encoding, options)
         except UnicodeError:
             raise refusal(f"The file is not {self._encoding} text.", "encoding") from None
         if not options.types.keys() <= set(table.names):
-            raise refusal(f"?types= names a column that is not among {', '.join(table.names)}.", "types")
-        # Published rules rely on the types of the file before, so a column keeps its type unless told not to.
-        known = before.columns if before else []
-        kinds = {one.name: KINDS.get(one.type, one.type) for one in known if one.filled} | options.types
+            raise refusal(f"`types` names a column that is not among {', '.join(table.names)}.", "types")
+        known = {one.name: one for one in before.columns if _is_kept(one, before)} if before else {}
         self._tallies = [
-            Tally(name, header, None if kinds.get(name) == "auto" else kinds.get(name))
+            _tally(name, header, options.types.get(name), known.get(name))
             for name, header in zip(table.names, table.headers, strict=True)
         ]
 
     async def blocks(self, erasures: Erasures) -> AsyncIterator[bytes]:
         screened = await erasures.exist()
-        while block := await asyncio.to_thread(self.table.next_block):
+        while block := await off_loop(self.table.next_block):
             if screened:
                 block = await without_erased(erasures, self.table.names, block)
             if block.rows:
-                yield await asyncio.to_thread(self.take, block)
+                yield await off_loop(self.take, block)
 
     def summary(self) -> Upload:
         table, options = self.table, self._options
         columns, notes = decide(self._tallies, options)
-        notes += self._notes
+        notes += table.notes()
         if self._ends_in_total:
             notes.append("The last row looks like a total, and is read as a record. Remove it if it is none.")
         if erased := table.rows - self._kept:
@@ -83,7 +80,15 @@ class Reading:
         if not self._kept:
             notes.append("The file has no rows, so its syncs will remove every record that they sent.")
         return Upload(
-            self._kept, columns, self._encoding, table.delimiter, table.header_line, options.timezone, notes
+            self._kept,
+            columns,
+            self._encoding,
+            table.delimiter,
+            table.header_line,
+            options.timezone,
+            notes,
+            options.name,
+            self._now.isoformat(),
         )
 
     def take(self, block: Block) -> bytes:
@@ -95,12 +100,26 @@ class Reading:
         return orjson.dumps(block)
 
 
+def _is_kept(column: UploadedColumn, file: Upload) -> bool:
+    """Version 0.1 took NO, NO, SE for booleans, so such a guess of its is made again."""
+    return not column.undecided and bool(file.uploaded_at or column.type != "boolean" or not column.unfit)
+
+
+def _tally(name: str, header: str, declared: DeclaredType | None, before: UploadedColumn | None) -> Tally:
+    """Published rules rely on the types of the file before, so a column keeps its type unless told not to."""
+    if declared == "auto" or (before is None and declared is None):
+        return Tally(name, header, None)
+    if declared or before is None:
+        return Tally(name, header, declared, declared=True)
+    return Tally(name, header, KINDS.get(before.type, before.type), before.declared, before.type == "decimal")
+
+
 def _check(options: UploadOptions) -> None:
     try:
         "a".encode(options.encoding or "utf-8", "replace")
     except (LookupError, ValueError):
-        raise refusal("?encoding= must name an encoding, such as utf-8 or cp1250.", "encoding") from None
+        raise refusal("`encoding` must name an encoding, such as utf-8 or cp1250.", "encoding") from None
     if options.encoding and codecs.lookup(options.encoding).name in _NOT_FOR_FILES:
-        raise refusal("?encoding= must name a file's encoding, such as utf-8 or cp1250.", "encoding")
+        raise refusal("`encoding` must name a file's encoding, such as utf-8 or cp1250.", "encoding")
     if options.timezone != "UTC" and options.timezone not in available_timezones():
-        raise refusal("?timezone= must be a name such as Europe/Rome.", "timezone")
+        raise refusal("`timezone` must be a name such as Europe/Rome.", "timezone")

@@ -1,8 +1,8 @@
 """What a rule would do, on real records and with a run's own planning step. It writes to neither end."""
 
-from contextlib import aclosing, suppress
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass
+from itertools import chain
+from typing import Literal
 from uuid import UUID
 
 import orjson
@@ -11,27 +11,45 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
-from app.contract import Field, Finding, Invalid, Json, Record, Source, Stop
-from app.core.shares import tenant
+from app.contract import Field, Finding, Json
+from app.core.shares import share, tenant
 from app.db.erased import email_hasher
 from app.db.tables import Erasure, Preview, Sync, Version
 from app.engine.publication import open_destination
 from app.engine.run.plan import FILTERED, Plan, Planner
 from app.engine.slices import in_slices
 from app.rules.digest import digest
-from app.rules.expressions import ExpressionError
+from app.rules.pinned import types_to_pin
 from app.rules.program import Program
+from app.rules.review import review, unknown_fields
 from app.rules.rule import Rule
 from app.runtime import Runtime
 from app.services.authoring import drafts
 from app.services.authoring.drafts import Ends
+from app.services.authoring.sample import SHOWN_BYTES, read_sample, shortened
 from app.services.problems import parse
 from app.services.tenancy.ownership import owned
 from app.services.vendor_errors import live
 
-SAMPLE_SIZE = 50
 _PREVIEWS_KEPT = 5
-_ERASED = Plan(Record("(erased)", {}), "refused", "This person was erased, and is kept out of every sync.")
+_PREVIEWS_AT_ONCE = 2
+_LONGEST_LABEL = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """What a run would do with one record of the sample."""
+
+    id: str
+    # Its addresses, beginning with the one that the destination would get.
+    emails: list[str]
+    outcome: Literal["delivered", "filtered", "refused", "rejected", "withdrawn", "removed"]
+    reason: str | None
+    payload: Json = None
+    shortened: bool = False
+
+
+_ERASED = Shown("(erased)", [], "refused", "This person was erased, and is kept out of every sync.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,62 +58,32 @@ class Report:
     # With the default mapping filled in.
     rule: Rule
     schema: Json
-    sample: list[Plan]
+    sample: list[Shown]
     total: int | None
     findings: list[Finding]
+    field_types: dict[str, str]
+    # The source has events, whose past only a manual run sends.
+    history: bool
 
 
-@dataclass(slots=True)
-class _Sample:
-    records: list[Record] = field(default_factory=list)
-    total: int | None = None
-    findings: list[Finding] = field(default_factory=list)
+def _shown(plan: Plan, program: Program) -> Shown:
+    """Holds nothing large, so that the record and its payload can be let go."""
+    email = plan.addresses[0] if plan.addresses else program.address(plan.record.fields)
+    emails = [
+        one for one in (email, plan.record.fields.get("email"), *plan.addresses) if isinstance(one, str)
+    ]
+    payload, is_large = orjson.loads(plan.body), len(plan.body) > SHOWN_BYTES
+    return Shown(
+        id=shortened(plan.record.id, _LONGEST_LABEL),
+        emails=[shortened(email, _LONGEST_LABEL) for email in emails],
+        outcome=plan.outcome,
+        reason=plan.reason,
+        payload=shortened(payload) if is_large else payload,
+        shortened=is_large,
+    )
 
 
-async def _read_into(sample: _Sample, source: Source) -> None:
-    async with aclosing(source.read(None, page_size=SAMPLE_SIZE)) as pages:
-        async for page in pages:
-            sample.records += page.records[: SAMPLE_SIZE - len(sample.records)]
-            sample.findings += page.warnings
-            if len(sample.records) == SAMPLE_SIZE:
-                break
-    sample.total = await source.total()
-    if sample.total and not sample.records:
-        message = f"The source counts {sample.total:,} records and returned none. Check its permissions."
-        sample.findings.append(Finding("source_unreadable", message, "rule.source"))
-
-
-async def _sample(source: Source, findings: list[Finding]) -> _Sample:
-    """A source that will stay unreadable until someone acts is a blocker, shown beside the others."""
-    sample = _Sample(findings=findings)
-    checked: list[Finding] = []
-    try:
-        checked = await source.check()
-        sample.findings += checked
-        await _read_into(sample, source)
-    except Invalid:
-        raise
-    except Stop as fault:
-        # A read that the check has already ruled out fails for the same cause, in other words.
-        if not any(finding.blocking for finding in checked):
-            sample.findings.append(Finding(fault.code, fault.message, "rule.source", blocking=True))
-    return sample
-
-
-def _mapped(program: Program, record: Record) -> dict[str, Any] | None:
-    if not (record.deleted or record.problem):
-        # Planning reports the failure, record by record.
-        with suppress(ExpressionError):
-            return program.map(record.fields)
-    return None
-
-
-def _as_sent(plan: Plan) -> Plan:
-    plan.data = orjson.loads(plan.body)
-    return plan
-
-
-def _passes_nothing(plans: list[Plan]) -> list[Finding]:
+def _passes_nothing(plans: list[Shown]) -> list[Finding]:
     """Such a sync succeeds for ever and sends nothing, and no alert can tell that from a strict filter."""
     left_out = sum(plan.reason == FILTERED for plan in plans)
     if not left_out or any(plan.outcome in ("delivered", "rejected") for plan in plans):
@@ -107,13 +95,12 @@ def _passes_nothing(plans: list[Plan]) -> list[Finding]:
     return [Finding("filter_passes_nothing", message, "rule.filter")]
 
 
-async def _without_erased(rt: Runtime, workspace_id: UUID, plans: list[Plan]) -> list[Plan]:
+async def _without_erased(rt: Runtime, workspace_id: UUID, plans: list[Shown]) -> list[Shown]:
     """A run refuses an erased person, so the sample shows nothing of them, not even an id."""
     email_hash = email_hasher(await rt.vault(workspace_id))
 
-    def hashes(plan: Plan) -> set[int]:
-        emails = (plan.record.fields.get("email"), *plan.addresses)
-        return {email_hash(email) for email in emails if isinstance(email, str)}
+    def hashes(plan: Shown) -> set[int]:
+        return set(map(email_hash, plan.emails))
 
     query = select(Erasure.email_hash).where(
         Erasure.workspace_id == workspace_id,
@@ -124,14 +111,14 @@ async def _without_erased(rt: Runtime, workspace_id: UUID, plans: list[Plan]) ->
     return [_ERASED if hashes(plan) & erased else plan for plan in plans]
 
 
-def _narrowed_consent(published: Version | None, draft: Rule) -> list[Finding]:
-    """The sample cannot show this: it says `refused` where a run, which has the ledger, withdraws."""
+def _edited_consent(published: Version | None, draft: Rule) -> list[Finding]:
+    """The sample cannot show this: it says `refused` where a run, which has the ledger, unlists."""
     if published is None or not published.audience:
         return []
     message = (
-        "The expression has changed. Anyone whom this sync has written and who no longer passes it is "
-        "withdrawn, as if they had opted out, and changing it back lifts no block. To only take people off "
-        "the list, use the filter."
+        "The expression has changed. Whoever no longer passes it is taken off the list, under the guard "
+        "against mass changes, and the edit blocks nobody. If someone who said no passes it now, the run "
+        "is held until a person approves. A plan counts both."
     )
     return [
         Finding("consent_changed", message, f"rule.{name}")
@@ -141,27 +128,22 @@ def _narrowed_consent(published: Version | None, draft: Rule) -> list[Finding]:
 
 
 async def _rehearse(rt: Runtime, draft: Rule, ends: Ends, published: Version | None) -> Report:
-    tenant.set(ends.source.workspace_id)
     destination = await open_destination(rt, ends.destination, draft.destination.options)
     async with drafts.reading(rt, ends.source, draft.source.options, Program(draft).fields) as source:
         drafts.require_consent(draft, source, destination)
         described: list[Field] = await source.describe()
     inspection = await destination.inspect(draft.mapping, described, ends.source.details)
     rule = parse(Rule, draft.model_dump() | {"mapping": inspection.mapping or None}, "rule")
-    program = Program(rule, has_consent=source.has_consent)
+    program = Program(rule, has_consent=source.has_consent, today=rt.clock.now().date())
 
     async with drafts.reading(rt, ends.source, rule.source.options, program.fields) as source:
-        sample = await _sample(source, drafts.unknown_fields(program, described))
+        sample = await read_sample(source, program, unknown_fields(program, described))
     destination.schema = inspection.schema
-    mapped = await in_slices(_mapped(program, record) for record in sample.records)
-    destination.schema, reviewed = await destination.review(
-        inspection.schema, [data for data in mapped if data is not None]
-    )
-    reviewed += await drafts.unusable_consent(rule, sample.records)
-    reviewed += await in_slices(drafts.unsampled(program, described, sample.records))
+    destination.schema, reviewed = await destination.review(inspection.schema, sample.mapped)
+    reviewed += chain.from_iterable(await in_slices(review(program, described, sample.records)))
     planner = Planner(program, destination)
-    plans = await in_slices(_as_sent(planner.plan(record)) for record in sample.records)
-    reviewed += [*_narrowed_consent(published, draft), *_passes_nothing(plans)]
+    plans = await in_slices(_shown(planner.plan(record), program) for record in sample.records)
+    reviewed += [*_edited_consent(published, draft), *_passes_nothing(plans)]
     findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed])
     return Report(
         digest=digest(rule, ends.source.identity, ends.destination.identity),
@@ -170,6 +152,8 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends, published: Version | N
         sample=await _without_erased(rt, ends.source.workspace_id, plans),
         total=sample.total,
         findings=sorted(findings, key=lambda finding: not finding.blocking),
+        field_types=types_to_pin(program.fields, described),
+        history=source.events,
     )
 
 
@@ -180,6 +164,7 @@ def as_stored(sync: Sync, ends: Ends, report: Report) -> Preview:
         draft=sync.rule,
         rule=report.rule.model_dump(mode="json"),
         destination_schema=report.schema,
+        field_types=report.field_types,
         source_identity=ends.source.identity,
         destination_identity=ends.destination.identity,
         blockers=[asdict(finding) for finding in report.findings if finding.blocking],
@@ -206,7 +191,9 @@ async def preview_unsaved(rt: Runtime, sync: Sync) -> tuple[Ends, Report]:
         ends = await drafts.ends_of(session, sync.workspace_id, draft)
         versions = select(Version).filter_by(sync_id=sync.id).order_by(col(Version.number).desc())
         published = (await session.exec(versions.limit(1))).first()
-    async with live():
+    tenant.set(sync.workspace_id)
+    # Each holds a sample in memory.
+    async with share("previews", _PREVIEWS_AT_ONCE), live():
         return ends, await _rehearse(rt, draft, ends, published)
 
 

@@ -77,8 +77,8 @@ async def _prepare(rt: Runtime, preview: Preview, ends: Ends) -> Version:
     )
 
 
-def _pins(version: Version) -> tuple[str, object]:
-    return version.digest, version.destination_schema
+def _pins(version: Version) -> tuple[str, object, object]:
+    return version.digest, version.destination_schema, version.field_types
 
 
 async def _activate(
@@ -88,7 +88,7 @@ async def _activate(
     sync, _, _ = await _publishable(session, actor, version.sync_id, version.digest, lock=True)
     number = sync.version or 0
     current = await session.get(Version, (sync.id, number))
-    # The same rule needs a new version too where the destination's types have changed under it.
+    # The same rule needs a new version too where either end's types have changed under it.
     is_new = current is None or _pins(current) != _pins(version)
     if is_new:
         number = version.number = number + 1

@@ -7,12 +7,13 @@ from typing import Any
 
 from app.connectors.shopify.streams.table import Column, Stream, at, column, group, short_id
 from app.contract import Channel, Consent, Json
+from app.contract.fields import Tags
 
 _COMMON = (
     column("id", "text", "id", "Shopify's id, as opaque text.", short_id),
     column("created_at", "datetime", "createdAt"),
     column("updated_at", "datetime", "updatedAt"),
-    column("tags", "list", "tags"),
+    column("tags", "list", "tags", convert=Tags),
 )
 _ADDRESS = (
     ("address", "address1"),
