@@ -110,7 +110,6 @@ async def test_from_postgresql(stack, warehouse, assert_no_marker):
     await assert_no_marker(sync)
 
 
-@pytest.mark.xfail(strict=True, reason="Faults still quote the text of a GraphQL error.")
 async def test_from_shopify(stack, assert_no_marker):
     await customers(stack)
     sync, _ = await to_receiver(stack)

@@ -166,3 +166,29 @@ async def test_a_shop_may_lose_its_test_orders_but_not_all_its_real_ones(stack, 
         stack.shop.delete_order(order)
     assert (await tick(stack, sync))["read"] == read
     assert len((await stack.get("/alerts"))["items"]) == real
+
+
+async def test_an_order_that_was_imported_today_is_history_of_its_own_date(stack):
+    sync = await stack.published("orders", schedule=EVERY)
+    await settled(stack)
+    imported = short(stack.shop.add_order(email="a@example.com", processed_at="2020-02-03T04:05:06Z"))
+    await tick(stack, sync)
+    assert (orders(stack)[imported]["createdAt"], fired(stack)) == ("2020-02-03T04:05:06.000Z", [])
+
+
+async def test_orders_that_were_dated_by_their_creation_are_not_announced_again(stack):
+    sync = await stack.published("orders", schedule=EVERY, mapping={"createdAt": "created_at"})
+    await settled(stack)
+    await stack.advance(60)
+    order = short(stack.shop.add_order(email="a@example.com", processed_at=stack.rt.clock.time() - 5))
+    await tick(stack, sync)
+    await succeeds(stack, sync, "sweep")
+    assert len(written(stack, "order")) == 1
+    await republish(stack, sync, mapping=None)
+    first, second = (write["after"]["createdAt"] for write in written(stack, "order"))
+    assert second < first and fired(stack) == [order]
+
+
+async def test_an_account_that_has_chosen_no_currency_can_be_published_to(stack):
+    stack.brevo.activate_ecommerce(None)
+    assert (await stack.published("orders"))["state"] == "active"

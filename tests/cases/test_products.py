@@ -50,3 +50,14 @@ async def test_brevo_offers_what_the_shop_sells_through_a_products_whole_life(st
     stack.brevo.clear_records()
     await succeeds(stack, sync, "sweep")
     assert written(stack, "product") == []
+
+
+async def test_a_product_whose_image_is_too_large_for_brevo_arrives_with_a_smaller_one(stack):
+    image = "https://cdn.example.com/poster.png"
+    stack.brevo.activate_ecommerce("USD")
+    stack.brevo.configure(large_images=[image])
+    stack.shop.add_product([{"image": image}], image=image)
+    await succeeds(stack, await stack.published("products"))
+    assert [p["imageUrl"] for p in stack.brevo.products()] == [
+        "https://cdn.example.com/poster_1024x1024.png"
+    ] * 2

@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from app.connectors.shopify import CONNECTOR
-from app.contract import HookRefused, Retry, Stop, Wait
+from app.contract import Channel, Fault, HookRefused, Retry, Stop, Wait
 from tests.support.shopify_rig import shop_rig
 
 CLIENT = {"client_id": "client-acme", "client_secret": "secret-acme"}
@@ -200,3 +200,40 @@ async def test_a_200_that_is_no_answer_fails_the_read_and_the_fetch(rig, body):
         with pytest.raises(Retry) as error:
             await attempt
         assert "a@b.co" not in error.value.message
+
+
+@pytest.mark.parametrize("with_code", [True, False])
+async def test_withheld_data_stops_the_read_with_or_without_its_code(rig, with_code):
+    rig.add("customers", first_name="Ann")
+    rig.shop.configure(withheld_fields=["firstName"], refusals_have_code=with_code)
+    with pytest.raises(Stop, match=r"protected customer data \(name\)"):
+        await rig.read()
+    assert rig.shop.stats()["requests"] == 1
+
+
+async def test_an_app_without_phone_numbers_reads_on_unless_the_rule_uses_them(rig):
+    id = rig.add("customers", phone="+14155550101", email_state="UNSUBSCRIBED")
+    rig.shop.configure(withheld_fields=["phoneNumber"])
+    read = await rig.read(fields={"email"})
+    assert [warning.code for warning in read.pages[0].warnings] == ["sms_consent_withheld"]
+    for record in (*read.records, *await rig.source(fields={"email"}).fetch([id])):
+        assert (record.consent.withdrawn, record.consent.unread) == (Channel.EMAIL, Channel.SMS)
+    with pytest.raises(Stop, match="phone"):
+        await rig.read(fields={"phone"})
+
+
+@pytest.mark.parametrize("message", ["{}", "not approved to use {}", "Access denied for {}"])
+@pytest.mark.parametrize("code", ["ACCESS_DENIED", "BAD_REQUEST", "Marker", None])
+async def test_no_fault_repeats_what_shopify_said(rig, message, code):
+    extensions = {"code": code, "requiredAccess": "read_marker"}
+    error = {"message": message.format("Marker"), "path": ["Marker"], "extensions": extensions}
+    rig.shop.fault("status", status=200, body={"errors": [error]}, times=None)
+    with pytest.raises(Fault) as fault:
+        await rig.read()
+    assert "marker" not in fault.value.message.lower()
+
+
+async def test_a_firewalls_page_is_not_blamed_on_the_app(rig):
+    rig.shop.fault("forbidden", body="<html>Blocked</html>")
+    with pytest.raises(Retry, match="firewall"):
+        await rig.read()

@@ -10,11 +10,11 @@ from app.contract import Retry, Witness
 from tests.support.shopify_rig import shop_rig
 
 LEAN = {"email"}
-every_stream = pytest.mark.parametrize("stream", ["customers", "orders", "products"])
+every_stream = pytest.mark.parametrize("stream", ["customers", "orders", "products", "checkouts"])
 
 
 @every_stream
-async def test_a_quiet_run_is_one_request_and_proves_its_silence(rig, stream):
+async def test_a_quiet_run_is_one_request_and_proves_its_silence(rig, clock, stream):
     empty = await rig.read(stream)
     assert (empty.verdict, empty.evidence[0].witness, rig.shop.stats()["requests"]) == (
         "quiet",
@@ -22,6 +22,7 @@ async def test_a_quiet_run_is_one_request_and_proves_its_silence(rig, stream):
         1,
     )
     getattr(rig.shop, f"seed_{stream}")(30)
+    await clock.advance(86_400)
     first = await rig.read(stream)
     assert (first.ids, first.pages[0].total) == (rig.ids(stream), 30)
     rig.shop.clear_log()

@@ -2,15 +2,18 @@
 
 import os
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
 import graphql
 import orjson
 import pytest
+from pydantic import ValidationError
 
+from app.connectors.shopify import CONNECTOR
 from app.connectors.shopify.client import Client
+from app.connectors.shopify.streams import STREAMS
 from app.contract import Channel, Consent, to_json
 from tests.support.shopify_rig import shop_rig
 
@@ -76,11 +79,12 @@ async def test_only_the_fields_in_use_are_asked_for(rig, queries):
     assert "defaultAddress" not in queries[-1] and "phoneNumber" not in queries[-1]
 
 
-@pytest.mark.parametrize("stream", ["customers", "orders", "products"])
+@pytest.mark.parametrize("stream", ["customers", "orders", "products", "checkouts"])
 async def test_every_described_field_can_be_read_alone_and_is_the_same_by_id(rig, stream):
     rig.shop.seed_customers(4)
     rig.shop.seed_products(4)
     rig.shop.seed_orders(4)
+    rig.shop.seed_checkouts(4)
     records = (await rig.read(stream)).records
     ids = [record.id for record in records]
     assert await rig.source(stream).fetch(ids) == records
@@ -177,7 +181,7 @@ async def test_a_product_has_all_its_variants_and_hidden_ones_say_why(rig):
     first = fields["variants"][0]
     assert (first["url"], first["image_url"]) == (
         f"{fields['url']}?variant={first['id']}",
-        variants[0]["image"],
+        "https://cdn.example.com/first_1024x1024.png",
     )
     assert (fields["price"], fields["sku"]) == (Decimal("1.50"), "V0")
     assert [products[id].excluded for id in ids] == [
@@ -185,6 +189,67 @@ async def test_a_product_has_all_its_variants_and_hidden_ones_say_why(rig):
         "The product is a draft.",
         "The product is archived.",
     ]
+
+
+async def test_a_products_stock_is_its_variants_though_its_own_total_lags(rig):
+    id = rig.add("products", variants=[{"inventory_quantity": 5}])
+    rig.shop.update_product(id, variants=[{"inventory_quantity": 1}] * 30)
+    assert (await one(rig, "products", id, fields={"stock"})).fields["stock"] == 30
+
+
+async def test_a_checkout_has_its_link_its_items_and_its_shoppers_consent(rig):
+    product = rig.add("products", title="Mug", image="https://cdn.example.com/mug.png")
+    shopper = rig.add("customers", email="ann@example.com")
+    id = rig.add("checkouts", customer=shopper, lines=[{"product": product, "quantity": 2}] * 30)
+    checkout = await one(rig, "checkouts", id)
+    fields, line = checkout.fields, checkout.fields["lines"][29]
+    assert (fields["email"], fields["total"], fields["currency"]) == ("ann@example.com", 600, "USD")
+    assert id in fields["recovery_url"] and checkout.consent.granted == Channel.EMAIL
+    assert (line["title"], line["quantity"], line["product_id"]) == ("Mug", 2, product)
+    rig.shop.complete_checkout(id)
+    assert "completed" in (await one(rig, "checkouts", id)).excluded
+    assert (await one(rig, "checkouts", rig.add("checkouts"))).consent == Consent()
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "type", "value"),
+    [
+        ("single_line_text_field", "007", "text", "007"),
+        ("boolean", "false", "boolean", False),
+        ("number_integer", "9007199254740991", "integer", 9007199254740991),
+        ("number_integer", "many", "integer", "many"),
+        ("number_decimal", "0.10", "decimal", Decimal("0.10")),
+        ("date", "1990-05-17", "date", date(1990, 5, 17)),
+        ("date_time", "2026-01-02T03:04:05", "datetime", datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)),
+        ("money", '{"amount":"5.90","currency_code":"USD"}', "decimal", Decimal("5.90")),
+        ("list.number_integer", "[1,2]", "list", [1, 2]),
+        ("list.date", '["1990-05-17"]', "list", [date(1990, 5, 17)]),
+        ("json", '{"a":[1]}', "any", {"a": [1]}),
+    ],
+)
+async def test_a_metafield_has_the_type_of_its_definition(rig, kind, text, type, value):
+    rig.shop.define_metafield("custom.tier", kind)
+    id = rig.add("customers", metafields={"custom.tier": text})
+    chosen = ["custom.tier", "other.un-set"]
+    record = await one(rig, "customers", id, metafields=chosen)
+    assert record.fields["metafields"] == {"custom": {"tier": value}, "other": {"un-set": None}}
+    for options in ({}, {"metafields": chosen}):
+        types = {field.name: field.type for field in await rig.source(**options).describe()}
+        assert types["metafields.custom.tier"] == type
+
+
+async def test_metafields_are_asked_for_only_by_a_rule_that_uses_them(rig, queries):
+    source = rig.source(fields={"first_name"}, metafields=["custom.tier"])
+    await source.describe()
+    await source.fetch([rig.add("customers")])
+    assert queries and not any("metafield" in query for query in queries)
+    assert "metafields" not in CONNECTOR.source_options(stream="customers").model_dump()
+
+
+@pytest.mark.parametrize("name", ["tier", 'a.b") { id } #', "a.b.c", "a.b\n"])
+def test_a_metafields_name_cannot_alter_the_query(name):
+    with pytest.raises(ValidationError):
+        CONNECTOR.source_options(stream="customers", metafields=[name])
 
 
 def real_schema():
@@ -196,7 +261,13 @@ def real_schema():
 async def test_every_query_is_valid_in_the_real_schema_with_nothing_deprecated(rig, queries):
     rig.add("orders", lines=[{}] * 260)
     rig.add("products", variants=[{}] * 260)
-    for stream in ("customers", "orders", "products"):
+    rig.add("checkouts", lines=[{}] * 260)
+    await rig.source(metafields=["custom.tier"]).describe()
+    await rig.source(metafields=["custom.tier"]).fetch(["1"])
+    cursor = (await rig.read()).cursor
+    rig.add("orders")
+    await rig.read(cursor=cursor)
+    for stream in ("customers", "orders", "products", "checkouts"):
         getattr(rig.shop, f"seed_{stream}")(14)
         rig.shop.fault("empty")
         await rig.read(stream)
@@ -204,8 +275,24 @@ async def test_every_query_is_valid_in_the_real_schema_with_nothing_deprecated(r
         await rig.source(stream).fetch(list(read.ids))
         await rig.source(stream).check()
     schema = real_schema()
+    for stream in STREAMS.values():
+        for column in (c for c in stream.columns if c.choices and len(c.paths) == 1):
+            kind = schema.type_map[stream.type_name]
+            for step in column.paths[0].split("."):
+                kind = graphql.get_named_type(kind.fields[step].type)
+            assert set(kind.values) <= set(map(str.upper, column.choices)), column.name
     rules = [*graphql.specified_rules, graphql.NoDeprecatedCustomRule]
-    for shape in ("newest:", "earlier:", "c1:", "nodes(ids", "parent: order", "parent: product", "shop {"):
+    for shape in (
+        "newest:",
+        "earlier:",
+        "c1:",
+        "nodes(ids",
+        "parent: node",
+        "on Product { variants",
+        "shop {",
+    ):
+        assert any(shape in query for query in queries)
+    for shape in ("metafieldDefinitions(", "metafield(", "ordered:", "dated:", "updatedAt customer { id }"):
         assert any(shape in query for query in queries)
     for query in set(queries):
         assert graphql.validate(schema, graphql.parse(query), rules) == [], query

@@ -157,14 +157,18 @@ async def test_an_import_keeps_blocks_blanks_and_true_unless_told_otherwise(rig)
     assert rig.account.members(rig.list_id, mailable_only=True) == []
 
 
-async def test_a_csv_import_reads_yes_no_and_day_first_dates(rig):
+@pytest.mark.parametrize(
+    ("date_format", "born"), [("dd-mm-yyyy", "2000-02-01"), ("mm-dd-yyyy", "2000-01-02")]
+)
+async def test_a_csv_import_reads_yes_no_and_dates_in_the_accounts_format(rig, date_format, born):
+    rig.account.configure(date_format=date_format)
     rig.account.create_attribute("VIP", "boolean")
     rig.account.create_attribute("BORN", "date")
     rig.account.add_contact(A, {"VIP": True})
     text = f'EMAIL;VIP;BORN;FIRSTNAME\n{A};No;01-02-2000;"x;007"\n'
     await rig.post("/contacts/import", fileBody=text, listIds=[rig.list_id])
     rig.now += 2
-    assert rig.account.contact(A)["attributes"] == {"VIP": False, "BORN": "2000-02-01", "FIRSTNAME": "x;007"}
+    assert rig.account.contact(A)["attributes"] == {"VIP": False, "BORN": born, "FIRSTNAME": "x;007"}
 
 
 async def test_a_completed_import_may_have_left_rows_out(rig):

@@ -83,6 +83,12 @@ async def tour(rig):
 
 async def test_the_official_client_works_on_every_route(rig):
     await tour(rig)
+    events = AsyncBrevo(base_url=rig.url, api_key=KEY, httpx_client=rig.http, max_retries=0).event
+    for _ in range(2):
+        await events.create_event(event_name="cart", identifiers={"email_id": B}, event_properties={"n": 1})
+    assert (await events.get_events()).count == 0
+    rig.now += 2
+    assert [e.event_properties for e in (await events.get_events(event_name="cart")).events] == [{"n": 1}] * 2
     assert set(rig.account.calls()["routes"]) == {route for route in ROUTES if not route.startswith("*")}
 
 

@@ -35,7 +35,7 @@ def test_every_field_argument_and_enum_value_is_in_the_real_schema_and_not_depre
         for field_name, field in getattr(ours, "fields", {}).items():
             theirs = by_name(real[name].fields)[field_name]
             assert signature(field.ast_node) == signature(theirs), (name, field_name)
-            for argument_name, argument in field.args.items():
+            for argument_name, argument in getattr(field, "args", {}).items():
                 assert signature(argument.ast_node) == signature(by_name(theirs.arguments)[argument_name])
 
 

@@ -22,6 +22,8 @@ class Slot:
     type: FieldType
     default: str | None = None
     required: bool = False
+    # Takes the place of `default` where the source is a shop.
+    from_shop: str | None = None
 
 
 def optional(data: Mapping[str, Any], name: str, convert: Callable[[Any], T], within: str = "") -> T | None:
@@ -80,6 +82,12 @@ class Ecommerce(Destination):
             for slot in self.slots
             if slot.default and (slot.default in offered or not fields)
         }
+        if "shop_id" in source:
+            filled |= {
+                slot.name: slot.from_shop
+                for slot in self.slots
+                if slot.from_shop and slot.from_shop in offered
+            }
         names = {_folded(slot.name): slot.name for slot in self.slots}
         findings = []
         for given, expression in (mapping or {}).items():
@@ -101,9 +109,10 @@ class Ecommerce(Destination):
         reply = await self.client.call("GET", "/ecommerce/config/displayCurrency", probing=True)
         if reply.status == 403:
             return [Finding("ecommerce_inactive", ACTIVATE_ECOMMERCE, "rule.destination.object")]
-        if not reply.ok:
+        # An account that has chosen no currency yet may answer with a refusal.
+        if not reply.ok and reply.status not in (400, 404):
             raise unexpected("show its currency", reply)
-        shown = reply.body.get("code")
+        shown = reply.ok and reply.body.get("code")
         if not currency or not shown or shown == currency:
             return []
         message = (

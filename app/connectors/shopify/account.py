@@ -5,10 +5,14 @@ from collections.abc import Collection
 from app.connectors.shopify import errors
 from app.connectors.shopify.client import Client
 from app.connectors.shopify.config import ShopLink
-from app.connectors.shopify.streams.table import short_id
-from app.contract import Account
+from app.connectors.shopify.streams.table import PAGE_INFO, next_cursor, page_cost, short_id
+from app.contract import Account, Json
 
 _SHOP = "{ shop { id name myshopifyDomain currencyCode } currentAppInstallation { accessScopes { handle } } }"
+_DEFINITIONS = (
+    "($after: String) { metafieldDefinitions(ownerType: CUSTOMER, first: 250, after: $after) "
+    f"{{ nodes {{ namespace key name type {{ name }} }} {PAGE_INFO} }} }}"
+)
 
 
 async def identify(link: ShopLink) -> Account:
@@ -27,6 +31,20 @@ async def look_up(client: Client) -> Account:
             "scopes": sorted(scope["handle"] for scope in scopes),
         }
         return Account(details["shop_id"], f"{shop['name']} ({details['domain']})", details)
+
+
+async def metafield_definitions(client: Client) -> dict[str, Json]:
+    """Those for customers, by "namespace.key"."""
+    found: dict[str, Json] = {}
+    after = None
+    while True:
+        data = (await client.query(_DEFINITIONS, {"after": after}, cost=page_cost(2, 250))).data
+        with errors.well_formed():
+            page = data["metafieldDefinitions"]
+            found |= {f"{node['namespace']}.{node['key']}": node for node in page["nodes"]}
+            after = next_cursor(page, after)
+        if after is None:
+            return found
 
 
 def granted(scope: str, scopes: Collection[str]) -> bool:

@@ -1,5 +1,6 @@
 """What a connection to a shop and a rule's source hold."""
 
+import operator
 import re
 from typing import Annotated, Literal, Self, TypeAlias
 
@@ -8,7 +9,9 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 from app.contract import Json, Link, Model, Options
 from app.core.settings import BaseUrl, Settings, SettingsGroup
 
-StreamName = Literal["customers", "orders", "products"]
+StreamName = Literal["customers", "orders", "products", "checkouts"]
+
+MAX_METAFIELDS = 25
 
 _HANDLE = r"([a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?)"
 _SPELLINGS = (
@@ -17,6 +20,7 @@ _SPELLINGS = (
     re.compile(rf"(?:https?://)?admin\.shopify\.com/store/{_HANDLE}(?:[/?#]\S*)?"),
 )
 _Credential = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]+$", max_length=4096)]
+_Metafield = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_$:-]{1,255}\.[A-Za-z0-9_-]{1,64}$")]
 _Hidden = Annotated[_Credential | None, Field(repr=False, json_schema_extra={"format": "password"})]
 
 
@@ -71,11 +75,21 @@ class Secret(Model):
 class SourceOptions(Options):
     stream: StreamName = Field(description="What to read.")
     include_test: bool = Field(default=False, description="Send test orders too.")
+    metafields: list[_Metafield] = Field(
+        default=[],
+        max_length=MAX_METAFIELDS,
+        description="Customer metafields that the rule may use, each as namespace.key.",
+        examples=[["custom.tier"]],
+        # A rule that has none must keep its digest.
+        exclude_if=operator.not_,
+    )
 
     @model_validator(mode="after")
-    def _only_orders_can_be_tests(self) -> Self:
+    def _options_fit_the_stream(self) -> Self:
         if self.include_test and self.stream != "orders":
             raise ValueError("include_test applies only to the stream orders.")
+        if self.metafields and self.stream != "customers":
+            raise ValueError("metafields applies only to the stream customers.")
         return self
 
     def place(self) -> Json:

@@ -32,6 +32,7 @@ _CHANGES: dict[str, _Named] = {
         for event in ("create", "updated", "cancelled", "delete", "paid", "fulfilled", "partially_fulfilled")
     },
     "refunds/create": (("orders", "order_id"),),
+    **{f"checkouts/{event}": (("checkouts", "id"),) for event in ("create", "update")},
     **{f"products/{event}": (("products", "id"),) for event in ("create", "update", "delete")},
 }
 _PRIVACY = ("customers/redact", "customers/data_request", "shop/redact")
@@ -40,6 +41,9 @@ _PRIVACY = ("customers/redact", "customers/data_request", "shop/redact")
 async def receive(link: ShopLink, hook: Hook) -> Notice:
     _verify(link, hook)
     topic = hook.headers.get("x-shopify-topic", "")
+    if topic.startswith("checkouts/") and "id" not in _body(hook):
+        # Shopify may name a checkout only by its token, by which it cannot be fetched.
+        return Notice()
     if topic in _CHANGES:
         notice = _changes(_CHANGES[topic], _body(hook))
     elif topic in _PRIVACY:

@@ -134,7 +134,7 @@ class Account(Faulty):
     def delete_attribute(self, name: str) -> None:
         definitions.undefine(self._settled(), self._origin(), name)
 
-    def activate_ecommerce(self, currency: str = "EUR") -> None:
+    def activate_ecommerce(self, currency: str | None = "EUR") -> None:
         """Ready at once, unlike activation through the API."""
         self.state.ecommerce_from, self.state.currency = 0, currency
 
@@ -240,6 +240,13 @@ class Account(Faulty):
         return copy.deepcopy(list(self._settled().catalogue["categories"].values()))
 
     # What happened to it
+
+    def events(self) -> list[Json]:
+        """Every custom event that arrived, with its contact's `email` and whether that was `mailable`."""
+        found = self._settled().events
+        return copy.deepcopy(
+            [e.shown | {"email": e.email, "mailable": e.mailable, "time": e.arrived} for e in found]
+        )
 
     def automations(self) -> list[Json]:
         """One entry for each time that an order set off the merchant's automations."""

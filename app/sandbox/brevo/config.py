@@ -13,10 +13,16 @@ class Config(BaseModel):
     # Replaces the tier's hourly quota for the routes that have none of their own.
     other_per_hour: int | None = None
     language: Literal["en", "fr", "de", "es", "it", "pt"] = "en"
+    # How a date such as 04-03-2024 is read in an imported file.
+    date_format: Literal["dd-mm-yyyy", "mm-dd-yyyy"] = "mm-dd-yyyy"
+    # The addresses of product images that are larger than the 5 MB that Brevo copies.
+    large_images: list[str] = []
     # Real seconds that every call takes. The other durations run on the sandbox's clock.
     latency: float = 0
     import_seconds: float = 2
     order_batch_seconds: float = 2
+    # Until GET /events lists an event.
+    event_seconds: float = 2
     activation_seconds: float = 300
     record_writes: bool = True
     record_requests: bool = False
@@ -42,4 +48,10 @@ class Config(BaseModel):
     order_times: Literal["order", "arrival"] = "order"
     older_order_overwrites: bool = True
     resent_order_fires_again: bool = True
+    # Whether an order may have no lines, or a line of no units.
+    empty_orders_accepted: bool = True
+    # Whether the contact that an event makes for an unknown address is blocked.
+    event_creates_blocked: bool = False
+    # Whether the `count` of GET /contacts obeys `modifiedSince`.
+    count_is_filtered: bool = True
     batch_id_field: Literal["batch_id", "batchId"] = "batch_id"

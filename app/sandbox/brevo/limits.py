@@ -7,7 +7,7 @@ from app.sandbox.brevo.config import Config
 
 SECOND, HOUR = 1, 3600
 # Calls a second on the general, advanced and extended tiers. An hour allows 3,600 times that.
-PER_SECOND = {"contacts": (10, 20, 60), "orders": (5, 10, 15), "products": (2, 4, 6)}
+PER_SECOND = {"contacts": (10, 20, 60), "events": (10, 20, 60), "orders": (5, 10, 15), "products": (2, 4, 6)}
 # The harsher reading: every other route draws on one pool.
 OTHER_PER_HOUR = (100, 200, 600)
 TIERS = ("general", "advanced", "extended")
@@ -17,7 +17,8 @@ POOLS = (*PER_SECOND, "other")
 def pool_of(method: str, path: str) -> str:
     if path.startswith("/contacts"):
         return "contacts"
-    return {"POST /orders/status": "orders", "POST /products": "products"}.get(f"{method} {path}", "other")
+    own = {"POST /orders/status": "orders", "POST /products": "products", "POST /events": "events"}
+    return own.get(f"{method} {path}", "other")
 
 
 def quotas(config: Config, pool: str) -> dict[int, int]:

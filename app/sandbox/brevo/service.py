@@ -11,7 +11,7 @@ from aiohttp import web
 
 from app.sandbox.brevo.account import Account
 from app.sandbox.brevo.limits import pool_of
-from app.sandbox.brevo.routes import attributes, catalogue, contacts, imports, lists, orders
+from app.sandbox.brevo.routes import attributes, catalogue, contacts, events, imports, lists, orders
 from app.sandbox.brevo.state import State
 from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal
 from app.sandbox.faults import reply
@@ -30,6 +30,11 @@ def _read_account(state: State, call: Call) -> Answer:
         "lastName": "Owner",
         "companyName": "Sandbox Company",
         "address": {"street": "1 Example Street", "city": "Example", "zipCode": "00000", "country": "France"},
+        "dateTimePreferences": {
+            "timezone": "UTC",
+            "timeFormat": "24",
+            "dateFormat": state.config.date_format,
+        },
         "plan": [{"type": "free", "creditsType": "sendLimit", "credits": 300}],
         "relay": {"enabled": True, "data": {"userName": email, "relay": "smtp.example", "port": 587}},
         "marketingAutomation": {"enabled": True, "key": f"tracker-{state.organization_id[::-1]}"},
@@ -47,6 +52,7 @@ ROUTES: dict[str, Route] = {
     **imports.ROUTES,
     **contacts.ROUTES,
     **orders.ROUTES,
+    **events.ROUTES,
     **catalogue.ROUTES,
     "* /{unknown:.*}": _unknown_route,
 }

@@ -32,6 +32,15 @@ class Order(NamedTuple):
     last_stored: float
 
 
+class Event(NamedTuple):
+    shown: Json
+    email: str
+    # Whether its contact could be sent mail when it arrived.
+    mailable: bool
+    date: float
+    arrived: float
+
+
 @dataclass
 class Process:
     id: int
@@ -65,11 +74,12 @@ class State:
         self.processes: dict[int, Process] = {}
 
         self.ecommerce_from: float | None = None
-        self.currency = "EUR"
+        self.currency: str | None = "EUR"
         self.orders: dict[str, Order] = {}
         # The last listing of orders and what it was asked for, kept until an order changes.
         self.order_listing: tuple[object, list[Order]] | None = None
         self.catalogue: dict[str, dict[str, Json]] = {"products": {}, "categories": {}}
+        self.events: list[Event] = []
         self.automations: list[Json] = []
 
         self.writes: list[Write] = []

@@ -77,7 +77,7 @@ def kept_values(definitions: dict[str, Json], given: Json, blank_clears_any_type
     return kept
 
 
-def from_cell(definition: Json, cell: str) -> Any:
+def from_cell(definition: Json, cell: str, date_format: str) -> Any:
     """A CSV cell as a typed value. What cannot be read stays text, and is dropped as mistyped."""
     match definition.get("type"):
         case "boolean":
@@ -85,5 +85,6 @@ def from_cell(definition: Json, cell: str) -> Any:
         case "float" | "id" | None if re.fullmatch(r"-?\d{1,18}(\.\d+)?", cell):
             return float(cell) if "." in cell else int(cell)
         case "date" if re.fullmatch(r"\d\d-\d\d-\d{4}", cell):
-            return "-".join(reversed(cell.split("-")))
+            parts = dict(zip(date_format.split("-"), cell.split("-"), strict=True))
+            return "{yyyy}-{mm}-{dd}".format(**parts)
     return cell

@@ -36,16 +36,14 @@ class Tokens:
 
     def callback(self, state: str) -> dict[str, str]:
         """The signed query with which Shopify sends a merchant back after they approve."""
-        store, code = self._store, secrets.token_hex(16)
+        code = secrets.token_hex(16)
         self._codes.add(code)
+        return self.signed(code=code, state=state)
+
+    def signed(self, **parameters: str) -> dict[str, str]:
+        store = self._store
         host = base64.b64encode(f"admin.shopify.com/store/{store.handle}".encode()).decode().rstrip("=")
-        query = {
-            "code": code,
-            "host": host,
-            "shop": store.domain,
-            "state": state,
-            "timestamp": str(int(store.now())),
-        }
+        query = parameters | {"host": host, "shop": store.domain, "timestamp": str(int(store.now()))}
         message = urlencode(sorted(query.items()), quote_via=quote).encode()
         signature = hmac.new(store.settings.client_secret.encode(), message, hashlib.sha256)
         return query | {"hmac": signature.hexdigest()}

@@ -95,7 +95,7 @@ class Order(NamedTuple):
 
     @property
     def subtotal(self) -> Decimal:
-        return sum((Decimal(line.price) * line.quantity for line in self.lines), -Decimal(self.discount))
+        return _subtotal(self)
 
     @property
     def total(self) -> Decimal:
@@ -104,6 +104,28 @@ class Order(NamedTuple):
     @property
     def refunded(self) -> Decimal:
         return sum((Decimal(refund.amount) for refund in self.refunds), Decimal(0))
+
+
+class AbandonedCheckout(NamedTuple):
+    id: int
+    created_at: int
+    updated_at: int
+    currency: str
+    customer: int | None = None
+    lines: Sequence[Line] = ()
+    completed_at: int | None = None
+    discount: str = "0"
+    discount_codes: Sequence[str] = ()
+    presentment_currency: str | None = None
+    presentment_rate: str = "1"
+
+    @property
+    def total(self) -> Decimal:
+        return _subtotal(self)
+
+
+def _subtotal(sale: Order | AbandonedCheckout) -> Decimal:
+    return sum((Decimal(line.price) * line.quantity for line in sale.lines), -Decimal(sale.discount))
 
 
 class Variant(NamedTuple):
@@ -133,10 +155,19 @@ class Product(NamedTuple):
     tags: Sequence[str] = ()
     image: str | None = None
     variants: Sequence[Variant] = ()
+    # What `totalInventory` shows while it lags behind the variants.
+    stale_stock: int | None = None
     metafields: Json | None = None
 
+    @property
+    def total_inventory(self) -> int:
+        current = sum(variant.inventory_quantity or 0 for variant in self.variants)
+        return current if self.stale_stock is None else self.stale_stock
 
-Record = TypeVar("Record", Customer, Order, Product)
+
+Record = TypeVar("Record", Customer, Order, Product, AbandonedCheckout)
+# Each kind's table, by the name in its global ids.
+TABLES = {"Customer": "customers", "Order": "orders", "Product": "products", "AbandonedCheckout": "checkouts"}
 
 REFERENCES = {
     "customer": "Customer",

@@ -3,7 +3,17 @@
 import random
 from collections.abc import Iterator
 
-from app.sandbox.shopify.records import DAY, SECOND, Customer, Line, Order, Product, Variant, micros
+from app.sandbox.shopify.records import (
+    DAY,
+    SECOND,
+    AbandonedCheckout,
+    Customer,
+    Line,
+    Order,
+    Product,
+    Variant,
+    micros,
+)
 from app.sandbox.shopify.store import Store, line_of, with_order
 
 # Seeded records stop this long ago, so that an overlapping window does not meet them again.
@@ -121,6 +131,22 @@ class SeededStore(Store):
                 buyers[buyer.id] = with_order(buyer, order)
         self._orders.load(orders)
         self._customers.load(buyers.values())
+
+    def seed_checkouts(self, n: int, seed: int = 0, days: float = 60) -> None:
+        """Abandoned checkouts by the shop's customers, if it has any."""
+        rng = random.Random(seed)
+        shoppers, products = list(self._customers.rows), list(self._products.rows.values())
+        self._checkouts.load(
+            AbandonedCheckout(
+                self._next_id(),
+                created,
+                updated,
+                self.settings.currency,
+                rng.choice(shoppers) if shoppers else None,
+                [self._random_line(rng, products) for _ in range(rng.randint(1, 3))],
+            )
+            for created, updated in self._times(rng, n, days)
+        )
 
     def _random_line(self, rng: random.Random, products: list[Product]) -> Line:
         if not products:

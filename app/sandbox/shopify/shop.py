@@ -58,6 +58,10 @@ class Shop(SeededStore, Faulty):
         """End every issued access token, and with `refresh` the refresh tokens too."""
         self.tokens.expire(refresh)
 
+    def open_app(self) -> dict[str, str]:
+        """The signed query with which Shopify sends a merchant to the app's URL, to install or open it."""
+        return self.tokens.signed()
+
     def approve_install(self, state: str) -> dict[str, str]:
         """The signed query of the OAuth callback."""
         return self.tokens.callback(state)

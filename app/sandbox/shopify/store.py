@@ -11,6 +11,8 @@ from decimal import Decimal
 from typing import Any
 
 from app.sandbox.shopify.records import (
+    TABLES,
+    AbandonedCheckout,
     Customer,
     Json,
     Line,
@@ -45,11 +47,15 @@ class Store:
         self._customers = Table(Customer, now)
         self._orders = Table(Order, now)
         self._products = Table(Product, now)
+        self._checkouts = Table(AbandonedCheckout, now)
         self.tables: dict[str, Table[Any]] = {
             "customers": self._customers,
             "orders": self._orders,
             "products": self._products,
+            "checkouts": self._checkouts,
         }
+        # The type of each defined customer metafield, by "namespace.key".
+        self.metafield_types: dict[str, str] = {}
         self.webhooks = Webhooks(self)
         self._ids = itertools.count(self.id)
         self._order_numbers = itertools.count(1001)
@@ -76,6 +82,10 @@ class Store:
         for topic, has, lacks in (("customer.tags_added", new, old), ("customer.tags_removed", old, new)):
             if tags := [tag for tag in has.tags if tag not in lacks.tags]:
                 self.webhooks.emit(topic, new, tags=tags)
+
+    def define_metafield(self, name: str, type: str = "single_line_text_field") -> None:
+        """For customers. `name` is "namespace.key", as in a customer's `metafields`."""
+        self.metafield_types[name] = type
 
     def delete_customer(self, id: str) -> None:
         self._delete(self._customers, id, "customers/delete")
@@ -132,6 +142,9 @@ class Store:
             "financial_status": "REFUNDED" if float(refund.amount) >= float(due) else "PARTIALLY_REFUNDED",
         }
         self._write(self._edited(order, True, changes), None, "orders/updated")
+        if buyer := self._customers.rows.get(order.customer or 0):
+            spent = str(Decimal(buyer.amount_spent) - Decimal(refund.amount))
+            self._write(buyer._replace(amount_spent=spent), None, "customers/purchasing_summary")
 
     def cancel_order(self, id: str, reason: str = "CUSTOMER") -> None:
         self.update_order(id, cancelled_at=self.now(), cancel_reason=reason)
@@ -139,6 +152,27 @@ class Store:
 
     def delete_order(self, id: str) -> None:
         self._delete(self._orders, id, "orders/delete")
+
+    def add_checkout(self, lines: list[Json] | None = None, lag: float | None = None, **fields: Any) -> str:
+        """An abandoned checkout. Without `customer` it has no address."""
+        defaults: Json = {
+            "currency": self.settings.currency,
+            "lines": [self._line(line) for line in ([{}] if lines is None else lines)],
+        }
+        checkout = AbandonedCheckout(**defaults | self._new(AbandonedCheckout, fields))
+        return self._write(checkout, lag, "checkouts/create")
+
+    def update_checkout(self, id: str, touch: bool = True, lag: float | None = None, **fields: Any) -> None:
+        if "lines" in fields:
+            fields["lines"] = [self._line(line) for line in fields["lines"]]
+        self._write(self._edited(self._checkouts.find(id), touch, fields), lag, "checkouts/update")
+
+    def complete_checkout(self, id: str) -> None:
+        """The shopper came back and paid. The checkout is still listed."""
+        self.update_checkout(id, completed_at=self.now())
+
+    def delete_checkout(self, id: str) -> None:
+        self._delete(self._checkouts, id, "checkouts/delete")
 
     def add_product(self, variants: list[Json] | None = None, lag: float | None = None, **fields: Any) -> str:
         values = self._new(Product, fields)
@@ -150,8 +184,9 @@ class Store:
         return self._write(Product(**defaults | values), lag, "products/create")
 
     def update_product(self, id: str, touch: bool = True, lag: float | None = None, **fields: Any) -> None:
-        """`variants` replaces them all. One that names its `id` keeps it."""
+        """`variants` replaces them all. One that names its `id` keeps it. The total stock lags."""
         if "variants" in fields:
+            fields.setdefault("stale_stock", self._products.find(id).total_inventory)
             fields["variants"] = self._variants(number(id), fields["variants"])
         self._write(self._edited(self._products.find(id), touch, fields), lag, "products/update")
 
@@ -176,6 +211,9 @@ class Store:
     def products(self, fields: list[str] | None = None) -> list[Json]:
         return _dump_all(self._products, fields)
 
+    def checkouts(self, fields: list[str] | None = None) -> list[Json]:
+        return _dump_all(self._checkouts, fields)
+
     def _next_id(self) -> int:
         """Ids do not increase, and some are too large for a JSON reader that uses doubles."""
         serial = next(self._ids)
@@ -194,7 +232,7 @@ class Store:
         return record._replace(**touched | stored(type(record), fields))
 
     def _table(self, kind: type[Any]) -> Table[Any]:
-        return self.tables[f"{kind.__name__.lower()}s"]
+        return self.tables[TABLES[kind.__name__]]
 
     def _write(self, record: Any, lag: float | None, topic: str | None) -> str:
         self._table(type(record)).write(record.id, record, self.settings.index_lag if lag is None else lag)

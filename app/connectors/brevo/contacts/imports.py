@@ -71,14 +71,15 @@ def _csv(schema: Attributes, rows: Sequence[Row]) -> str:
     table.writerow(["EMAIL", *schema])
     for row in rows:
         attributes = attributes_of(row.write)
-        table.writerow([row.email, *(_cell(schema[name]["type"], attributes[name]) for name in schema)])
+        table.writerow([row.email, *(_cell(attributes[name]) for name in schema)])
     return text.getvalue()
 
 
-def _cell(kind: str, value: Json) -> Json:
+def _cell(value: Json) -> Json:
     if isinstance(value, bool):
         return "Yes" if value else "No"
-    return "-".join(reversed(value.split("-"))) if kind == "date" else value
+    # A date stays YYYY-MM-DD. Brevo reads any other order by the account's date format.
+    return value
 
 
 class Processes:

@@ -11,7 +11,7 @@ SLOTS = (
     Slot("id", "text", "id", required=True),
     Slot("email", "text", "email"),
     Slot("phone", "text", "phone"),
-    Slot("createdAt", "datetime", "created_at", required=True),
+    Slot("createdAt", "datetime", "created_at", required=True, from_shop="processed_at"),
     Slot("updatedAt", "datetime", "updated_at"),
     Slot("status", "text", "status", required=True),
     Slot("amount", "decimal", "total", required=True),

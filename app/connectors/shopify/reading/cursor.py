@@ -5,8 +5,6 @@ from dataclasses import asdict, dataclass, replace
 from app.connectors.shopify.reading.search import Sighting, Span
 from app.contract import Json
 
-# How long a change may take to appear in Shopify's search.
-OVERLAP_SECONDS = 600
 # Where nothing has changed since, reading further back costs nothing.
 LONGEST_OVERLAP_SECONDS = 86_400
 
@@ -27,13 +25,19 @@ class Cursor:
     witness: str | None = None
     # Until when Shopify must show the last real order that was a witness.
     shown_until: int | None = None
+    # The buyers of orders that changed before this time have been read.
+    buyers_from: int | None = None
+    # This window is the whole stream, read in the order of creation.
+    by_creation: bool | None = None
+    # In a long window that is read in one pass: each part's start, and how many records were read in it.
+    parts: list[list[int]] | None = None
 
     def dump(self) -> Json:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     @property
     def span(self) -> Span:
-        return Span(self.start, self.end)
+        return Span(None, None, by_creation=True) if self.by_creation else Span(self.start, self.end)
 
     @property
     def settled(self) -> bool:
@@ -41,7 +45,7 @@ class Cursor:
         return self.rewind is None or (self.end is not None and self.end <= self.rewind)
 
     def window_again(self) -> "Cursor":
-        return replace(self, after=None, read=0, count=None)
+        return replace(self, after=None, read=0, count=None, parts=self.parts and [])
 
     def not_before(self, floor: int) -> "Cursor":
         return replace(self, start=floor) if floor > (self.start or 0) else self
@@ -64,4 +68,10 @@ class Cursor:
         return self._from(self.rewind)
 
     def _from(self, start: int | None, rewind: int | None = None) -> "Cursor":
-        return Cursor(start, rewind=rewind, witness=self.witness, shown_until=self.shown_until)
+        return Cursor(
+            start,
+            rewind=rewind,
+            witness=self.witness,
+            shown_until=self.shown_until,
+            buyers_from=self.buyers_from,
+        )

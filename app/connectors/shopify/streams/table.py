@@ -11,6 +11,7 @@ from app.contract import Consent, FieldType, Json, Record
 
 # How many lines or variants come with a parent in a page. Parents that have more are asked for again.
 NESTED_FIRST = 25
+COUNT_COST = 10
 PAGE_INFO = "pageInfo { hasNextPage endCursor }"
 
 Tree: TypeAlias = dict[str, "Tree"]
@@ -35,6 +36,7 @@ class Column:
     # A scope that it needs beyond the stream's own.
     scope: str | None = None
     parts: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,19 +50,29 @@ class Stream:
     scopes: tuple[str, ...]
     consent: Callable[[Json], Consent] | None = None
     excluded: Callable[[Json], str | None] | None = None
-    # One of `paths` that a first load leaves out, unless the rule uses a field of the same object.
-    costly: str | None = None
+    # For a stream of events: when one took place.
+    occurred_at: Callable[[Json], datetime] | None = None
+    # One of `paths` that a lean query leaves out, unless the rule uses a field of the same object.
+    optional: str | None = None
     # Its inner connection.
     nested: str | None = None
     # Search terms that every query needs.
     terms: str = ""
     # How many seconds before a time filter's bound Shopify may still match.
     filter_slack: int = 60
+    sort_key: str = "UPDATED_AT"
+    # How many seconds a change may take to appear in Shopify's search.
+    overlap: int = 600
+
+    @property
+    def root(self) -> str:
+        """The connection that lists it, such as `abandonedCheckouts`."""
+        return f"{self.type_name[0].lower()}{self.type_name[1:]}s"
 
 
 def at(path: str, convert: Reader | None = None) -> Reader:
-    """Reads a dotted path, which is None if any step is."""
-    steps = path.split(".")
+    """Reads a dotted path, which is None if any step is. A step may have arguments."""
+    steps = [step.partition("(")[0] for step in path.split(".")]
 
     def read(node: Json) -> Any:
         for step in steps:
@@ -76,6 +88,13 @@ def column(
     name: str, type: FieldType, path: str, description: str = "", convert: Reader | None = None
 ) -> Column:
     return Column(name, type, description, (path,), at(path, convert or _CONVERSIONS.get(type)))
+
+
+def choice(
+    name: str, path: str, choices: str, description: str = "", spell: Callable[[str], str] = str.lower
+) -> Column:
+    """Text that is always one of the words in `choices`."""
+    return Column(name, "text", description, (path,), at(path, spell), choices=tuple(choices.split()))
 
 
 def group(
@@ -100,6 +119,16 @@ def short_id(gid: str) -> str:
     return gid.rpartition("/")[2]
 
 
+def next_cursor(connection: Json, previous: str | None) -> str | None:
+    """None after the last page. Raises ValueError where paging would never end."""
+    if not connection["pageInfo"]["hasNextPage"]:
+        return None
+    after: str | None = connection["pageInfo"]["endCursor"]
+    if not after or after == previous:
+        raise ValueError
+    return after
+
+
 def page_cost(node_cost: int, size: int) -> int:
     return 2 + node_cost * int(2 * math.log(max(2, size)))
 
@@ -116,7 +145,8 @@ class Selection:
         tree: Tree = {}
         wanted = [path for c in self.columns for path in c.paths]
         objects = {path.partition(".")[0] for path in wanted}
-        spared = stream.costly if lean and (stream.costly or "").partition(".")[0] not in objects else None
+        optional = stream.optional or ""
+        spared = optional if lean and optional.partition(".")[0] not in objects else None
         for path in (*(path for path in stream.paths if path != spared), *wanted):
             branch = tree
             for step in path.split("."):

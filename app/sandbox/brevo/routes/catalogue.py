@@ -47,6 +47,8 @@ class Shelf:
         required(given, "name", str)
         item = {name: optional(given, name, *types) for name, types in self.fields.items() if name in given}
         array(item, "categories", str)
+        if item.get("imageUrl") in state.config.large_images:
+            raise Refusal("The image is larger than 5 MB")
         meta = item.get("metaInfo", {})
         if len(meta) > 20 or len(orjson.dumps(meta).decode()) > 20_000:
             raise Refusal("metaInfo can hold at most 20 keys and 20,000 characters")

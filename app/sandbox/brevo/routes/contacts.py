@@ -137,7 +137,10 @@ def browse(state: State, call: Call) -> Answer:
         (equals[1], equals[2]) if equals else None,
     )
     if not (ids := [whole(text, "ids") for text in call.values("ids")]):
-        return _listing(*state.contacts.page(selection, page))
+        listed, count = state.contacts.page(selection, page)
+        if not state.config.count_is_filtered:
+            count = state.contacts.page(selection._replace(modified_since=None), page)[1]
+        return _listing(listed, count)
     if len(ids) > 20:
         raise Refusal("ids must hold at most 20 items", "out_of_range")
     found = [c for i in sorted(set(ids)) if (c := state.contacts.get(i)) and selection.holds(c)]

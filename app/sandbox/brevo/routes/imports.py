@@ -43,7 +43,7 @@ def _csv_rows(state: State, text: str) -> list[Json]:
     for line in filter(None, lines):
         cells = dict(zip(names, line, strict=False))
         attributes = {
-            name: from_cell(state.attributes[name], cell)
+            name: from_cell(state.attributes[name], cell, state.config.date_format)
             for name, cell in cells.items()
             if name in state.attributes
         }

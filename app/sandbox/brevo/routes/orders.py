@@ -36,6 +36,8 @@ def activate(state: State, call: Call) -> Answer:
 
 def read_currency(state: State, call: Call) -> Answer:
     require_ecommerce(state)
+    if state.currency is None:
+        raise Refusal("No display currency is set", "bad_request")
     return 200, {"code": state.currency}
 
 
@@ -74,6 +76,9 @@ def _check(state: State, order: Json) -> Change:
         optional(line, "variantId", str)
         if (optional(line, "quantity", int) is None) == (optional(line, "quantityFloat", *NUMBER) is None):
             raise Refusal("Pass exactly one of quantity and quantityFloat")
+    units = [line.get("quantity", line.get("quantityFloat")) for line in order["products"]]
+    if not (state.config.empty_orders_accepted or (units and all(units))):
+        raise Refusal("An order needs products, each with a quantity above 0")
     array(order, "coupons", str)
     optional(order, "storeId", str)
     for name, types in (("billing", (str,)), ("metaInfo", (str, int, bool))):

@@ -7,6 +7,7 @@ from app.sandbox.shopify.api.paging import page_size
 from app.sandbox.shopify.api.query import Field
 
 MAX_QUERY_COST = 1_000
+COUNT_OR_MUTATION_COST = 10
 FREE_TYPES = {"MoneyBag", "MoneyV2", "PageInfo"}
 
 
@@ -26,6 +27,8 @@ def _cost(fields: list[Field], size: Callable[[Field], int]) -> int:
         inner = max(_cost(branch, size) for branch in field.branches.values())
         if field.type_name.endswith("Connection"):
             total += 2 + inner * _multiplier(size(field))
+        elif field.type_name == "Count" or field.type_name.endswith("Payload"):
+            total += COUNT_OR_MUTATION_COST
         elif field.type_name.endswith("Edge"):
             total += inner
         elif "ids" in field.args:

@@ -12,8 +12,8 @@ from functools import cache, partial
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
-import orjson
-
+from app.sandbox.shopify.api import metafields
+from app.sandbox.shopify.api.mutations import MUTATIONS
 from app.sandbox.shopify.api.paging import list_page
 from app.sandbox.shopify.api.read import Read
 from app.sandbox.shopify.records import Json, Line, Order, Product, Refund, Variant, gid
@@ -21,7 +21,6 @@ from app.sandbox.shopify.schema import SUPPORTED_VERSIONS
 
 Getter = Callable[[Any], Any]
 Resolver = Callable[[Read, Json, Any], Any]
-METAFIELD_TYPES = {str: "single_line_text_field", bool: "boolean", int: "number_integer"}
 UNPAID = (None, "AUTHORIZED", "EXPIRED", "PENDING", "VOIDED")
 
 
@@ -91,12 +90,13 @@ def _address_part(name: str, address: Mapping[str, str | None]) -> str | None:
     return address.get(name)
 
 
-def _metafield(_: Read, args: Json, owner: Any) -> Json | None:
-    value = (owner.metafields or {}).get(f"{args.get('namespace')}.{args['key']}")
-    if value is None:
-        return None
-    text = value if isinstance(value, str) else orjson.dumps(value).decode()
-    return args | {"type": METAFIELD_TYPES.get(type(value), "json"), "value": text, "jsonValue": value}
+def _image_url(_: Read, args: Json, image: Json) -> str:
+    """A transformed image has its greatest size in its name."""
+    url: str = image["url"]
+    if not (size := args.get("transform")):
+        return url
+    stem, _dot, ending = url.rpartition(".")
+    return f"{stem}_{size.get('maxWidth', '')}x{size.get('maxHeight', '')}.{ending}"
 
 
 def _shop(read: Read, _: Json, __: None) -> Json:
@@ -113,7 +113,7 @@ def _shop(read: Read, _: Json, __: None) -> Json:
         "plan": {
             "publicDisplayName": settings.plan.title(),
             "shopifyPlus": settings.plan == "plus",
-            "partnerDevelopment": False,
+            "partnerDevelopment": settings.development_store,
         },
     }
 
@@ -224,6 +224,15 @@ GETTERS: dict[str, dict[str, Getter]] = {
         "totalDiscountSet": lambda line: _bag(line.order, "0"),
         "discountedUnitPriceAfterAllDiscountsSet": _unit_price_after_discounts,
     },
+    "AbandonedCheckout": {
+        "id": gid,
+        "name": lambda c: f"#{c.id}",
+        "subtotalPriceSet": lambda c: _bag(c, c.total),
+        "totalDiscountSet": lambda c: _bag(c, c.discount),
+        "totalPriceSet": lambda c: _bag(c, c.total),
+    },
+    "AbandonedCheckoutLineItem": {"originalUnitPriceSet": _unit_price},
+    "MetafieldDefinition": {},
     "Refund": {
         "id": lambda refund: gid(refund.item),
         "totalRefundedSet": lambda refund: _bag(refund.order, refund.item.amount),
@@ -233,7 +242,6 @@ GETTERS: dict[str, dict[str, Getter]] = {
         "publishedAt": lambda p: p.created_at if _on_sale(p) else None,
         "descriptionHtml": lambda p: f"<p>{html.escape(p.description)}</p>" if p.description else "",
         "featuredMedia": _media,
-        "totalInventory": lambda p: sum(variant.inventory_quantity or 0 for variant in p.variants),
         "tracksInventory": lambda p: any(variant.inventory_quantity is not None for variant in p.variants),
         "hasOnlyDefaultVariant": lambda p: [variant.title for variant in p.variants] == ["Default Title"],
         "variantsCount": lambda p: {"count": len(p.variants), "precision": "EXACT"},
@@ -249,6 +257,16 @@ GETTERS: dict[str, dict[str, Getter]] = {
         "image": _image,
         "preview": lambda media: {"image": _image(media)},
     },
+}
+
+_SALE: dict[str, Resolver] = {
+    "customer": lambda read, _, sale: read.by_id(read.store.tables["customers"], sale.customer),
+    "lineItems": lambda _, args, sale: list_page(_parts(sale, sale.lines), args),
+}
+_LINE: dict[str, Resolver] = {
+    "product": lambda read, _, line: _product(read, line),
+    "variant": _variant,
+    "image": lambda read, _, line: _image(_media(_product(read, line))),
 }
 
 RESOLVERS: dict[str, dict[str, Resolver]] = {
@@ -269,36 +287,41 @@ RESOLVERS: dict[str, dict[str, Resolver]] = {
         "customers": lambda read, args, _: read.page("customers", args),
         "orders": lambda read, args, _: read.page("orders", args),
         "products": lambda read, args, _: read.page("products", args),
+        "abandonedCheckouts": lambda read, args, _: read.page("abandonedCheckouts", args),
+        "abandonedCheckoutsCount": lambda read, args, _: read.count("abandonedCheckoutsCount", args),
+        "metafieldDefinitions": metafields.definitions,
         "customersCount": lambda read, args, _: read.count("customersCount", args),
         "ordersCount": lambda read, args, _: read.count("ordersCount", args),
         "productsCount": lambda read, args, _: read.count("productsCount", args),
     },
+    "Mutation": MUTATIONS,
+    "Image": {"url": _image_url},
     "Customer": {
         "defaultEmailAddress": partial(_channel, "email"),
         "defaultPhoneNumber": partial(_channel, "sms"),
         "amountSpent": lambda read, _, c: _money(c.amount_spent, read.settings.currency),
         "lastOrder": lambda read, _, c: read.by_id(read.store.tables["orders"], c.last_order),
-        "metafield": _metafield,
+        "metafield": metafields.metafield,
     },
     "CustomerEmailAddress": {"marketingState": lambda read, _, c: read.consent(c, "email")},
     "CustomerSmsMarketingConsent": {"state": lambda read, _, c: read.consent(c, "sms")},
     "Order": {
-        "customer": lambda read, _, o: read.by_id(read.store.tables["customers"], o.customer),
-        "lineItems": lambda _, args, o: list_page(_parts(o, o.lines), args),
+        **_SALE,
         "refunds": lambda _, args, o: _parts(o, o.refunds[: args.get("first")]),
-        "metafield": _metafield,
+        "metafield": metafields.metafield,
     },
-    "LineItem": {
-        "product": lambda read, _, line: _product(read, line),
-        "variant": _variant,
-        "image": lambda read, _, line: _image(_media(_product(read, line))),
+    "AbandonedCheckout": {
+        **_SALE,
+        "abandonedCheckoutUrl": lambda read, _, c: f"{read.store.url}/checkouts/{c.id}/recover",
     },
+    "LineItem": _LINE,
+    "AbandonedCheckoutLineItem": _LINE,
     "Product": {
         "description": lambda _, args, p: p.description[: args.get("truncateAt")],
         "onlineStoreUrl": lambda read, _, p: f"{read.store.url}/products/{p.handle}" if _on_sale(p) else None,
         "priceRangeV2": _price_range,
         "variants": lambda _, args, p: list_page(p.variants, args),
-        "metafield": _metafield,
+        "metafield": metafields.metafield,
     },
     "ProductVariant": {
         "product": lambda read, _, v: _parent(read, v),
@@ -321,7 +344,7 @@ def _plain_getter(parent: str, field: str) -> Getter:
     snake = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", field)
     if parent == "MailingAddress":
         return partial(_address_part, snake)
-    if parent in ("LineItem", "Refund"):
+    if parent in ("LineItem", "AbandonedCheckoutLineItem", "Refund"):
         return attrgetter(f"item.{snake}")
     if parent in GETTERS or parent.endswith("Connection"):
         return attrgetter(snake)

@@ -47,8 +47,8 @@ def prepare(text: str, name: str | None) -> Operation:
     """Raises GraphQLSyntaxError or InvalidQuery."""
     document = gql.parse(text, max_tokens=MAX_TOKENS)
     definition = gql.get_operation_ast(document, name)
-    if definition is None or definition.operation != gql.OperationType.QUERY:
-        raise InvalidQuery([gql.GraphQLError("The sandbox runs exactly one query, and no mutation.")])
+    if definition is None or definition.operation == gql.OperationType.SUBSCRIPTION:
+        raise InvalidQuery([gql.GraphQLError("The sandbox runs exactly one query or mutation.")])
     if errors := gql.validate(schema(), document):
         raise InvalidQuery(errors)
     fragments = [node for node in document.definitions if isinstance(node, gql.FragmentDefinitionNode)]
@@ -64,7 +64,8 @@ class Query:
         self._fragments = operation.fragments
         self._read = read
         self._denies = False
-        self.fields = self._select(schema().query_type, [operation.definition.selection_set])
+        root = schema().get_root_type(operation.definition.operation)
+        self.fields = self._select(root, [operation.definition.selection_set])
 
     def run(self) -> tuple[Json | None, list[Json]]:
         """The data and its errors."""
@@ -118,7 +119,14 @@ class Query:
             compiled.get = _then(compiled.get, SCALARS[named.name])
         if denied := self._denial(parent.name, name, named.name.removesuffix("Connection")):
             compiled.get = denied
+        elif name == "lastOrder" and self._read.settings.hidden_last_order == "error":
+            compiled.get = self._unless_hidden(compiled.get)
         return compiled
+
+    def _unless_hidden(self, get: Getter) -> Getter:
+        self._denies = True
+        denied = Denied("Access denied for lastOrder field.", {"code": "ACCESS_DENIED"})
+        return lambda customer: denied if self._read.hides_last_order(customer) else get(customer)
 
     def _shape(self, compiled: Field, name: str) -> Getter:
         projectors = {kind: _projector(fields) for kind, fields in compiled.branches.items()}
@@ -174,7 +182,8 @@ def _nullify_object(fields: list[Field], data: Json, path: list[Any], errors: li
 
 def _nullify(selected: Field, kind: Any, value: Any, path: list[Any], errors: list[Json]) -> Any:
     if isinstance(value, Denied):
-        errors.append({"message": value.message, "path": path, "extensions": value.extensions})
+        extensions = {"extensions": value.extensions} if value.extensions else {}
+        errors.append({"message": value.message, "path": path, **extensions})
         return None
     if value is None or not selected.branches:
         return value

@@ -8,7 +8,7 @@ from app.sandbox.faults import Fault, Faults
 from app.sandbox.shopify.api import paging
 from app.sandbox.shopify.api.paging import BadRequest, Page
 from app.sandbox.shopify.api.search import Filter, Search
-from app.sandbox.shopify.records import DAY, Customer, Json, Order, micros
+from app.sandbox.shopify.records import DAY, TABLES, Customer, Json, Order, micros, number
 from app.sandbox.shopify.store import Store
 from app.sandbox.shopify.table import Table
 
@@ -16,6 +16,7 @@ ORDER_HISTORY = 60 * DAY
 SCOPES = {
     "Customer": "read_customers",
     "Order": "read_orders",
+    "AbandonedCheckout": "read_orders",
     "Product": "read_products",
     "ProductVariant": "read_products",
 }
@@ -24,8 +25,12 @@ FIELD_SCOPES = {
     "ordersCount": "read_orders",
     "productsCount": "read_products",
     "marketingUnsubscribeUrl": "write_customers",
+    "abandonedCheckoutsCount": "read_orders",
+    **dict.fromkeys(("customerCreate", "customerDelete", "tagsAdd", "metafieldsSet"), "write_customers"),
+    "customerEmailMarketingConsentUpdate": "write_customers",
+    **dict.fromkeys(("orderCreate", "orderDelete"), "write_orders"),
 }
-PROTECTED_TYPES = {"Customer", "Order"}
+PROTECTED_TYPES = {"Customer", "Order", "AbandonedCheckout"}
 PROTECTED_FIELDS = {
     "Customer": {"firstName", "lastName", "displayName"},
     "CustomerEmailAddress": {"emailAddress"},
@@ -37,6 +42,7 @@ EMPTY_FAULTS = ("empty", "empty_zero_counts", "empty_all")
 READ_FAULTS = (
     *EMPTY_FAULTS,
     "missing_record",
+    "missing_by_time",
     "ignored_filter",
     "invalid_cursor",
     "redacted",
@@ -77,10 +83,19 @@ class Read:
             return Denied(message, {"code": "ACCESS_DENIED", "requiredAccess": access})
         if subject in PROTECTED_TYPES and self.settings.protected_data_level < 1:
             message = f"This app is not approved to access the {subject} object."
-            return Denied(message, {"code": "ACCESS_DENIED"})
+            return self._unapproved(message)
+        if field == "smsMarketingConsent" and self.settings.sms_consent_needs_phone:
+            field = "phoneNumber"
         if field in PROTECTED_FIELDS.get(parent, ()) and self._redacts(field):
-            return Denied(f"This app is not approved to use the {field} field.", {"code": "ACCESS_DENIED"})
+            return self._unapproved(f"This app is not approved to use the {field} field.")
         return None
+
+    def _unapproved(self, message: str) -> Denied:
+        return Denied(message, {"code": "ACCESS_DENIED"} if self.settings.refusals_have_code else {})
+
+    def hides_last_order(self, customer: Customer) -> bool:
+        orders = self.store.tables["orders"]
+        return customer.last_order in orders.rows and self.by_id(orders, customer.last_order) is None
 
     def by_id(self, table: Table[Any], id: int | None) -> Any:
         record = None if id is None else table.rows.get(id)
@@ -92,7 +107,7 @@ class Read:
         name, _, digits = id.removeprefix("gid://shopify/").partition("/")
         if not id.startswith("gid://shopify/") or not digits or kind not in (None, name):
             raise BadRequest(f"Invalid global id '{id}'")
-        table = self.store.tables.get(f"{name.lower()}s")
+        table = self.store.tables.get(TABLES.get(name, ""))
         return self.by_id(table, int(digits)) if table and digits.isdecimal() else None
 
     def nodes(self, ids: list[str]) -> list[Any]:
@@ -108,7 +123,7 @@ class Read:
         witness = bool(args["reverse"]) != (args.get("last") is not None)
         if (empty := self._fault(*EMPTY_FAULTS)) and (not witness or empty.kind == "empty_all"):
             return paging.list_page([], args | {"after": None, "before": None})
-        page = paging.search_page(self.store.tables[root], wanted, args)
+        page = paging.search_page(self._table(root), wanted, args)
         if page.nodes and not witness and (missing := self._fault("missing_record")):
             # The same record stays missing for as long as the fault lasts.
             id = str(missing.args.setdefault("id", page.nodes[len(page.nodes) // 2].id)).rpartition("/")[2]
@@ -119,7 +134,7 @@ class Read:
         wanted = self._filter(root, args)
         if (empty := self._fault(*EMPTY_FAULTS)) and empty.kind != "empty":
             return {"count": 0, "precision": "EXACT"}
-        return paging.count(self.store.tables[root.removesuffix("Count")], wanted, args["limit"])
+        return paging.count(self._table(root.removesuffix("Count")), wanted, args["limit"])
 
     def consent(self, customer: Customer, channel: str) -> str | None:
         """A customer's consent, noted as served."""
@@ -129,11 +144,13 @@ class Read:
             self.consents.append((customer.id, channel, address, state if address else None))
         return state if address else None
 
+    def _table(self, root: str) -> Table[Any]:
+        return self.store.tables["checkouts" if root == "abandonedCheckouts" else root]
+
     def _filter(self, root: str, args: Json) -> Filter:
         wanted = Filter()
         if query := args.get("query"):
-            whole_days = self.settings.whole_day_customer_filter and root.startswith("customers")
-            search = Search(root, query, self.settings.timezone, whole_days)
+            search = Search(root, query, self.settings)
             wanted, warnings = search.filter, search.warnings
             if ignored := self._fault("ignored_filter"):
                 unknown = {"field": query.partition(":")[0], "code": "invalid_field"}
@@ -141,12 +158,15 @@ class Read:
                 wanted, warnings = Filter(), [warning] if ignored.args.get("warn", True) else []
             found: Json = {"path": [root], "query": query}
             self.searches.append(found | {"warnings": warnings} if warnings else found)
+        by_time = "updated_at" in wanted.bounds or args.get("sortKey") == "UPDATED_AT"
+        if by_time and (lost := self._fault("missing_by_time")):
+            wanted.tests.append(lambda record: record.id != number(lost.args["id"]))
         if root.startswith("orders") and self._oldest_order:
             wanted.narrow("created_at", low=self._oldest_order)
         return wanted
 
     def _redacts(self, field: str) -> bool:
-        if self.settings.protected_data_level < 2:
+        if self.settings.protected_data_level < 2 or field in self.settings.withheld_fields:
             return True
         fault = self._fault("redacted")
         return fault is not None and field in fault.args.get("fields", [field])

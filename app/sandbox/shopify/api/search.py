@@ -9,6 +9,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from app.sandbox.shopify.records import micros
+from app.sandbox.shopify.settings import Settings
 
 Test = Callable[[Any], bool]
 UNBOUNDED = 2**70
@@ -25,6 +26,8 @@ RANGES = {
     "ordersCount": _CREATED | {"processed_at": "processed_at"},
     "products": _CREATED,
     "productsCount": _CREATED,
+    "abandonedCheckouts": _CREATED,
+    "abandonedCheckoutsCount": _CREATED,
 }
 
 _Words = dict[str, Callable[[Any], Any]]
@@ -54,6 +57,8 @@ WORDS: dict[str, _Words] = {
         "state": lambda customer: [customer.state],
     },
     "customersCount": {},
+    "abandonedCheckouts": {},
+    "abandonedCheckoutsCount": {},
     "orders": _ORDER_WORDS,
     "ordersCount": _ORDER_WORDS,
     "products": _PRODUCT_WORDS,
@@ -80,11 +85,12 @@ class Filter:
 class Search:
     """A parsed query. A term that is not understood filters nothing, and leaves only a warning."""
 
-    def __init__(self, root: str, query: str, timezone: str, whole_days: bool) -> None:
+    def __init__(self, root: str, query: str, settings: Settings) -> None:
         self.warnings: list[dict[str, str]] = []
         self._root = root
-        self._zone = ZoneInfo(timezone)
-        self._whole_days = whole_days
+        self._zone = ZoneInfo(settings.timezone)
+        self._whole_days = settings.whole_day_customer_filter and root.startswith("customers")
+        self._unknown = settings.unknown_search_fields
         self._tokens = deque(TOKEN.findall(query))
         self.filter = self._all()
 
@@ -128,11 +134,11 @@ class Search:
         term = TERM.fullmatch(token)
         name, operator, text = term.groups() if term else (token, "", "")
         value = text.strip("'\"")
+        if name in self._unknown or not (name in WORDS[self._root] or name in RANGES[self._root]):
+            return self._ignore(name, "invalid_field", "Invalid search field for this query.")
         if name in WORDS[self._root]:
             wanted, words = set(value.lower().split(",")), WORDS[self._root][name]
             return Filter(tests=[lambda record: any(str(word).lower() in wanted for word in words(record))])
-        if name not in RANGES[self._root]:
-            return self._ignore(name, "invalid_field", "Invalid search field for this query.")
         try:
             low, high = self._ids(operator, value) if name == "id" else self._times(value, value != text)
         except ValueError:
