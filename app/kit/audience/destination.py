@@ -38,8 +38,12 @@ class Audience(Destination):
     title = "the destination"
     # Its upsert neither needs `found` nor can lift a block, so a newcomer need not be looked up.
     upserts_blindly = False
-    # `opt_outs` cannot tell our own `Block` from a person's opt-out, so the time of ours is kept.
+    # The channels that it can block.
+    channels = Channel.EMAIL | Channel.SMS
+    # Our own `Block` looks like a person's opt-out, so the vendor gives `echoes`, and ours is remembered.
     echoes_blocks = False
+    # Its list is its consent, so an `Unlist` reads back as a block. That block is ours, and a yes lifts it.
+    unlists_by_blocking = False
 
     def __init__(self, options: AudienceOptions, clock: Clock) -> None:
         self.blocks = options.on_withdraw == "block"
@@ -61,6 +65,13 @@ class Audience(Destination):
     @abstractmethod
     async def opt_outs(self, addresses: Collection[str]) -> Mapping[str, Sequence[datetime]]:
         """When each of these blocked contacts unsubscribed from email, complained or bounced."""
+
+    async def echoes(self, addresses: Collection[str]) -> Mapping[str, datetime]:
+        """With `echoes_blocks`: when each was blocked in a way that our own write could have caused.
+
+        `opt_outs` then gives the other causes of the block, and only those that still stand.
+        """
+        return {}
 
     @abstractmethod
     async def apply(self, changes: Sequence[Change]) -> None:
@@ -95,7 +106,7 @@ class Audience(Destination):
         ]
         upserts = [write for write in writes if write.op == "upsert"] if contacts else []
         if blocked := {address for write in upserts for address in policy.needs_opt_outs(write)}:
-            policy.opt_outs = await self.opt_outs(blocked)
+            policy.opt_outs, policy.echoes = await self.opt_outs(blocked), await self.echoes(blocked)
             notes += policy.observe_opt_outs()
         decisions = [policy.decide(write) for write in writes]
         await self.memory.note(notes + [claim for decision in decisions for claim in decision.claims])
@@ -120,7 +131,14 @@ class Audience(Destination):
         await self._conclude(policy, writes, decisions)
 
     async def _recall(self, addresses: Collection[str]) -> Policy:
-        return Policy(self._consent_options, self._clock.now(), dict(await self.memory.recall(addresses)))
+        return Policy(
+            self._consent_options,
+            self._clock.now(),
+            dict(await self.memory.recall(addresses)),
+            channels=self.channels,
+            echoes_blocks=self.echoes_blocks,
+            unlists_by_blocking=self.unlists_by_blocking,
+        )
 
     async def _contacts(self, policy: Policy, writes: Sequence[Write]) -> dict[str, Contact | None]:
         careful = not self.upserts_blindly or self._consent_options.resubscribe == "on_new_consent"
@@ -153,8 +171,8 @@ class Audience(Destination):
         for write, decision in done:
             write.outcome = IN_DOUBT if decision.changes else None
         changes = [change for _, decision in done for change in decision.changes]
-        blocked = [change.address for change in changes if self.echoes_blocks and _blocks_email(change)]
-        echoes = await self.opt_outs(blocked) if blocked else {}
+        blocked = [change.address for change in changes if self.echoes_blocks and self._blocks_email(change)]
+        echoes = await self.echoes(blocked) if blocked else {}
         await self.memory.note(
             [
                 note
@@ -169,7 +187,9 @@ class Audience(Destination):
             upsert = decision.changes[-1] if decision.changes else None
             if not isinstance(upsert, Upsert):
                 write.outcome = decision.outcome
-            elif (now := latest.get(upsert.address)) and (now.noes & ~upsert.block or EMAIL in now.kept_out):
+            elif (now := latest.get(upsert.address)) and (
+                now.noes & self.channels & ~upsert.block or EMAIL in now.kept_out
+            ):
                 write.outcome = IN_DOUBT
             else:
                 write.outcome = self._arrival(upsert)
@@ -204,11 +224,10 @@ class Audience(Destination):
         if blocks:
             await self.apply(blocks)
 
-
-def _blocks_email(change: Change) -> bool:
-    if isinstance(change, Block):
-        return EMAIL in change.channels
-    return isinstance(change, Upsert) and EMAIL in change.block
+    def _blocks_email(self, change: Change) -> bool:
+        if isinstance(change, Block):
+            return EMAIL in change.channels
+        return EMAIL in change.block if isinstance(change, Upsert) else self.unlists_by_blocking
 
 
 def _outcome(decision: Decision) -> Outcome | None:

@@ -6,14 +6,15 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from app.contract import Channel, Note, StoredBlock, Write
+from app.contract.consent import Event
 from app.kit.audience.changes import Block, Change, Upsert
 from app.kit.audience.policy import CHANNELS, EMAIL, Policy, addresses_of
 
 
 def after_write(
-    policy: Policy, write: Write, changes: Sequence[Change], echoes: Mapping[str, Sequence[datetime]]
+    policy: Policy, write: Write, changes: Sequence[Change], echoes: Mapping[str, datetime]
 ) -> Iterator[Note]:
-    """`echoes` has the opt-outs that the vendor shows where our own block looks like one."""
+    """`echoes` are those of `Audience.echoes`, read after the write."""
     upsert = None
     for change in changes:
         if isinstance(change, Upsert):
@@ -21,6 +22,8 @@ def after_write(
             yield from _blocked(policy, change.address, change.block, echoes)
         elif isinstance(change, Block):
             yield from _blocked(policy, change.address, change.channels, echoes)
+        elif policy.unlists_by_blocking:
+            yield from (replace(note, event=None) for note in _blocked(policy, change.address, EMAIL, echoes))
     if upsert:
         yield from _arrived(policy, write, upsert)
     elif not write.stays:
@@ -31,12 +34,12 @@ def after_write(
 
 
 def _blocked(
-    policy: Policy, address: str, channels: Channel, echoes: Mapping[str, Sequence[datetime]]
+    policy: Policy, address: str, channels: Channel, echoes: Mapping[str, datetime]
 ) -> Iterator[Note]:
     for channel in CHANNELS if channels else ():
         block = policy.standing(address).blocks.get(channel)
         if channel in channels and block and block.open_calls:
-            echo = max(echoes.get(address, ()), default=None) if channel is EMAIL else None
+            echo = echoes.get(address) if channel is EMAIL else None
             yield Note(
                 address, "blocked", channel, "set", replace(block, open_calls=block.open_calls - 1, echo=echo)
             )
@@ -61,9 +64,9 @@ def _arrived(policy: Policy, write: Write, upsert: Upsert) -> Iterator[Note]:
                 action = "set" if block else "add"
                 yield Note(address, "opted_out_at_destination", channel, action, theirs)  # type: ignore[arg-type]
         elif block and block.ours and not block.lifted and channel in write.granted & ~upsert.block:
+            only_unlisted = policy.unlists_by_blocking and channel not in write.renewed
+            event: Event | None = None if only_unlisted else "unblocked"
             if block.open_calls:
-                yield Note(
-                    address, "unblocked", channel, "set", replace(block, since=policy.now, lifted=True)
-                )
+                yield Note(address, event, channel, "set", replace(block, since=policy.now, lifted=True))
             else:
-                yield Note(address, "unblocked", channel, "drop")
+                yield Note(address, event, channel, "drop")

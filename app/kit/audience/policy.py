@@ -34,6 +34,8 @@ NOTHING_KNOWN = Standing()
 _LOOK_UP_AGE = timedelta(minutes=20)
 # An unanswered call is taken to have landed by then, or never to land.
 _LANDED_AFTER = timedelta(hours=1)
+# Where the answer to a block was lost, an echo up to this long after it was claimed is its echo.
+_ECHO_WITHIN = timedelta(minutes=2)
 
 NOBODY_THERE = Outcome("refused", "The destination has no such contact to block.")
 NOT_LISTED = Outcome("refused", "The contact is not on the list.")
@@ -70,6 +72,10 @@ def _is_later(options: AudienceOptions, consent_at: datetime | None, blocked_at:
     return options.resubscribe == "on_new_consent" and consent_at is not None and consent_at > blocked_at
 
 
+def _caused(block: StoredBlock, echo: datetime) -> bool:
+    return block.ours and (echo == block.echo if block.echo else echo <= block.since + _ECHO_WITHIN)
+
+
 def addresses_of(write: Write) -> list[str]:
     """A former address that another record holds on this list is that record's now."""
     formers = [former.address for former in write.former if write.op == "upsert" or not former.in_place]
@@ -86,6 +92,11 @@ class Policy:
     # Only the addresses that were looked up. None is an address without a contact.
     contacts: Mapping[str, Contact | None] = field(default_factory=dict)
     opt_outs: Mapping[str, Sequence[datetime]] = field(default_factory=dict)
+    echoes: Mapping[str, datetime] = field(default_factory=dict)
+    # `Audience` explains these.
+    channels: Channel = Channel.EMAIL | Channel.SMS
+    echoes_blocks: bool = False
+    unlists_by_blocking: bool = False
 
     def standing(self, address: str) -> Standing:
         return self.standings.get(address, NOTHING_KNOWN)
@@ -128,18 +139,27 @@ class Policy:
 
     def observe_opt_outs(self) -> Iterator[Note]:
         """An opt-out since our block makes it theirs. For theirs, the latest one says how old it is."""
-        for address, times in self.opt_outs.items():
-            block = self.standing(address).blocks[EMAIL]
-            latest = max((time for time in times if time != block.echo), default=None)
+        for address in {*self.opt_outs, *self.echoes}:
+            block, times = self.standing(address).blocks[EMAIL], list(self.opt_outs.get(address, ()))
+            if (echo := self.echoes.get(address)) and not _caused(block, echo):
+                times.append(echo)
+            latest = max(times, default=None)
             if latest is None:
                 continue
             if not block.ours:
                 yield self._remember(Note(address, None, EMAIL, "set", StoredBlock(False, latest)))
-            elif latest >= block.since - _LOOK_UP_AGE:
+            elif self.echoes_blocks or latest >= block.since - _LOOK_UP_AGE:
                 theirs = StoredBlock(False, latest)
                 yield self._remember(Note(address, "opted_out_at_destination", EMAIL, "set", theirs))
 
     def decide(self, write: Write) -> Decision:
+        decision = self._decide(write)
+        for change in decision.changes if self.unlists_by_blocking else ():
+            if isinstance(change, Unlist) and change.found and EMAIL not in change.found.blocked:
+                decision.claims += self._claim(change.address, EMAIL)
+        return decision
+
+    def _decide(self, write: Write) -> Decision:
         if write.op == "upsert":
             return self._upsert(write)
         if write.op == "withdraw":
@@ -153,7 +173,7 @@ class Policy:
         if write.op == "upsert":
             standing = self.standing(write.addresses[0])
             ours = [channel for channel, block in standing.blocks.items() if block.ours]
-            block = write.block | standing.noes
+            block = (write.block | standing.noes) & self.channels
             return [self._as_upsert(write, block, Channel(sum(ours)) & write.granted & ~block)]
         changes: list[Change] = []
         for address in addresses_of(write):
@@ -183,7 +203,7 @@ class Policy:
             # The person has moved on from it, and someone else has consented under it.
             block = NONE
         leaves = write.held and not former.in_place and not write.stays
-        return block, EMAIL in write.block or leaves
+        return block & self.channels, EMAIL in write.block or leaves
 
     def _withdraw(self, write: Write) -> Decision:
         decision, addresses = Decision(), addresses_of(write)
@@ -230,14 +250,16 @@ class Policy:
         if EMAIL in self.standing(address).kept_out:
             decision.outcome = KEPT_OUT
             if contact:
-                self._retire(decision, write, address, self.standing(address).noes, unlist=True)
+                self._retire(
+                    decision, write, address, self.standing(address).noes & self.channels, unlist=True
+                )
             return decision
 
         olds = [former for former in write.former if self.contacts.get(former.address)]
         rename_from = olds[0].address if contact is None and self._may_rename(olds, address) else None
         inherited = self._inherit(decision, write, rename_from)
         standing = self.standing(address)
-        block, unblock = write.block | standing.noes | inherited, NONE
+        block, unblock = (write.block | standing.noes | inherited) & self.channels, NONE
         for channel, stored in list(standing.blocks.items()):
             is_yes = channel in write.granted and channel not in write.block | standing.noes
             if is_yes and (stored.ours or self._is_new_consent(write, channel, stored)):
@@ -251,7 +273,7 @@ class Policy:
         for channel in CHANNELS:
             if channel in unblock and not standing.blocks[channel].ours:
                 # From here on it is lifted like one of ours, also by a repeat of this write.
-                ours = StoredBlock(True, self.now)
+                ours = StoredBlock(True, self.now, self.echoes.get(address))
                 decision.claims.append(self._remember(Note(address, None, channel, "set", ours)))
         unblocked_now = block & ~inherited & ~(shown.blocked if shown else NONE)
         decision.claims += self._claim(address, unblocked_now)
