@@ -43,7 +43,7 @@ class Unparsed(Sequence[Record]):
     """
 
     ids: list[str]
-    # Text, numbers, booleans and None, in lists or tuples.
+    # Text, bytes, numbers, booleans and None, in lists or tuples.
     rows: list[Any]
     # All else that `parse` goes by, such as the columns' names and types.
     layout: str
@@ -110,6 +110,10 @@ class Source(ABC):
     @abstractmethod
     async def fetch(self, ids: Sequence[str]) -> list[Record]:
         """These records as they are now, however many. One that is left out is gone: raise if in doubt."""
+
+    async def fetch_pages(self, ids: Sequence[str]) -> AsyncGenerator[Sequence[Record], None]:
+        """`fetch` in pages. A source whose records can be large overrides it, to bound each page in bytes."""
+        yield await self.fetch(ids)
 
     async def total(self) -> int | None:
         return None

@@ -4,14 +4,12 @@ Each test compares with one literal, so a failure prints the value to paste if t
 The formats of wrapped keys and sealed values are pinned in tests/core/test_crypto.py.
 """
 
-from dataclasses import asdict
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
 
 from msgspec import msgpack
 
-from app.connectors.postgres import source as postgres
 from app.connectors.shopify.reading.cursor import Cursor
 from app.contract import Channel, Consent, Destination, Former, Record, Write, to_json
 from app.core.crypto import Vault
@@ -21,6 +19,7 @@ from app.engine.ledger.rows import Doubt, Row
 from app.engine.run.batch import Position
 from app.engine.run.decide import Decider
 from app.engine.run.plan import Plan
+from app.kit.sql import cursor as sql
 from app.rules.digest import digest
 from app.rules.rule import Rule
 from tests.support.hooks import push, push_connection
@@ -154,7 +153,7 @@ def test_a_shopify_cursor():
 
 
 def test_a_postgres_cursor():
-    assert asdict(postgres.Position("hash", postgres.Start("5"))) == {
+    assert sql.Position("hash", sql.Start("5")).dump() == {
         "query": "hash",
         "start": {"floor": "5", "ties": None, "waiting": None},
         "after": None,

@@ -2,10 +2,13 @@
 
 import os
 import shutil
+from glob import glob
 
 import pytest
 
-_PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/usr/local/sbin"
+# Debian keeps servers off an ordinary user's path.
+_SERVERS = ["/usr/sbin", *sorted(glob("/usr/lib/postgresql/*/bin"), reverse=True)]
+_PATH = os.pathsep.join([*_SERVERS, os.environ.get("PATH", os.defpath)])
 
 
 def program(name, package):

@@ -1,32 +1,37 @@
 """A query on a tenant's PostgreSQL database as a source."""
 
-from app.connectors.postgres.models import Config, PostgresLink, QueryOptions, Secret
+from functools import partial
+
+from pydantic import Field
+
 from app.connectors.postgres.session import open_session
-from app.connectors.postgres.source import PostgresSource
 from app.contract import Account, Connector
+from app.kit.sql.options import QueryOptions
+from app.kit.sql.server import Password, ServerConfig, ServerLink, account, recipient
+from app.kit.sql.source import SqlSource
 
 
-async def identify(link: PostgresLink) -> Account:
-    async with open_session(link, link.settings.request_timeout_seconds) as session:
-        await session.begin()
-    config = link.config
-    host = f"[{config.host}]" if ":" in config.host else config.host.lower().rstrip(".")
-    name = f"{host}:{config.port}/{config.database}"
-    return Account(identity=name, label=name)
+class Config(ServerConfig):
+    port: int = Field(default=5432, ge=1, le=65535)
 
 
-def recipient(config: Config, secret: Secret) -> object:
-    """The TLS settings count too, since they decide who can pose as the host."""
-    return (config.host, config.port, config.sslmode, config.ca_certificate) if secret.password else None
+async def identify(link: ServerLink) -> Account:
+    await link.pace.call()
+    session = await open_session(link, link.settings.request_timeout_seconds)
+    try:
+        await session.start_transaction()
+    finally:
+        await session.close()
+    return account(link.config)
 
 
 CONNECTOR = Connector(
     kind="postgres",
     title="PostgreSQL",
     config=Config,
-    secret=Secret,
+    secret=Password,
     identify=identify,
     recipient=recipient,
     source_options=QueryOptions,
-    source=PostgresSource,
+    source=partial(SqlSource, open_session),
 )

@@ -8,36 +8,25 @@ import secrets
 import socket
 import ssl
 from contextlib import suppress
-from functools import lru_cache
+from functools import partial
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import asyncpg
-import certifi
 from asyncpg.connect_utils import SessionAttribute
 
-from app.connectors.postgres.models import PostgresLink
-from app.contract import Invalid, Retry
-from app.core.guard import Refused, Unresolved
+from app.contract import Invalid
+from app.kit.sql.server import CONNECT_SECONDS, NoTls, ServerLink, first_to_answer, with_tls
 
 APPLICATION = "syncward source"
-_CONNECT_SECONDS = 10
-
-
-class _NamedContext(ssl.SSLContext):
-    """We connect to an address, but SNI and the certificate check need the host's name."""
-
-    hostname: str
-
-    def wrap_bio(self, incoming: ssl.MemoryBIO, outgoing: ssl.MemoryBIO, *_: Any, **__: Any) -> ssl.SSLObject:
-        return super().wrap_bio(incoming, outgoing, server_hostname=self.hostname)
 
 
 class _Describing(asyncpg.Connection):
     """asyncpg refuses even to describe a row or a range that holds a type such as money or citext.
 
     We fetch every row and range as text, so it is told that the tenant's own are plain types.
+    The method is private, which is why asyncpg's version has an upper bound.
     """
 
     async def _introspect_types(self, *arguments: Any) -> Any:
@@ -48,85 +37,47 @@ class _Describing(asyncpg.Connection):
         ], statement
 
 
-async def connect(link: PostgresLink, timeout: float) -> asyncpg.Connection:
-    try:
-        addresses = await link.outbound.guard.resolve(link.config.host, link.config.port)
-    except Unresolved as refusal:
-        raise Retry("source_unreadable", str(refusal)) from None
-    except Refused as refusal:
-        raise Invalid("connection_invalid", str(refusal), field="config.host") from None
-    *others, last = addresses[:4]
-    for address in others:
-        with suppress(OSError):
-            return await _connect_to(link, address, timeout)
-    return await _connect_to(link, last, timeout)
+async def connect(link: ServerLink, timeout: float) -> asyncpg.Connection:
+    return await first_to_answer(link, partial(_connect_to, link, timeout))
 
 
-async def _connect_to(link: PostgresLink, address: str, timeout: float) -> asyncpg.Connection:
-    if await _is_our_server(link.settings.database_url, address, link.config.port):
+async def _connect_to(link: ServerLink, timeout: float, address: str) -> asyncpg.Connection:
+    config = link.config
+
+    async def log_in(password: str, tls: ssl.SSLContext | None) -> asyncpg.Connection:
+        try:
+            return await asyncpg.connect(
+                host=address,
+                port=config.port,
+                database=config.database,
+                user=config.user,
+                password=password,
+                ssl=tls or False,
+                direct_tls=False,
+                target_session_attrs=SessionAttribute.any,
+                gsslib="sspi",  # Windows only, so a server that asks for Kerberos gets no ticket of ours
+                krbsrvname="postgres",
+                timeout=CONNECT_SECONDS,
+                command_timeout=timeout,
+                statement_cache_size=0,
+                connection_class=_Describing,
+                server_settings={"application_name": APPLICATION},
+            )
+        except ConnectionError as error:
+            if "rejected SSL upgrade" in str(error):
+                raise NoTls from None
+            raise
+
+    if await _is_our_server(link.settings.database_url, address, config.port):
         with suppress(asyncpg.InvalidAuthorizationSpecificationError):
-            (await _negotiate(link, address, secrets.token_hex(), timeout)).terminate()
+            (await with_tls(link, address, partial(log_in, secrets.token_hex()))).terminate()
             raise Invalid(
                 "connection_invalid",
                 "This server lets Syncward in without checking the password, so it cannot be a source. "
                 "Use a role that must give its password.",
                 field="config.host",
             )
-    return await _negotiate(link, address, link.secret.password, timeout)
-
-
-async def _negotiate(link: PostgresLink, address: str, password: str, timeout: float) -> asyncpg.Connection:
-    config = link.config
-
-    async def attempt(tls: ssl.SSLContext | bool) -> asyncpg.Connection:
-        return await asyncpg.connect(
-            host=address,
-            port=config.port,
-            database=config.database,
-            user=config.user,
-            password=password,
-            ssl=tls,
-            direct_tls=False,
-            target_session_attrs=SessionAttribute.any,
-            gsslib="sspi",  # Windows only, so a server that asks for Kerberos gets no ticket of ours
-            krbsrvname="postgres",
-            timeout=_CONNECT_SECONDS,
-            command_timeout=timeout,
-            statement_cache_size=0,
-            connection_class=_Describing,
-            server_settings={"application_name": APPLICATION},
-        )
-
-    if config.sslmode == "disable":
-        return await attempt(False)
-    try:
-        return await attempt(_tls(config.host, config.sslmode, config.ca_certificate))
-    except ConnectionError as error:
-        if "rejected SSL upgrade" not in str(error):
-            raise
-    with suppress(Refused):
-        link.outbound.guard.check_address(address, plain_http=True)
-        if config.sslmode == "prefer":
-            return await attempt(False)
-    raise Invalid(
-        "connection_invalid",
-        "The server does not offer TLS. Turn it on there, or set sslmode to `disable`.",
-        field="config.sslmode",
-    )
-
-
-@lru_cache(maxsize=32)
-def _tls(host: str, mode: str, authority: str | None) -> ssl.SSLContext:
-    context = _NamedContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.hostname = host.rstrip(".")
-    context.check_hostname = mode == "verify-full"
-    if authority:
-        context.load_verify_locations(cadata=authority)
-    elif mode.startswith("verify"):
-        context.load_verify_locations(certifi.where())
-    else:
-        context.verify_mode = ssl.CERT_NONE
-    return context
+    return await with_tls(link, address, partial(log_in, link.secret.password))
 
 
 async def _is_our_server(database_url: str | None, address: str, port: int) -> bool:

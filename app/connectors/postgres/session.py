@@ -1,17 +1,20 @@
-"""One connection that can only read, and its errors as faults that quote no row."""
+"""One read-only connection to PostgreSQL."""
 
-import os
-import re
-import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
+from hashlib import sha256
+from operator import itemgetter
 
 import asyncpg
 
-from app.connectors.postgres.connect import connect
-from app.connectors.postgres.models import PostgresLink
-from app.contract import Fault, Invalid, Retry
+from app.connectors.postgres.connect import APPLICATION, connect
+from app.connectors.postgres.dialect import Postgres
+from app.connectors.postgres.errors import ERRORS, login_faults, read_faults
+from app.contract import Finding
+from app.kit.sql.options import QueryOptions, bad_query
+from app.kit.sql.query import NOT_A_SELECT, Query, refused, without_ending
+from app.kit.sql.server import ServerLink
+from app.kit.sql.session import REPLICA, UNNAMED, Rebuilt, Row, Session, Stream, unseen_writers
 
 # Local to the transaction, which is all that a pooler such as PgBouncer keeps. Nothing is ever committed.
 _BEGIN = """
@@ -24,82 +27,174 @@ SET LOCAL bytea_output = 'hex';
 SET LOCAL extra_float_digits = 3;
 SET LOCAL jit = off
 """
-_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError, UnicodeError)
-# SQLSTATE classes that only a change of the query, its data or its grants will clear.
-_LASTING = ("0A", "21", "22", "25006", "2F", "38", "39", "3F", "42", "54", "P0")
+_TYPES = """
+SELECT format_type(oid, -1), typtype = 'c' OR oid = 'record'::regtype, pg_is_in_recovery()
+FROM unnest($1::oid[]) WITH ORDINALITY AS t(oid, n) LEFT JOIN pg_type USING (oid) ORDER BY n
+"""
+# What this transaction has locked, apart from the catalogs, is what the query has touched: through views,
+# partitions and functions too. `pg_class` shows each as it was at the snapshot, if it existed then.
+_TOUCHED = """
+(SELECT DISTINCT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384) AS locked
+LEFT JOIN pg_class ON pg_class.oid = relation
+"""
+_CHANGES = f"""
+SELECT relation,
+       CASE WHEN relfilenode = coalesce(pg_relation_filenode(relation), 0) THEN pg_class.xmax::text END
+FROM {_TOUCHED} WHERE relkind IS NULL OR relkind NOT IN ('i', 'I', 't')
+"""
+_STORAGE = f"SELECT relfilenode FROM {_TOUCHED} WHERE relkind IN ('r', 'm') ORDER BY 1"
+_HAS_POLICIES = f"SELECT bool_or(relrowsecurity) FROM {_TOUCHED}"
+_COPIES = f"""
+SELECT EXISTS (SELECT FROM pg_subscription_rel), EXISTS (SELECT FROM {_TOUCHED} WHERE relkind = 'f')
+"""
+# Any role can see these. A transaction holds its virtual id from BEGIN on, before it writes.
+_OPEN_TRANSACTIONS = f"""
+SELECT virtualxid FROM pg_locks JOIN pg_stat_activity USING (pid)
+WHERE locktype = 'virtualxid' AND mode = 'ExclusiveLock' AND pid <> pg_backend_pid()
+  AND datname = current_database() AND usesysid IS NOT NULL AND application_name <> '{APPLICATION}'
+UNION ALL
+SELECT '{UNNAMED}' FROM pg_prepared_xacts WHERE database = current_database()
+"""
+_ROW_SECURITY = Finding(
+    "row_security",
+    "Row-level security applies to this user, so the query may return only some of its rows, or none. A row "
+    "that it hides counts as deleted. If all rows are meant, use a role with BYPASSRLS or a policy for them.",
+    "rule.source.query",
+)
+_FOREIGN = unseen_writers("The query reads a foreign table, whose open transactions cannot be seen.")
+_as_tuple = itemgetter(slice(None))
 
 
-@dataclass(frozen=True, slots=True)
-class Session:
-    connection: asyncpg.Connection
-    timeout: float
-
-    async def begin(self) -> None:
-        """Ends any transaction, so that the next statement takes a fresh snapshot."""
-        end = "ROLLBACK;" if self.connection.is_in_transaction() else ""
-        await self.connection.execute(end + _BEGIN.format(milliseconds=int(self.timeout * 1000)))
+async def open_session(link: ServerLink, timeout: float) -> "PostgresSession":
+    with login_faults():
+        return PostgresSession(await connect(link, timeout + 5), timeout)
 
 
-@asynccontextmanager
-async def open_session(link: PostgresLink, timeout: float) -> AsyncIterator[Session]:
-    await link.pace.call()
-    try:
-        connection = await connect(link, timeout + 5)
+class PostgresSession(Session):
+    def __init__(self, connection: asyncpg.Connection, timeout: float) -> None:
+        self._connection = connection
+        self._timeout = timeout
+        self._standby = False
+        # The tables that `_check_snapshot` has passed in this transaction, and the changes that it has seen.
+        self._checked: set[int] = set()
+        self._changes: set[tuple[int, str]] = set()
+
+    async def start_transaction(self) -> None:
+        end = "ROLLBACK;" if self._connection.is_in_transaction() else ""
+        self._checked.clear()
+        with self._faults():
+            await self._connection.execute(end + _BEGIN.format(milliseconds=int(self._timeout * 1000)))
+
+    async def begin(self, options: QueryOptions) -> Query:
+        with self._faults():
+            try:
+                text, attributes = await self._prepare(options.query)
+                rows = f"(\n{text}\n) AS q({', '.join(f'c{n}' for n in range(len(attributes)))})"
+                await self._prove_select(rows)
+            except (asyncpg.SyntaxOrAccessError, asyncpg.DataError, asyncpg.InvalidSchemaNameError) as error:
+                raise refused(str(error.args[0])) from None
+            types = await self._connection.fetch(_TYPES, [attribute.type.oid for attribute in attributes])
+        self._standby = types[0][2]
+        dialect = Postgres(self._connection.get_settings().server_encoding)
+        columns = [
+            dialect.column(attribute.name, position, attribute.type, native, is_row=is_row)
+            for position, (attribute, (native, is_row, _)) in enumerate(zip(attributes, types, strict=True))
+        ]
+        return Query.of(dialect, rows, columns, options)
+
+    async def end(self) -> None:
+        with self._faults():
+            await self._connection.execute("ROLLBACK")
+
+    async def rows(self, sql: str) -> Sequence[Row]:
+        with self._faults():
+            rows = await self._connection.fetch(sql)
+            await self._check_snapshot()
+        return list(map(_as_tuple, rows))
+
+    async def stream(self, sql: str) -> Stream:
+        with self._faults():
+            portal = await self._connection.cursor(sql)
+
+        async def fetch(size: int) -> list[Row]:
+            with self._faults():
+                rows = await portal.fetch(size)
+                await self._check_snapshot()
+            return list(map(_as_tuple, rows))
+
+        return fetch
+
+    async def close(self) -> None:
+        with suppress(*ERRORS):
+            await self._connection.close(timeout=2)
+
+    async def storage(self) -> str:
+        with self._faults():
+            files = [file for (file,) in await self._connection.fetch(_STORAGE)]
+        return sha256(repr(files).encode()).hexdigest()[:16]
+
+    async def hidden_rows(self, query: Query) -> Finding | None:
+        """With `row_security` off, the server refuses a query that a policy would filter."""
+        with self._faults():
+            if not await self._connection.fetchval(_HAS_POLICIES):
+                return None
+            await self._connection.execute("SAVEPOINT policies; SET LOCAL row_security = off")
+            try:
+                await self._connection.prepare(f"SELECT FROM {query.rows}")
+                finding = None
+            except asyncpg.InsufficientPrivilegeError:
+                finding = _ROW_SECURITY
+            await self._connection.execute("ROLLBACK TO policies")
+        return finding
+
+    async def hidden_writers(self) -> Finding | None:
+        with self._faults():
+            ((subscriber, foreign),) = await self._connection.fetch(_COPIES)
+        if self._standby or subscriber:
+            return REPLICA
+        return _FOREIGN if foreign else None
+
+    async def open_transactions(self) -> list[str]:
+        await self.start_transaction()
+        with self._faults():
+            return [name for (name,) in await self._connection.fetch(_OPEN_TRANSACTIONS)]
+
+    def _faults(self) -> AbstractContextManager[None]:
+        return read_faults(standby=self._standby)
+
+    async def _prepare(self, query: str) -> tuple[str, Sequence[asyncpg.Attribute]]:
+        """Preparing the text alone proves that it is one whole statement."""
+        for text in without_ending(query):
+            await self.start_transaction()
+            try:
+                statement = await self._connection.prepare(text)
+                break
+            except asyncpg.PostgresSyntaxError:
+                if text == query:
+                    raise
+        if not statement.get_attributes() or statement.get_parameters():
+            raise bad_query("The query must be one SELECT that returns columns and has no $1 parameters.")
+        return text, statement.get_attributes()
+
+    async def _prove_select(self, rows: str) -> None:
         try:
-            yield Session(connection, timeout)
-        finally:
-            with suppress(*_ERRORS):
-                await connection.close(timeout=2)
-    except _ERRORS as error:
-        raise _fault(error) from None
+            await self._connection.prepare(f"SELECT FROM {rows}")
+        except (asyncpg.PostgresSyntaxError, asyncpg.FeatureNotSupportedError):
+            raise bad_query(NOT_A_SELECT) from None
 
+    async def _check_snapshot(self) -> None:
+        """Raises `Rebuilt` unless each table is as good as locked before the snapshot was taken.
 
-def bad_query(message: str, option: str = "query") -> Invalid:
-    return Invalid("source_unreadable", message, field=f"rule.source.{option}")
-
-
-def _fault(error: Exception) -> Fault:
-    state = getattr(error, "sqlstate", None) or ""
-    if state.startswith("28"):
-        message = "The database refused the login. Check the user, the password and its pg_hba.conf."
-        return Invalid("connection_invalid", message, field="secret.password")
-    if state == "3D000":
-        message = "The server has no database of that name."
-        return Invalid("connection_invalid", message, field="config.database")
-    if isinstance(error, ssl.CertificateError):
-        message = (
-            "The server's TLS certificate is not valid for this host. Check `host` and `ca_certificate`."
-        )
-        return Invalid("connection_invalid", message, field="config.sslmode")
-    if state == "57014":
-        message = "The query was cancelled or ran out of time. Make it faster, or raise `timeout_seconds`."
-        return Retry("source_unreadable", message)
-    if state == "08P01":
-        # This is all that PgBouncer says of a wrong login.
-        message = (
-            "The server, or a pooler in front of it, refused the connection. "
-            "Check the user, the password and the database's name."
-        )
-        return Retry("source_unreadable", message)
-    if state == "08003":
-        # The driver's own code for a connection that closed under it.
-        message = "The server closed the connection. If it always does, check that the port is PostgreSQL's."
-        return Retry("source_unreadable", message)
-    if not state:
-        return Retry("source_unreadable", f"The database could not be read: {_trouble(error)}.")
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__.removesuffix("Error")).lower()
-    message = (
-        f"The database reported: {name} (SQLSTATE {state[:5]}). "
-        "Its own message may quote a row, so look for that in its log."
-    )
-    return bad_query(message) if state.startswith(_LASTING) else Retry("source_unreadable", message)
-
-
-def _trouble(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "it did not answer in time"
-    if isinstance(error, ssl.SSLError):
-        return "the TLS handshake failed"
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno).lower()
-    return "the connection broke, or the server asked for a kind of login or data that is not supported"
+        A statement takes its snapshot first and then waits for its locks. A table that is truncated,
+        rewritten or swapped meanwhile reads as empty. LOCK TABLE would prevent that, but it needs more than
+        a column's grant, refuses materialized views and cannot see into functions. So we look afterwards:
+        any such change marks the table's row in `pg_class` with its transaction's id. A mark that an earlier
+        snapshot showed too is from a change that was rolled back.
+        """
+        tables = [row for row in await self._connection.fetch(_CHANGES) if row[0] not in self._checked]
+        self._checked.update(table for table, _ in tables)
+        marks = {(table, changed_by) for table, changed_by in tables if changed_by != "0"}
+        # None: the table has other storage by now, or did not exist at the snapshot.
+        if not marks <= self._changes or any(changed_by is None for _, changed_by in marks):
+            self._changes |= marks
+            raise Rebuilt

@@ -6,27 +6,11 @@ import asyncpg
 import orjson
 import pytest
 
-from app.connectors.postgres.models import QueryOptions
 from app.contract import Invalid, Retry, Witness, to_json
-from tests.support.queries import query_sources, read_all
+from app.kit.sql.options import QueryOptions
+from tests.support.queries import ids, query_sources, read_all
 from tests.support.shops import until
-from tests.support.warehouse import TRUSTED, warehouse  # noqa: F401
-
-
-@pytest.fixture
-def db(warehouse):  # noqa: F811
-    return warehouse.db
-
-
-@pytest.fixture
-async def source(warehouse, settings, clock):  # noqa: F811
-    async with query_sources(warehouse, settings, clock) as make:
-        yield make
-
-
-def ids(records):
-    return [record.id for record in records]
-
+from tests.support.warehouse import TRUSTED
 
 VALUES = {
     "12345678901234567890.1230::numeric": Decimal("12345678901234567890.1230"),
@@ -144,7 +128,7 @@ async def test_rows_with_a_problem_are_reported_and_never_dropped(db, source):
 
 
 @pytest.mark.parametrize("column", ["id", "at"])
-async def test_row_that_commits_late_is_not_lost(warehouse, db, settings, clock, column):  # noqa: F811
+async def test_row_that_commits_late_is_not_lost(warehouse, db, settings, clock, column):
     await db.execute(f"""
         CREATE TABLE t (id serial, at timestamptz DEFAULT now()); INSERT INTO t DEFAULT VALUES;
         GRANT SELECT ON t TO {TRUSTED}""")
@@ -236,3 +220,44 @@ async def test_query_that_writes_or_is_broken_is_refused_and_changes_nothing(db,
 async def test_slow_query_meets_its_time_limit(source):
     with pytest.raises(Retry, match="timeout_seconds"):
         await read_all(source("SELECT 1 AS id FROM pg_sleep(60)", timeout_seconds=1))
+
+
+@pytest.mark.parametrize("options", [{}, {"cursor_column": "n"}])
+async def test_a_repeated_key_brings_its_other_rows_across_pages(db, source, options):
+    await db.execute("""
+        CREATE TABLE t AS SELECT 2 AS id, n, n <> 20 AS ok FROM generate_series(1, 30) n
+        UNION ALL VALUES (1, 1, true), (3, 31, true)""")
+    reader = source(used=frozenset({"ok"}), **options)
+    (one, two, three), last = await read_all(reader, page_size=4)
+    assert (one.problem, one.rivals, three.problem) == (None, (), None) and "Several rows" in two.problem
+    assert {fields["ok"] for fields in (two.fields, *two.rivals)} == {True, False}
+    assert last.evidence.read == last.evidence.expected == 3
+
+
+async def test_a_new_row_meets_its_twin_from_an_earlier_run(db, source):
+    await db.execute("CREATE TABLE t AS SELECT n AS id, n, false AS ok FROM generate_series(1, 3) n")
+    reader = source(cursor_column="n")
+    _, last = await read_all(reader)
+    await db.execute("INSERT INTO t VALUES (1, 4, true)")
+    (_, twin), _ = await read_all(reader, last.cursor)
+    assert (twin.id, twin.fields["ok"], [rival["ok"] for rival in twin.rivals]) == ("1", True, [False])
+
+
+async def test_a_row_with_one_bad_value_keeps_the_others(source):
+    for bad in ("repeat('x', 17000000)", """'"\\ud800"'::json"""):
+        (record,), _ = await read_all(source(f"SELECT 1 AS id, 'a@example.com' AS email, {bad} AS bad"))
+        assert record.problem and (record.fields["email"], tuple(record.fields.unreadable)) == (
+            "a@example.com",
+            ("bad",),
+        )
+
+
+async def test_the_released_cursors_and_fingerprint_layout_still_hold(db, source):
+    await db.execute("CREATE TABLE t AS SELECT n AS id, 'x' || n AS name, n FROM generate_series(1, 3) n")
+    stored = {"query": "92c2df3bc0f91622", "start": {"floor": "2", "ties": 1, "waiting": None}}
+    (page,) = [
+        page
+        async for page in source(cursor_column="n").read(stored | {"after": None, "read": 0, "then": None})
+    ]
+    assert page.records.rows == [(2, "x2", 2, "2", "2", None), (3, "x3", 3, "3", "3", None)]
+    assert page.records.layout == "[('id', 'integer'), ('name', 'text'), ('n', 'integer')]"

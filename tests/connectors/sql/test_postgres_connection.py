@@ -14,11 +14,11 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from app.contract import Invalid, Retry
 from tests.support.queries import query_sources
-from tests.support.warehouse import PASSWORD, TRUSTED, warehouse  # noqa: F401
+from tests.support.warehouse import PASSWORD, TRUSTED
 
 
 @pytest.fixture
-def server(warehouse):  # noqa: F811
+def server(warehouse):
     return warehouse
 
 
