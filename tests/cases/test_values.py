@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.shops import to_receiver
 from tests.support.stack import ok
+from tests.support.warehouse import warehouse  # noqa: F401
 
 
 async def uploaded(stack, text, key="id", **options):
@@ -104,7 +105,7 @@ async def test_preview_shows_the_address_of_a_refused_row(stack):
     ]
 
 
-async def test_a_preview_of_large_rows_is_small(stack, warehouse):
+async def test_a_preview_of_large_rows_is_small(stack, warehouse):  # noqa: F811
     connection = await stack.connect("postgres", config=warehouse.config, secret=warehouse.secret)
     await warehouse.db.execute(
         "CREATE TABLE t AS SELECT n AS id, repeat('x', 8000000) AS a FROM generate_series(1, 6) n"
