@@ -41,7 +41,8 @@ class Cells(dict[str, Any]):
     __slots__ = ("rewritten", "typed", "unreadable")
 
     def __init__(self, values: Mapping[str, Any] | None = None, rewritten: Container[str] = ()) -> None:
-        super().__init__(values or ())
+        if values:
+            self.update(values)
         # What was typed, for each field whose value is not that text: 'Y' for true, '1.234,50' for 1234.50.
         self.typed: dict[str, str] = {}
         # For each field that does not fit its column's type, why. Its value is what was typed.

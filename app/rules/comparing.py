@@ -65,6 +65,8 @@ def _cell_equals(cell: Cell, other: Any) -> bool:
 
 
 def equal(left: Any, right: Any) -> bool:
+    if type(left) is type(right) is str:
+        return bool(left == right)
     if type(left) is Cell:
         return _cell_equals(left, right)
     if type(right) is Cell:
@@ -96,6 +98,8 @@ def _listed(item: Any, items: list[Any]) -> bool:
 
 
 def contained(item: Any, whole: Any) -> bool:
+    if type(item) is type(whole) is str:
+        return item in whole
     if isinstance(whole, Tags) and isinstance(item, str) and not _is_long_text(item):
         return item.casefold() in map(str.casefold, whole)
     if isinstance(whole, list):
@@ -110,7 +114,10 @@ def contained(item: Any, whole: Any) -> bool:
 
 def _ordering(holds: Binary) -> Binary:
     def ordered(left: Any, right: Any) -> bool:
-        left, right = _value(left), _value(right)
+        if type(left) is Cell or type(right) is Cell:
+            left, right = _value(left), _value(right)
+        if type(left) is type(right) is int:
+            return bool(holds(left, right))
         return not (is_blank(left) or is_blank(right)) and holds(*_alike(left, right))
 
     return ordered

@@ -28,7 +28,7 @@ _LENIENT = ("default", "defined", "undefined")
 _SETTLE_NULL = (*_LENIENT, "null", "none", "blank")
 
 # What a field is read for. It matters for a file's cell, which has both a value and the text that was typed.
-Use = Literal["value", "text", "comparison"]
+Use = Literal["value", "text", "comparison", "result"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +134,8 @@ class Compiler:
             return as_typed(fields, name)
         if use == "comparison":
             return Cell(fields[name], fields.typed[name], fields.unreadable.get(name))
+        if use == "result":
+            return fields[name] if name in fields.rewritten else Cell(fields[name], fields.typed[name], None)
         if name in fields.unreadable:
             raise Failure(fields.unreadable[name])
         return fields[name]
@@ -180,7 +182,7 @@ class Compiler:
             case nodes.Const():
                 return _constant(node.value)
             case nodes.List() | nodes.Tuple():
-                items = [self._paid(item, use) for item in node.items]
+                items = [self._paid(item, "value" if use == "result" else use) for item in node.items]
                 return lambda scope: [item(scope) for item in items]
             case nodes.Dict():
                 pairs = [(self._paid(pair.key), self._paid(pair.value)) for pair in node.items]

@@ -9,7 +9,7 @@ from jinja2 import TemplateSyntaxError
 from app.rules.compiler import Comparison, Compiler, ThreeValuedCompiler
 from app.rules.logic import Step
 from app.rules.tree import TOO_DEEP, field_name, parse
-from app.rules.values import Failure, Scope
+from app.rules.values import Cell, Failure, Scope
 
 MAX_LENGTH = 4000
 
@@ -37,6 +37,11 @@ class Expression:
     uses_today: bool
 
     def evaluate(self, path: str, scope: Scope) -> Any:
+        value = self.result(path, scope)
+        return value.value if type(value) is Cell else value
+
+    def result(self, path: str, scope: Scope) -> Any:
+        """A file's cell that is only passed on, as by `default`, comes as a `Cell`."""
         try:
             return self.step(scope)
         except Failure as failure:
@@ -64,7 +69,7 @@ def compile_expression(source: str, *, condition: bool = False, three_valued: bo
     compiler = ThreeValuedCompiler() if three_valued else Compiler()
     try:
         tree = parse(source)
-        step = compiler.decision(tree) if condition else compiler.build(tree)
+        step = compiler.decision(tree) if condition else compiler.build(tree, "result")
     except (TemplateSyntaxError, Failure) as error:
         raise ValueError(f"The expression is not valid: {str(error.args[0]).rstrip('.')}.") from None
     except RecursionError:

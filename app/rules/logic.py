@@ -54,9 +54,14 @@ def _junction(left: Step, right: Step, decides: Callable[[Any], bool], otherwise
     return junction
 
 
+def _compare_as_text(left: Any, right: Any) -> bool:
+    return isinstance(left, str | Cell) and isinstance(right, str | Cell | list | dict)
+
+
 def comparison(operator: str, *, tests_for_null: bool) -> Binary:
     """Unknown where a side is null. `in` is also unknown where it finds nothing in a list with a null."""
     holds = COMPARISONS[operator]
+    when_found = operator in ("eq", "in")
     is_ordering = operator not in ("eq", "ne", "in", "notin")
 
     def compare(left: Any, right: Any) -> bool | None:
@@ -64,11 +69,10 @@ def comparison(operator: str, *, tests_for_null: bool) -> Binary:
             if left is None or right is None:
                 return None
             # Blank text says nothing about a number, a date or a boolean.
-            both_text = isinstance(left, str | Cell) and isinstance(right, str | Cell | list | dict)
-            if (is_blank(left) or is_blank(right)) and (is_ordering or not both_text):
+            if (is_blank(left) or is_blank(right)) and (is_ordering or not _compare_as_text(left, right)):
                 return None
         result: bool = holds(left, right)
-        if result == (operator in ("eq", "in")):
+        if result == when_found:
             return result
         # That an unreadable cell is not 'no' does not make it a yes.
         for side in (left, right, *(right if isinstance(right, list) else ())):

@@ -6,12 +6,12 @@ from datetime import date
 from typing import Any
 
 from app.contract import Channel, Consent, Record
-from app.contract.fields import Cells, as_typed
+from app.contract.fields import Cells
 from app.rules.compiler import weighed
-from app.rules.consent import given_at, read_consent
+from app.rules.consent import answer, combined, given_at
 from app.rules.expressions import Expression, ExpressionError, compile_expression
 from app.rules.rule import Rule
-from app.rules.values import Scope
+from app.rules.values import Cell, Scope
 
 _CHANNELS = {"consent": Channel.EMAIL, "sms_consent": Channel.SMS}
 # Further copies of one field spend fuel, or 500 copies of a large one would make a payload of gigabytes.
@@ -80,8 +80,13 @@ class Program:
         if not self._conditions and (at is None or record.consent is None):
             return record.consent
         own = record.consent or (Consent() if self._has_consent else None)
-        rows = [Scope(fields, self.today) for fields in (record.fields, *record.rivals)]
-        return read_consent(own, rows, self._conditions, at)
+        rows = [Scope(record.fields, self.today)]
+        for fields in record.rivals:
+            rows.append(Scope(fields, self.today))
+        answers = [
+            (channel, answer(path, expression, rows)) for channel, path, expression in self._conditions
+        ]
+        return combined(own, tuple(answers), at)
 
     def consent_error(self, record: Record) -> str | None:
         """Why a consent expression fails for the record. It holds none of the record's values."""
@@ -112,13 +117,16 @@ class Program:
         if computed:
             scope = Scope(fields, self.today)
             for name, path, expression in computed:
-                data[name] = expression.evaluate(path, scope)
+                data[name] = expression.result(path, scope)
         return self._with_typed(data, fields) if type(fields) is Cells and fields.typed else data
 
     def _with_typed(self, data: dict[str, Any], fields: Cells) -> Cells:
-        """A field that is only copied keeps what was typed, for a destination that wants text."""
+        """A field that is only passed on keeps what was typed, for a destination that wants text."""
         cells = Cells(data)
         for name, source in self._copied:
-            if isinstance(text := as_typed(fields, source), str):
-                cells.typed[name] = text
+            if source in fields.typed and source not in fields.rewritten:
+                cells.typed[name] = fields.typed[source]
+        for name, _, _ in self._computed:
+            if type(cell := data[name]) is Cell:
+                cells[name], cells.typed[name] = cell.value, cell.typed
         return cells

@@ -34,7 +34,7 @@ class Failure(Exception):
 
 
 class Cell(NamedTuple):
-    """A file's cell on its way into a comparison, where the other side decides how it is read."""
+    """A file's cell on its way to a comparison or a destination, which decides how it is read."""
 
     value: Any
     typed: str

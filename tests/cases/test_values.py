@@ -40,7 +40,13 @@ async def test_brevo_gets_text_as_typed_and_a_date_as_written(stack):
         stack,
         'id,email,member,spent,born\n1,a@example.com\u200b,Y,"1,200.50",1990-05-17T00:00:00+02:00\n',
     )
-    mapping = {"email": "email", "FIRSTNAME": "member", "LASTNAME": "spent", "SPENT": "spent", "BORN": "born"}
+    mapping = {
+        "email": "email",
+        "FIRSTNAME": "member",
+        "LASTNAME": "spent | default(0)",
+        "SPENT": "spent if member else 0",
+        "BORN": "born",
+    }
     mapping["DAY"] = "born | date('%d/%m')"
     await stack.run(await stack.published(source=source, consent="true", mapping=mapping))
     assert stack.brevo.contact("a@example.com")["attributes"] == {

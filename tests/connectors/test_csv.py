@@ -165,7 +165,7 @@ async def test_digits_that_are_a_code_stay_whole_in_a_column_of_numbers(file):
 
 async def test_a_file_from_the_first_release_gives_the_text_that_it_gave(file):
     columns = [("id", "text", None, 0), ("ok", "boolean", None, 0), ("spent", "decimal", "point", 0)]
-    columns.append(("region", "boolean", None, 1))
+    columns.append(("country", "boolean", None, 1))
     summary = {
         "rows": 2,
         "encoding": "utf-8",
@@ -181,7 +181,7 @@ async def test_a_file_from_the_first_release_gives_the_text_that_it_gave(file):
     block = b'{"lines": [2, 3], "rows": [["1", "Y", "1,200.50", "NO"], ["2", "N", "3", "SE"]]}'
     await file.link.store.files.replace(chunked(block), lambda: summary)
     program = Program(
-        rule(filter="ok == 'Y'", mapping={"A": "ok", "B": "spent", "C": "region", "D": "ok ~ ''"})
+        rule(filter="ok == 'Y'", mapping={"A": "ok", "B": "spent", "C": "country", "D": "ok ~ ''"})
     )
     first, second = (record.fields for record in await file.records())
     assert [values.text(as_typed(program.map(first), name)) for name in "ABCD"] == [

@@ -34,6 +34,7 @@ _CODE = re.compile(r"""(?:'[+(]?|="\+?|\+|0)\d[\d ()"-]*|\d{16,}""")
 _PLAIN = re.compile(r"-?(?:0|[1-9]\d{0,14})", re.ASCII)
 # Most fractions, for speed. Three digits after the point could be a group of thousands.
 _PLAIN_FRACTION = re.compile(rf"{_PLAIN.pattern}\.(?:\d\d?|\d{{4,}})", re.ASCII)
+_PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _DECORATION = str.maketrans("−\xa0\u202f’'", "-    ", "$€£¥")
 _NUMBERS = {
     spelling: re.compile(
@@ -108,6 +109,8 @@ def converter(column: UploadedColumn, zone: tzinfo, *, keeps_codes: bool) -> Cal
     def number(cell: str) -> int | Decimal | str:
         if _PLAIN.fullmatch(cell):
             return int(cell) if column.type == "integer" else Decimal(cell)
+        if spelling == "point" and column.type == "decimal" and _PLAIN_FRACTION.fullmatch(cell):
+            return Decimal(cell)
         if keeps_codes and _CODE.fullmatch(cell):
             return unmarked(cell)
         bare = _bare(unmarked(cell))
@@ -118,6 +121,8 @@ def converter(column: UploadedColumn, zone: tzinfo, *, keeps_codes: bool) -> Cal
         return int(value) if column.type == "integer" and abs(value) < 2**63 else value
 
     def moment(cell: str) -> date:
+        if column.type == "date" and _PLAIN_DATE.fullmatch(cell):
+            return date.fromisoformat(cell)
         found = _MOMENT.fullmatch(cell)
         if not found or 4 not in (len(found["a"]), len(found["c"])):
             raise ValueError

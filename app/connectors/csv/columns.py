@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from app.connectors.csv.cells import CANDIDATE, FLOATED, MANGLED, readings
 from app.connectors.csv.stored import refusal
 from app.contract import FieldType, UploadOptions
-from app.contract.upload import UploadedColumn
+from app.contract.upload import Upload, UploadedColumn
 
 KINDS = {"integer": "number", "decimal": "number", "datetime": "date"}
 WANTED = {"boolean": "yes or no", "number": "a number", "date": "a date"}
@@ -141,6 +141,12 @@ def decide(tallies: list[Tally], options: UploadOptions) -> tuple[list[UploadedC
                 f"the upload's `timezone`, {options.timezone}."
             )
     return columns, notes
+
+
+def is_misread(column: UploadedColumn, file: Upload) -> bool:
+    """Version 0.1 took the countries NO, NO, SE for booleans."""
+    is_old_guess = not file.uploaded_at and column.type == "boolean" and column.unfit > 0
+    return is_old_guess and bool(_CODES.search(column.name))
 
 
 def _retype(name: str, kind: str) -> str:

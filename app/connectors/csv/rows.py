@@ -6,7 +6,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from app.connectors.csv.cells import MANGLED, converter, is_blank
-from app.connectors.csv.columns import KINDS, WANTED
+from app.connectors.csv.columns import KINDS, WANTED, is_misread
 from app.connectors.csv.keys import Sharers, folded
 from app.connectors.csv.stored import Block, summary_of
 from app.connectors.csv.table import unmarked
@@ -24,10 +24,10 @@ Row = tuple[str, str | None, list[str], list[tuple[str, ...]]]
 
 
 def _rewritten(file: Upload) -> frozenset[str]:
-    """A file from version 0.1 gives the text that it always gave, unless a guess garbled it (Norway's NO)."""
+    """A file from version 0.1 gives the text that it always gave, except where that was wrong."""
     if file.uploaded_at:
         return frozenset()
-    return frozenset(one.name for one in file.columns if not (one.type == "boolean" and one.unfit))
+    return frozenset(one.name for one in file.columns if not is_misread(one, file))
 
 
 class Rows:
@@ -107,5 +107,5 @@ class Rows:
                     continue
                 fields[name] = unmarked(cell)
                 fields.unreadable[name] = f"`{name}` is not {WANTED[KINDS.get(column.type, column.type)]}"
-            fields.typed[name] = unmarked(cell)
+            fields.typed[name] = unmarked(cell) if cell[0] in "'=" else cell
         return fields

@@ -10,7 +10,7 @@ from zoneinfo import available_timezones
 
 import orjson
 
-from app.connectors.csv.columns import KINDS, Tally, decide
+from app.connectors.csv.columns import KINDS, Tally, decide, is_misread
 from app.connectors.csv.erase import without_erased
 from app.connectors.csv.spool import Spool
 from app.connectors.csv.stored import Block, refusal, summary_of
@@ -55,7 +55,11 @@ class Reading:
             raise refusal(f"The file is not {self._encoding} text.", "encoding") from None
         if not options.types.keys() <= set(table.names):
             raise refusal(f"`types` names a column that is not among {', '.join(table.names)}.", "types")
-        known = {one.name: one for one in before.columns if _is_kept(one, before)} if before else {}
+        known = (
+            {one.name: one for one in before.columns if not (one.undecided or is_misread(one, before))}
+            if before
+            else {}
+        )
         self._tallies = [
             _tally(name, header, options.types.get(name), known.get(name))
             for name, header in zip(table.names, table.headers, strict=True)
@@ -98,11 +102,6 @@ class Reading:
             tally.add(cells, block.lines)
         self._ends_in_total = block.rows[-1][0].lower().rstrip(":s") in ("total", "grand total", "sum")
         return orjson.dumps(block)
-
-
-def _is_kept(column: UploadedColumn, file: Upload) -> bool:
-    """Version 0.1 took NO, NO, SE for booleans, so such a guess of its is made again."""
-    return not column.undecided and bool(file.uploaded_at or column.type != "boolean" or not column.unfit)
 
 
 def _tally(name: str, header: str, declared: DeclaredType | None, before: UploadedColumn | None) -> Tally:
