@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from uuid import UUID, uuid4
 
 import structlog
@@ -37,7 +37,7 @@ SELECT id, lease_token FROM runs WHERE status = 'running' AND worker_id = $1 AND
 @dataclass
 class _Slot:
     run: Claim
-    since: float = field(default_factory=time.monotonic)
+    since: float
     work: asyncio.Task[None] | None = None
     # Why the worker interrupted it.
     interrupted: Halt | None = None
@@ -95,9 +95,10 @@ class Worker:
             if free <= 0:
                 await self._make_room()
                 return 0
+            asked_at = time.monotonic()
             claimed = await runs.claim(rt.db.pool, self.id, free, rt.settings.lease_seconds)
             for run in claimed:
-                slot = _Slot(run)
+                slot = _Slot(run, asked_at)
                 task = asyncio.create_task(self._attempt(slot))
                 self._slots[task] = slot
                 task.add_done_callback(self._release)
@@ -144,7 +145,8 @@ class Worker:
         async with self._claiming:
             for run_id, token in await self._rt.db.pool.fetch(_ORPHANS, self.id, self._tokens()):
                 async with self._rt.db.transaction() as sql:
-                    await runs.end_attempt(sql, self._rt.settings, lease.Lease(run_id, token), GiveWay())
+                    ending = runs.Ending(lease.Lease(run_id, token), GiveWay())
+                    await runs.end_attempts(sql, self._rt.settings, [ending])
 
     async def _attempt(self, slot: _Slot) -> None:
         run = slot.run
@@ -153,7 +155,8 @@ class Worker:
             workspace_id=str(run.workspace_id), sync_id=str(run.sync_id), run_id=str(run.lease.run_id)
         )
         if run.start_lag is not None:
-            metrics.START_LAG.observe(run.start_lag)
+            # A busy process may come to a run long after it claimed it.
+            metrics.START_LAG.observe(run.start_lag + time.monotonic() - slot.since)
         counts = dict(run.tally.counts)
         slot.work = asyncio.create_task(execute(self._rt, run))
         await asyncio.wait([slot.work])
@@ -171,7 +174,8 @@ class Worker:
         while True:
             try:
                 async with self._rt.db.transaction() as sql:
-                    to = await runs.end_attempt(sql, self._rt.settings, run.lease, stop, run.tally)
+                    ending = runs.Ending(run.lease, stop, run.tally)
+                    to = (await runs.end_attempts(sql, self._rt.settings, [ending])).get(run.lease.token)
                 break
             except OUTAGE:
                 await asyncio.sleep(0.5)

@@ -72,10 +72,10 @@ FROM fleet f JOIN versions v ON v.sync_id = original;
 
 INSERT INTO syncs (
     id, workspace_id, name, rule, schedule, state, version, digest, ledger_id, began_at,
-    next_run_at, next_sweep_at, last_success_at, last_read, last_news_at
+    next_run_at, next_sweep_at, last_success_at, last_read, last_news_at, audience
 )
 SELECT c.id, c.workspace_id, 'Sync ' || n, c.rule, schedule, state, version, digest, nextval('ledger_ids'),
-    began_at, next_run_at, clock() + interval '1 day', last_success_at, last_read, last_news_at
+    began_at, next_run_at, clock() + interval '1 day', last_success_at, last_read, last_news_at, audience
 FROM copies c JOIN syncs s ON s.id = original;
 
 INSERT INTO versions (

@@ -111,10 +111,9 @@ def settings(request, sandbox, tmp_path):
 @pytest.fixture
 def steady_sweeps(monkeypatch):
     """A sync's slot follows from its random id. Here a sweep comes after exactly one period."""
-    for module in ("finish", "sync_state", "ticks"):
-        monkeypatch.setattr(
-            f"app.engine.queue.{module}.next_sweep", lambda _, period, now: now + timedelta(seconds=period)
-        )
+    monkeypatch.setattr(
+        "app.engine.queue.policy.next_sweep", lambda _, period, now: now + timedelta(seconds=period)
+    )
 
 
 @pytest.fixture

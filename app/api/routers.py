@@ -21,6 +21,7 @@ _RESOURCES = (
     "running.progress",
     "running.records",
     "running.repairs",
+    "running.consents",
     "intake.hooks",
     "authoring.installs",
     "privacy.erasures",

@@ -17,6 +17,8 @@ _CAUSES = {
     "overtaken": "a pending import may have undone a withdrawal",
     "resend": "somebody asked for it",
     "restore": "the service was restored from a backup",
+    "consent": "another record's consent changed what it is owed",
+    "drift": "a sweep found it changed at the destination",
 }
 RunStatus = Literal[
     "queued", "running", "waiting", "held", "succeeded", "partial", "failed", "skipped", "cancelled"
@@ -36,7 +38,10 @@ def _health_table(items: list[dict[str, Any]], with_workspace: bool) -> None:
 
 @commands.command(rich_help_panel=PANEL)
 def status(sync: OptionalSync = None, workspace: Workspace = None, as_json: AsJson = False) -> None:
-    """Show how syncs are doing, the worst first. Exits 1 if one is broken, held or failing."""
+    """Show how syncs are doing, the worst first.
+
+    Exits 1 if one is broken, held or failing, or if its opt-outs wait.
+    """
     with connected(workspace, as_json) as session:
         if sync:
             items = [session.api.get(f"/syncs/{session.sync(sync)['id']}/health", runs=0)]
@@ -52,7 +57,7 @@ def status(sync: OptionalSync = None, workspace: Workspace = None, as_json: AsJs
             show.line(items[0]["last_error"]["advice"])
         for alert in items[0]["open_alerts"] if sync else ():
             show.line(f"Alert: {alert['message']}")
-    if any(one["status"] in _NEEDS_A_PERSON for one in items):
+    if any(one["status"] in _NEEDS_A_PERSON or one["opt_outs_waiting"] for one in items):
         raise typer.Exit(Exit.BAD_NEWS)
 
 

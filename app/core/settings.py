@@ -149,6 +149,7 @@ class Settings(SettingsGroup):
     empty_runs: PositiveInt = 10
     sweep_seconds: PositiveInt = 86400
     auto_resume: bool = False
+    repair_drift: bool = False
 
     # The operator's alerts. These URLs hold credentials.
     operator_webhook_url: HttpUrl | None = Field(default=None, repr=False)

@@ -1,6 +1,7 @@
 """A sync's status and its last error, in words for the person who has to act."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 _THEN = "Then start a run, or publish the sync again if it is paused."
@@ -24,12 +25,20 @@ _OTHERWISE = (
     "Nothing is lost: the next run goes on from the last batch that landed. Do what the message says."
 )
 
-_SUMMARIES = {
-    "broken": "Paused because it could not run. It writes nothing until it is published again.",
-    "held": "A run waits for a person. The sync writes nothing until that run is approved or cancelled.",
-    "failing": "Its runs are not succeeding, so the destination is falling behind.",
-    "warning": "It runs, but an alert is open.",
-    "draft": "Never published. Preview it and publish it.",
+_OPT_OUTS_WAIT = {
+    "suspended": "The workspace is suspended, and the operator can reinstate it.",
+    "access_lost": "A connection's access was taken away. Give it a valid secret.",
+    "restored": "The service was restored from a backup. Publish the sync again.",
+    "stopped": "The sync was stopped altogether. Publish it again.",
+    "connection_changed": "A connection no longer leads to the account that was published. "
+    "Restore it, or preview and publish the sync.",
+    "failing": "The runs that carry them fail, and are tried again every hour.",
+}
+_FAULTS = {
+    "changes_waiting": "Removals or other changes were counted and not made. Run it again to approve them, "
+    "or correct the source.",
+    "rejected": "Some records are rejected.",
+    "drifted": "Some contacts are missing or different at the destination.",
 }
 
 
@@ -37,15 +46,57 @@ def for_error(code: str) -> str:
     return _ERRORS.get(code, _OTHERWISE)
 
 
+def what_it_writes(audience: bool, why_opt_outs_wait: str | None) -> str:
+    """Of a sync whose ordinary runs have stopped."""
+    if not audience:
+        return "nothing"
+    return "nothing, opt-outs included" if why_opt_outs_wait else "nothing but opt-outs"
+
+
+def opt_outs_wait(why: str, as_of: datetime | None) -> str:
+    since = f"{as_of:%Y-%m-%d %H:%M} UTC" if as_of else "the sync was first published"
+    return f"Opt-outs have waited since {since}. {_OPT_OUTS_WAIT[why]}"
+
+
 def summary(sync: Mapping[str, Any]) -> str:
     """Of a row of `health.worst_first`."""
-    if sync["status"] in _SUMMARIES:
-        return _SUMMARIES[sync["status"]]
+    if why := sync["opt_outs_wait"]:
+        return f"{_status(sync)} {opt_outs_wait(why, sync['opt_outs_as_of'])}"
+    return _status(sync)
+
+
+def _status(sync: Mapping[str, Any]) -> str:
+    writes = f"It writes {what_it_writes(sync['audience'], sync['opt_outs_wait'])}"
+    match sync["status"]:
+        case "broken":
+            return f"Paused because it could not run. {writes} until it is published again."
+        case "held":
+            return f"A run waits for a person. {writes} until that run is approved or cancelled."
+        case "failing" if sync["connection_changed"]:
+            return (
+                "A connection now leads to another account, so it writes nothing until it is published again."
+            )
+        case "failing":
+            return "Its runs are not succeeding, so the destination is falling behind."
+        case "warning":
+            return _warning(sync)
+        case "draft":
+            return "Never published. Preview it and publish it."
+        case "healthy":
+            return (
+                "Running as it should." if sync["last_success_at"] else "Published. No run has finished yet."
+            )
     if sync["suspended"]:
         return "Its workspace is suspended, so it does not run. The operator can reinstate it."
     if sync["state"] == "paused":
         cause = "a restore from a backup" if sync["pause_reason"] == "restore" else "a person"
-        return f"Paused by {cause}. It writes nothing until it is published again."
-    if sync["state"] == "draft":
-        return "An edit returned it to draft. It writes nothing until it is previewed and published."
-    return "Running as it should." if sync["last_success_at"] else "Published. No run has finished yet."
+        return f"Paused by {cause}. {writes} until it is published again."
+    return f"An edit returned it to draft. {writes} until it is previewed and published."
+
+
+def _warning(sync: Mapping[str, Any]) -> str:
+    known = [_FAULTS[fault] for fault in sync["known_faults"]]
+    if sync["left_undone"]:
+        kinds = " or ".join(sync["left_undone"])
+        known.insert(0, f"A {kinds} run stopped before its end, and no run has made up for it yet.")
+    return " ".join(known) or "It runs, but an alert is open."

@@ -141,6 +141,8 @@ def _replaces(kind: Kind, finding: Finding, sync: Facts) -> str | None:
     alert = sync.open[kind]
     if alert["operator_only"] and not finding.operator_only:
         return "The emptiness is no longer proven, so the customer is being told."
+    if kind == "mass_withdrawal" and alert["run_id"] != str(finding.run_id):
+        return "Another run has blocked many more."
     if kind == "run_held" and alert["run_id"] != str(finding.run_id):
         return resolution(kind, sync)
     return None
@@ -152,7 +154,7 @@ def _compare(syncs: Sequence[Facts], settings: Settings, opens: Opens) -> _Diffe
         policy = effective_policy(settings, sync.policy)
         for kind, rule in RULES.items():
             is_open = kind in sync.open
-            may_open = not sync.suspended and opens(kind, sync)
+            may_open = (kind == "opt_outs_waiting" or not sync.suspended) and opens(kind, sync)
             finding = rule(sync, policy) if is_open or may_open else None
             if is_open and (why := _replaces(kind, finding, sync) if finding else resolution(kind, sync)):
                 difference.to_resolve.append((sync.open[kind]["id"], why))
@@ -219,6 +221,11 @@ async def review(rt: Runtime, sync_ids: Sequence[UUID], opens: Opens = at_once) 
         if outcome is not None:
             raise outcome
     return changes
+
+
+async def review_workspace(rt: Runtime, workspace_id: UUID) -> None:
+    rows = await rt.db.pool.fetch("SELECT id FROM syncs WHERE workspace_id = $1 ORDER BY id", workspace_id)
+    await review(rt, [row["id"] for row in rows])
 
 
 async def resolve_workspaces(rt: Runtime, workspace_id: UUID | None = None) -> int:

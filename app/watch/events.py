@@ -16,6 +16,9 @@ _ALERTS = {
     "empty_runs": "Runs keep finding nothing new",
     "run_held": "Run needs approval",
     "records_rejected": "Many records are rejected",
+    "mass_withdrawal": "Many people were blocked",
+    "opt_outs_waiting": "Opt-outs are waiting",
+    "destination_drift": "Contacts were changed at the destination",
 }
 _OTHERS = {
     "sync.published": "Sync was published",

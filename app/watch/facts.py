@@ -7,12 +7,26 @@ from typing import Any
 from uuid import UUID
 
 from app.db.database import Sql
+from app.engine.queue.kinds import SCHEDULED, SWEEP, names
 
 FEWEST_REJECTED = 5
 # Counting stops here, so a large ledger costs no more than a small one. This many is always a lot.
 MANY_REJECTED = 5000
 # Delivered records are counted up to this many for each rejected one.
 _DELIVERED_EACH = 20
+FEWEST_DRIFTED = 5
+# One contact in this many must have drifted.
+DRIFTED_ONE_IN = 100
+
+# Why the opt-outs of a sync `s` are not being carried, where `w` is its workspace. Null if they are.
+WHY_OPT_OUTS_WAIT = """CASE
+    WHEN NOT s.audience THEN NULL
+    WHEN w.suspended_at IS NOT NULL THEN 'suspended'
+    WHEN s.access_lost THEN 'access_lost'
+    WHEN s.opt_outs_stopped THEN CASE s.pause_reason WHEN 'restore' THEN 'restored' ELSE 'stopped' END
+    WHEN s.connection_changed THEN 'connection_changed'
+    WHEN s.opt_outs_error IS NOT NULL THEN 'failing'
+END"""
 
 
 @dataclass(slots=True)
@@ -33,6 +47,15 @@ class Facts:
     last_read_run_id: UUID | None
     empty_runs: int
     last_news_at: datetime | None
+    audience: bool
+    opt_outs_wait: str | None
+    opt_outs_as_of: datetime | None
+    opt_outs_error: dict[str, Any] | None
+    # Of the last day: `run_id`, how many it `blocked`, and how many of its noes are still `standing`.
+    mass_withdrawal: dict[str, Any] | None
+    drifted: int
+    # Counted only as far as is needed to weigh `drifted`.
+    at_destination: int
     # None where it was never published.
     events: bool | None
     # The first tick since it last succeeded or became active.
@@ -57,25 +80,43 @@ WHERE (tally -> 'counts' ->> 'rejected')::bigint > 0 AND finished_at > greatest(
     (SELECT max(resolved_at) FROM alerts WHERE sync_id = s.id AND kind = 'records_rejected')
 )
 """
+_MASS_WITHDRAWAL = """
+SELECT jsonb_build_object('run_id', r.id, 'blocked', r.tally -> 'mass_withdrawal', 'standing', (
+    SELECT count(*) FROM noes WHERE sync_id = s.id AND answered_at IS NULL
+        AND noted_at BETWEEN r.started_at AND coalesce(r.finished_at, 'infinity')
+))
+FROM runs r
+WHERE r.id = s.mass_withdrawal_run_id AND coalesce(r.finished_at, r.available_at) > clock() - interval '1 day'
+"""
+_SETTLES_ANY_READ = names(lambda kind: kind.keeps_up and kind.reads_on and not kind.on_schedule)
 # Ticks and sweeps ask the source different questions, so one that works says nothing of the other's
 # finding. It stands until a run of the same kind, or a person's, reads better.
-_STANDS = """
+_STANDS = f"""
 SELECT NOT EXISTS (
     SELECT FROM runs r WHERE r.sync_id = s.id AND r.created_at >= opener.created_at
-        AND (r.kind = opener.kind OR r.by_person AND r.kind <> 'test')
+        AND (r.kind = opener.kind OR r.by_person AND r.kind IN {_SETTLES_ANY_READ})
         AND r.tally ->> 'read' NOT IN ('unreadable', CASE a.kind WHEN 'short_read' THEN 'short' ELSE '' END)
 )
 FROM runs opener
-WHERE opener.id = a.run_id AND opener.kind IN ('scheduled', 'sweep') AND opener.version = s.version
+WHERE opener.id = a.run_id AND opener.kind IN ('{SCHEDULED}', '{SWEEP}') AND opener.version = s.version
 """
 _FACTS = f"""
 SELECT s.id, s.workspace_id, clock() AS now, w.suspended_at IS NOT NULL AS suspended,
     s.state, s.state_since, s.pause_reason, s.schedule, s.policy, s.next_run_at, s.last_success_at,
     s.last_error, s.last_read, s.last_read_run_id, s.empty_runs, s.last_news_at,
+    s.audience, {WHY_OPT_OUTS_WAIT} AS opt_outs_wait, s.opt_outs_as_of, s.opt_outs_error,
+    CASE WHEN s.mass_withdrawal_run_id IS NOT NULL THEN ({_MASS_WITHDRAWAL}) END AS mass_withdrawal,
+    audited.drifted,
+    CASE WHEN audited.drifted < {FEWEST_DRIFTED} THEN 0 ELSE (
+        SELECT count(*) FROM (
+            SELECT FROM ledger WHERE ledger_id = s.ledger_id AND at_destination
+            LIMIT audited.drifted * {DRIFTED_ONE_IN} + 1
+        ) AS counted
+    ) END AS at_destination,
     (SELECT events FROM versions WHERE sync_id = s.id ORDER BY number DESC LIMIT 1) AS events,
     CASE WHEN s.schedule ->> 'cron' IS NOT NULL THEN (
         SELECT min(due_at) FROM runs
-        WHERE sync_id = s.id AND kind = 'scheduled' AND due_at > greatest(s.last_success_at, s.state_since)
+        WHERE sync_id = s.id AND kind = '{SCHEDULED}' AND due_at > greatest(s.last_success_at, s.state_since)
     ) END AS unmet_tick,
     CASE WHEN s.last_read = 'unreadable' THEN (
         SELECT coalesce(error ->> 'message', attempts -> -1 -> 'error' ->> 'message')
@@ -112,6 +153,9 @@ CROSS JOIN LATERAL (
         SELECT FROM ledger WHERE ledger_id = s.ledger_id AND state = 'rejected' LIMIT {MANY_REJECTED}
     ) AS counted
 ) AS parked
+CROSS JOIN LATERAL (
+    SELECT count(*) AS drifted FROM ledger WHERE ledger_id = s.ledger_id AND drift IS NOT NULL AND s.audience
+) AS audited
 WHERE s.id = ANY($1::uuid[])
 """
 

@@ -8,7 +8,8 @@ from uuid import UUID
 
 from app.core.redact import scrub
 from app.engine.queue.policy import EffectivePolicy
-from app.watch.facts import FEWEST_REJECTED, MANY_REJECTED, Facts
+from app.watch import advice
+from app.watch.facts import DRIFTED_ONE_IN, FEWEST_DRIFTED, FEWEST_REJECTED, MANY_REJECTED, Facts
 
 Kind = Literal[
     "workspace_silent",
@@ -20,13 +21,15 @@ Kind = Literal[
     "empty_runs",
     "run_held",
     "records_rejected",
+    "mass_withdrawal",
+    "opt_outs_waiting",
+    "destination_drift",
 ]
 
 # How long a tick may take before it is overdue. A daily sync is not silent while today's run is going.
 _OVERDUE_SECONDS = 3600
 _LEDGER_SHARE = 0.1
 _RUN_SHARE = 0.2
-_WRITES_NOTHING = "It writes nothing meanwhile, opt-outs included; they go when it runs again."
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,10 @@ def _quoted(label: str, text: str | None) -> str:
 
 def _last_error(sync: Facts) -> str:
     return _quoted("The last error: ", (sync.last_error or {}).get("message"))
+
+
+def _meanwhile(sync: Facts) -> str:
+    return f"Meanwhile it writes {advice.what_it_writes(sync.audience, sync.opt_outs_wait)}."
 
 
 def _interval(sync: Facts, policy: EffectivePolicy) -> float:
@@ -79,12 +86,12 @@ def _silent(sync: Facts, policy: EffectivePolicy) -> Finding | None:
         what = f"No run of this sync has succeeded since {_when(sync.last_success_at)}."
     else:
         what = f"This sync has been active since {_when(since)}, and no run of it has ever succeeded."
-    advice = (
+    otherwise = (
         "ask the operator whether a worker is running" if sync.schedule else "start one or set a schedule"
     )
     return Finding(
-        f"{what}{_last_error(sync)} The destination may be falling behind, opt-outs included. "
-        f"Look at its latest run. If it has none, {advice}."
+        f"{what}{_last_error(sync)} The destination may be falling behind. "
+        f"Look at its latest run. If it has none, {otherwise}."
     )
 
 
@@ -94,12 +101,12 @@ def _paused(sync: Facts, policy: EffectivePolicy) -> Finding | None:
     if sync.pause_reason == "restore":
         return Finding(
             f"This sync was paused on {_when(sync.state_since)}, when it was restored from a backup. "
-            f"{_WRITES_NOTHING} Check its rule, repeat any upload, push or erasure made since the backup, "
+            f"{_meanwhile(sync)} Check its rule, repeat any upload, push or erasure made since the backup, "
             "then publish it again."
         )
     if sync.pause_reason != "failures":
         return Finding(
-            f"A person paused this sync on {_when(sync.state_since)}. {_WRITES_NOTHING} "
+            f"A person paused this sync on {_when(sync.state_since)}. {_meanwhile(sync)} "
             "Publish it to resume, or delete it if it is no longer needed."
         )
     probed = (
@@ -108,7 +115,7 @@ def _paused(sync: Facts, policy: EffectivePolicy) -> Finding | None:
         else ""
     )
     return Finding(
-        f"This sync was paused because it could not run.{_last_error(sync)} {_WRITES_NOTHING} "
+        f"This sync was paused because it could not run.{_last_error(sync)} {_meanwhile(sync)} "
         f"Fix the cause, then publish it again.{probed}"
     )
 
@@ -118,7 +125,7 @@ def _left_in_draft(sync: Facts, _: EffectivePolicy) -> Finding | None:
         return None
     return Finding(
         f"An edit returned this sync to draft on {_when(sync.state_since)}, and it has not been published "
-        f"since. {_WRITES_NOTHING} Preview it and publish it."
+        f"since. {_meanwhile(sync)} Preview it and publish it."
     )
 
 
@@ -173,8 +180,7 @@ def _held(sync: Facts, _: EffectivePolicy) -> Finding | None:
     if sync.held_run_id is None:
         return None
     return Finding(
-        f"A run is held and waits for a person.{_quoted('', sync.hold_message)} "
-        "Until then the sync writes nothing, opt-outs included.",
+        f"A run is held and waits for a person.{_quoted('', sync.hold_message)} {_meanwhile(sync)}",
         sync.held_run_id,
     )
 
@@ -217,6 +223,38 @@ def _rejected(sync: Facts, _: EffectivePolicy) -> Finding | None:
     )
 
 
+def _opt_outs_waiting(sync: Facts, _: EffectivePolicy) -> Finding | None:
+    if sync.opt_outs_wait is None:
+        return None
+    error = _quoted("The last error: ", (sync.opt_outs_error or {}).get("message"))
+    return Finding(
+        f"{advice.opt_outs_wait(sync.opt_outs_wait, sync.opt_outs_as_of)}{error} "
+        "Whoever has unsubscribed since can still be mailed."
+    )
+
+
+def _mass_withdrawal(sync: Facts, _: EffectivePolicy) -> Finding | None:
+    """It may be right, so it stands for a day only, or until most of those people have said yes again."""
+    run = sync.mass_withdrawal
+    if not run or not run["blocked"] or run["standing"] * 2 < run["blocked"]:
+        return None
+    return Finding(
+        f"A run blocked {run['blocked']:,} people whose consent read as no, which is a large share. "
+        "An opt-out is never held back. If the source was wrong, correct it: a later run asks for an "
+        "approval, and then lifts these blocks.",
+        UUID(run["run_id"]),
+    )
+
+
+def _drift(sync: Facts, _: EffectivePolicy) -> Finding | None:
+    if sync.drifted < FEWEST_DRIFTED or sync.drifted * DRIFTED_ONE_IN < sync.at_destination:
+        return None
+    return Finding(
+        f"A sweep found {sync.drifted:,} contacts missing or different at the destination. Somebody may have "
+        "meant that. List the sync's drifted records, and send them again to repair them."
+    )
+
+
 RULES: dict[Kind, Callable[[Facts, EffectivePolicy], Finding | None]] = {
     "sync_silent": _silent,
     "sync_paused": _paused,
@@ -226,6 +264,9 @@ RULES: dict[Kind, Callable[[Facts, EffectivePolicy], Finding | None]] = {
     "empty_runs": _empty,
     "run_held": _held,
     "records_rejected": _rejected,
+    "mass_withdrawal": _mass_withdrawal,
+    "opt_outs_waiting": _opt_outs_waiting,
+    "destination_drift": _drift,
 }
 
 _RECOVERED: dict[Kind, str] = {
@@ -237,11 +278,14 @@ _RECOVERED: dict[Kind, str] = {
     "empty_runs": "The sync is no longer past its limit of empty runs.",
     "run_held": "The run is no longer held.",
     "records_rejected": "Rejected records are no longer a large share.",
+    "mass_withdrawal": "Most of those people have said yes again, or a day has passed.",
+    "opt_outs_waiting": "Opt-outs are carried again, beginning with those that waited.",
+    "destination_drift": "Few contacts or none are still known to be missing or different.",
 }
 
 
 def resolution(kind: Kind, sync: Facts) -> str:
     """An alert that another state has replaced must not sound like a recovery."""
     if sync.state != "active" and kind in ("sync_silent", "sync_paused", "sync_left_in_draft"):
-        return f"The sync is now {'paused' if sync.state == 'paused' else 'a draft'}, and writes nothing."
+        return f"The sync is now {'paused' if sync.state == 'paused' else 'a draft'}. {_meanwhile(sync)}"
     return _RECOVERED[kind]

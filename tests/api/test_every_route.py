@@ -6,7 +6,7 @@ from tests.support.tenant import furnish, operations
 # These go by a signature, or show nothing.
 OPEN = {"check_alive", "check_ready", "receive_hook", "finish_install"}
 FOR_ANY_KEY = {"get_me", "list_connectors"}
-VIEWERS_MAY_POST = {"look_up_record", "create_browser_key"}
+VIEWERS_MAY_POST = {"look_up_record", "get_consent_history", "create_browser_key"}
 OWNERS_READ = {"list_api_keys", "list_audit_log", "list_disclosure_requests"}
 
 KEYED = [one for one in operations() if one.id not in OPEN]

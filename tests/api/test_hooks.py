@@ -169,8 +169,9 @@ async def test_an_uninstall_is_believed_only_once_access_is_gone(stack, hook):
 
     sync = await stack.sync(sync)
     assert (sync["state"], sync["last_error"]["code"]) == ("paused", "connection_invalid")
-    [alert] = (await stack.get("/alerts", state="open"))["items"]
-    assert "was taken away" in alert["message"]
+    alerts = (await stack.get("/alerts", state="open"))["items"]
+    assert sorted(alert["kind"] for alert in alerts) == ["opt_outs_waiting", "sync_paused"]
+    assert all("was taken away" in alert["message"] for alert in alerts)
     assert await count(stack, "errands") == 0
 
 

@@ -55,7 +55,7 @@ async def test_a_url_too_long_for_the_server_gets_a_documented_refusal(stack):
 
 def test_every_error_code_in_the_source_is_in_the_document():
     source = "".join(
-        path.read_text() for part in ("api", "services") for path in ROOT.glob(f"app/{part}/*.py")
+        path.read_text() for part in ("api", "services") for path in ROOT.glob(f"app/{part}/**/*.py")
     )
     raised = set(re.findall(r'Problem\(\s*(4(?!05)\d\d|5\d\d),\s*"(\w+)"', source))
     errors = document()["components"]["responses"]

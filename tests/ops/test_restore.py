@@ -180,8 +180,9 @@ async def test_only_a_person_resumes_after_a_restore_with_other_tools(stack, dat
     await stack.operator.post("/v1/admin/checks/paused")
     await stack.operator.post("/v1/admin/syncs/resume", json={})
     assert [(await stack.sync(each))["state"] for each in (sync, draft)] == ["paused", "draft"]
-    [alert] = (await stack.get("/alerts", state="open"))["items"]
-    assert alert["kind"] == "sync_paused" and "restored from a backup" in alert["message"]
+    alerts = (await stack.get("/alerts", state="open"))["items"]
+    assert sorted(alert["kind"] for alert in alerts) == ["opt_outs_waiting", "sync_paused"]
+    assert all("restored from a backup" in alert["message"] for alert in alerts)
 
     await resume(stack, sync)
     assert len(stack.brevo.members(stack.list_id)) == 3, "a sync that was only tried out sends no more"

@@ -29,7 +29,7 @@ async def test_failures_alert_at_once_and_publishing_resolves_it(stack, watch):
     await break_down(stack, sync)
 
     [alert] = await watch.alerts()
-    assert alert["kind"] == "sync_paused" and "opt-outs included" in alert["message"]
+    assert alert["kind"] == "sync_paused" and "nothing but opt-outs" in alert["message"]
     health = await watch.health(sync)
     assert (health["status"], health["consecutive_failures"], health["open_alerts"]) == ("broken", 1, [alert])
     assert health["last_error"]["code"] == "destination_unavailable" and health["last_error"]["advice"]

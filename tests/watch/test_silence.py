@@ -100,7 +100,7 @@ async def test_a_sync_sets_its_own_threshold_and_a_suspended_workspace_is_skippe
     await stack.advance(2 * HOUR)
     await watch.check("silence")
     assert [alert["sync_id"] for alert in await watch.alerts(kind="sync_silent")] == [hasty["id"]]
-    assert await Watching(other).alerts() == []
+    assert await Watching(other).kinds() == ["opt_outs_waiting"]
 
 
 async def test_a_pause_that_replaces_silence_is_not_announced_as_a_recovery(stack, watch):

@@ -46,6 +46,21 @@ class Connection(Output):
     updated_at: datetime
 
 
+class AffectedSync(Output):
+    id: UUID
+    name: str
+
+
+class ChangedConnection(Connection):
+    affected_syncs: list[AffectedSync]
+    """Published for another account than it now leads to. They write nothing until published again."""
+
+
+async def _changed(rt: Rt, connection: tables.Connection) -> ChangedConnection:
+    affected = [dict(row) for row in await connections.affected_syncs(rt, connection)]
+    return ChangedConnection.model_validate(dict(connection) | {"affected_syncs": affected})
+
+
 class FieldsQuery(Input):
     end: Literal["source", "destination"]
     options: dict[str, Any] = Field(default_factory=dict)
@@ -74,9 +89,11 @@ async def get_connection(connection_id: UUID, rt: Rt, actor: Viewer) -> Connecti
 
 
 @router.patch("/{connection_id}")
-async def update_connection(connection_id: UUID, body: ConnectionChange, rt: Rt, actor: Editor) -> Connection:
+async def update_connection(
+    connection_id: UUID, body: ConnectionChange, rt: Rt, actor: Editor
+) -> ChangedConnection:
     """Its syncs stay published while it leads to the same account. With another account they stop."""
-    return Connection.model_validate(await connections.update(rt, actor, connection_id, **dict(body)))
+    return await _changed(rt, await connections.update(rt, actor, connection_id, **dict(body)))
 
 
 @router.delete("/{connection_id}", status_code=204)
@@ -86,9 +103,9 @@ async def delete_connection(connection_id: UUID, rt: Rt, actor: Editor) -> None:
 
 
 @router.post("/{connection_id}/check")
-async def check_connection(connection_id: UUID, rt: Rt, actor: Editor) -> Connection:
+async def check_connection(connection_id: UUID, rt: Rt, actor: Editor) -> ChangedConnection:
     """Repeats the live check. A failure is a 422 with the cause."""
-    return Connection.model_validate(await connections.check(rt, actor, connection_id))
+    return await _changed(rt, await connections.check(rt, actor, connection_id))
 
 
 @router.post("/{connection_id}/fields", responses={424: {}})

@@ -12,6 +12,7 @@ from app.api.common.paging import Page, Paging, matching
 from app.api.common.schemas import Input, Output
 from app.contract import Finding
 from app.db import tables
+from app.engine.ledger.leftovers import Choice
 from app.rules.rule import Rule
 from app.services.authoring import preview, publishing, versions
 from app.services.tenancy.ownership import owned
@@ -83,14 +84,30 @@ class Preview(Output):
         )
 
 
+Leftovers = Annotated[
+    Choice | None,
+    Field(
+        description="What becomes of the records that a former key, source or list delivered. By default "
+        "they are removed, except at a former URL or account."
+    ),
+]
+
+
+class Pause(Input):
+    everything: bool = False
+    """Stop opt-outs too. It also works on a sync that is already paused, or in draft after an edit."""
+
+
 class Publication(Input):
     digest: str = Field(max_length=200)
     """From the preview."""
+    leftovers: Leftovers = None
 
 
 class Application(NewSync):
     digest: str = Field(max_length=200)
     """From a preview of this rule."""
+    leftovers: Leftovers = None
 
 
 class PublishedSync(Sync):
@@ -102,6 +119,10 @@ class Version(Output):
     digest: str
     rule: Rule
     """With its defaults filled in."""
+    events: bool
+    """Its source's records are events, such as orders, whose history is sent only when a person asks."""
+    audience: bool
+    """Its destination is a marketing audience, so consent applies."""
     created_at: datetime
 
 
@@ -120,7 +141,7 @@ async def publish_sync(
     sync_id: UUID, body: Publication, rt: Rt, actor: Editor, response: Response
 ) -> PublishedSync:
     """Also resumes a paused sync. It is a 409 unless the digest was previewed and is current."""
-    sync, warnings = await publishing.publish(rt, actor, sync_id, body.digest)
+    sync, warnings = await publishing.publish(rt, actor, sync_id, body.digest, body.leftovers)
     return PublishedSync(**dict(await reply(rt, response, sync)), warnings=warnings)
 
 
@@ -130,14 +151,17 @@ async def apply_sync(
 ) -> PublishedSync:
     """Replaces the sync's name, rule, schedule and policy and publishes it, or changes nothing."""
     given = {name: getattr(body, name) for name in NewSync.model_fields}
-    sync, warnings = await publishing.apply(rt, actor, sync_id, given, body.digest, expected)
+    sync, warnings = await publishing.apply(rt, actor, sync_id, given, body.digest, expected, body.leftovers)
     return PublishedSync(**dict(await reply(rt, response, sync)), warnings=warnings)
 
 
 @router.post("/pause")
-async def pause_sync(sync_id: UUID, rt: Rt, actor: Editor, response: Response) -> Sync:
-    """It writes nothing, opt-outs included, until it is published again."""
-    return await reply(rt, response, await publishing.pause(rt, actor, sync_id))
+async def pause_sync(
+    sync_id: UUID, rt: Rt, actor: Editor, response: Response, body: Pause | None = None
+) -> Sync:
+    """It writes nothing but opt-outs until it is published again."""
+    sync = await publishing.pause(rt, actor, sync_id, everything=bool(body and body.everything))
+    return await reply(rt, response, sync)
 
 
 @router.get("/versions")

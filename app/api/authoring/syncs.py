@@ -15,6 +15,7 @@ from app.api.common.paging import Page, Paging, matching
 from app.api.common.schemas import Input, Name, Output, unchanged
 from app.api.running.runs import Run, RunError
 from app.db import tables
+from app.engine.queue.kinds import KINDS
 from app.engine.queue.policy import EffectivePolicy, Policy, effective_policy
 from app.engine.queue.schedule import Every, Schedule, parse_schedule
 from app.rules.rule import Rule
@@ -27,8 +28,10 @@ router = APIRouter(prefix=WORKSPACE + "/syncs", tags=["Syncs"])
 SyncState = Literal["draft", "active", "paused"]
 PauseReason = Literal["person", "failures", "restore"]
 
-# Of a sync's unfinished runs, the one that a person most wants to see comes last.
-_PROMINENCE = ("queued", "waiting", "running", "held")
+
+def _prominence(run: tables.Run) -> tuple[bool, int]:
+    """Of a sync's unfinished runs, the one that a person most wants to see sorts last."""
+    return KINDS[run.kind].writes == "everything", ("queued", "waiting", "running", "held").index(run.status)
 
 
 def _one_kind(given: Any) -> Schedule | None:
@@ -65,6 +68,8 @@ class Sync(Output):
     state: SyncState
     state_since: datetime
     pause_reason: PauseReason | None
+    opt_outs_stopped: bool
+    """It carries no opt-outs either: after a restore, lost access, or a pause with `everything`."""
     version: int | None
     """The last one published."""
     digest: str | None
@@ -88,7 +93,7 @@ async def views(rt: Runtime, session: AsyncSession, rows: Sequence[tables.Sync])
     unfinished = select(tables.Run).where(
         col(tables.Run.sync_id).in_([row.id for row in rows]), col(tables.Run.finished_at).is_(None)
     )
-    ranked = sorted(await session.exec(unfinished), key=lambda run: _PROMINENCE.index(run.status))
+    ranked = sorted(await session.exec(unfinished), key=_prominence)
     current = {run.sync_id: Run.of(run) for run in ranked}
 
     def view(row: tables.Sync) -> Sync:

@@ -20,7 +20,7 @@ from app.api.running.channels import (
     delivery_log,
     delivery_view,
 )
-from app.api.running.health import HealthPage, RecentRuns, health_page
+from app.api.running.health import HealthPage, RecentRuns, Search, health_page
 from app.api.running.runs import FilteredRuns, Run
 from app.db import tables
 from app.services.operations import resuming
@@ -75,10 +75,10 @@ async def list_all_alerts(
 
 @router.get("/health")
 async def list_all_health(
-    rt: Rt, paging: Paging, status: Status | None = None, runs: RecentRuns = 10
+    rt: Rt, paging: Paging, status: Status | None = None, runs: RecentRuns = 10, search: Search = None
 ) -> HealthPage:
     """Every sync's health, the worst first."""
-    return await health_page(rt, Scope(), paging, status, runs)
+    return await health_page(rt, Scope(search=search), paging, status, runs)
 
 
 @router.get("/syncs")

@@ -16,6 +16,7 @@ from app.api.common.access import Operator, Rt
 from app.api.running.runs import RunKind
 from app.core.metrics import REGISTRY
 from app.db.database import OUTAGE
+from app.engine.queue.runs import READY
 from app.engine.queue.transitions import UNFINISHED
 from app.runtime import Runtime
 from app.watch.findings import Kind
@@ -23,14 +24,13 @@ from app.watch.findings import Kind
 router = APIRouter(tags=["Probes"])
 
 _DATABASE_SECONDS = 5
-# What a worker could claim now. A run behind another of its sync is not waiting for a worker.
-_READY = """
-FROM runs r JOIN workspaces w ON w.id = r.workspace_id
-WHERE r.status IN ('queued', 'waiting') AND r.available_at <= clock() AND w.suspended_at IS NULL
-    AND NOT EXISTS (
-        SELECT FROM runs o
-        WHERE o.sync_id = r.sync_id AND o.finished_at IS NULL AND o.status IN ('running', 'held')
-    )
+# A process that is too busy to queue its ticks must not look as if nothing were waiting.
+_OLDEST_DUE = f"""
+SELECT extract(epoch FROM clock() - least(
+    (SELECT min(r.available_at) {READY}),
+    (SELECT min(next_run_at) FROM syncs s JOIN workspaces w ON w.id = s.workspace_id
+     WHERE state = 'active' AND next_run_at <= clock() AND w.suspended_at IS NULL)
+))
 """
 
 
@@ -45,12 +45,12 @@ class _Stored:
 
 
 _GAUGES = (
-    _Stored("queue_depth", "Runs that are ready and wait for a worker.", {}, f"SELECT count(*) {_READY}"),
+    _Stored("queue_depth", "Runs that are ready and wait for a worker.", {}, f"SELECT count(*) {READY}"),
     _Stored(
         "queue_oldest_seconds",
-        "How long the oldest of them has waited.",
+        "How long the oldest run that is due has waited, queued or not yet.",
         {},
-        f"SELECT extract(epoch FROM clock() - min(r.available_at)) {_READY}",
+        _OLDEST_DUE,
     ),
     _Stored(
         "unfinished_runs",

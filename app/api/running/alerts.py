@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 from uuid import UUID
@@ -16,12 +17,20 @@ router = APIRouter(prefix=WORKSPACE + "/alerts", tags=["Alerts"])
 
 AlertState = Literal["open", "resolved"]
 
+_NAMES = """
+SELECT a.id, w.name AS workspace_name, s.name AS sync_name
+FROM alerts a JOIN workspaces w ON w.id = a.workspace_id LEFT JOIN syncs s ON s.id = a.sync_id
+WHERE a.id = ANY($1)
+"""
+
 
 class Alert(Output):
     id: UUID
     kind: Kind
     workspace_id: UUID
+    workspace_name: str
     sync_id: UUID | None
+    sync_name: str | None
     run_id: UUID | None
     state: AlertState
     message: str
@@ -33,12 +42,16 @@ class Alert(Output):
     resolved_at: datetime | None
 
 
+async def _views(rt: Rt, alerts: Sequence[tables.Alert]) -> list[Alert]:
+    named = {row["id"]: dict(row) for row in await rt.db.pool.fetch(_NAMES, [alert.id for alert in alerts])}
+    return [Alert.model_validate(dict(alert) | named[alert.id]) for alert in alerts if alert.id in named]
+
+
 async def alerts_page(rt: Rt, paging: Paging, **filters: object) -> Page[Alert]:
     async with rt.db.session() as session:
         query = matching(tables.Alert, **filters)
-        return await paging.page(
-            session, query, Alert.model_validate, tables.Alert.opened_at, tables.Alert.id
-        )
+        rows, next_cursor = await paging.rows(session, query, tables.Alert.opened_at, tables.Alert.id)
+    return Page(items=await _views(rt, rows), next_cursor=next_cursor)
 
 
 @router.get("")
@@ -65,6 +78,6 @@ async def list_alerts(
 async def get_alert(alert_id: UUID, rt: Rt, actor: Viewer) -> Alert:
     async with rt.db.session() as session:
         alert = await owned(session, tables.Alert, actor.workspace_id, alert_id)
-    if alert.operator_only:
+    if alert.operator_only or not (views := await _views(rt, [alert])):
         raise not_found("alert")
-    return Alert.model_validate(alert)
+    return views[0]

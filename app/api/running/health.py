@@ -17,6 +17,7 @@ from app.watch.health import Scope, Status
 router = APIRouter(prefix=WORKSPACE, tags=["Health"])
 
 RecentRuns = Annotated[int, Query(ge=0, le=100, description="How many recent runs to give for a sync")]
+Search = Annotated[str | None, Query(description="Part of the name, in any case", pattern=r"^[^\x00]*$")]
 
 
 class LastError(RunError):
@@ -54,19 +55,24 @@ class Health(Output):
     last_read: Verdict | None
     empty_runs: int
     next_run_at: datetime | None
+    opt_outs_as_of: datetime | None
+    """Every opt-out that the source had then has been carried. Null before the first run, or no audience."""
+    opt_outs_waiting: bool
+    """Later ones are not being carried, and `summary` says why."""
     open_alerts: list[Alert]
     recent_runs: list[Volume]
     """Newest first, without those that were skipped."""
 
 
 class HealthPage(Page[Health]):
-    totals: dict[Status, int] = Field(description="Of all pages, whatever the filter.")
+    totals: dict[Status, int] = Field(description="Of all pages, whatever the `status`.")
 
 
 def _view(row: dict[str, Any]) -> Health:
     error = row["last_error"]
     explained = error and error | {"advice": advice.for_error(error["code"])}
-    return Health.model_validate(row | {"last_error": explained, "summary": advice.summary(row)})
+    derived = {"summary": advice.summary(row), "opt_outs_waiting": row["opt_outs_wait"] is not None}
+    return Health.model_validate(row | derived | {"last_error": explained})
 
 
 async def health_page(rt: Rt, scope: Scope, paging: Paging, status: Status | None, runs: int) -> HealthPage:
@@ -83,10 +89,15 @@ async def health_page(rt: Rt, scope: Scope, paging: Paging, status: Status | Non
 
 @router.get("/health")
 async def list_health(
-    rt: Rt, actor: Viewer, paging: Paging, status: Status | None = None, runs: RecentRuns = 10
+    rt: Rt,
+    actor: Viewer,
+    paging: Paging,
+    status: Status | None = None,
+    runs: RecentRuns = 10,
+    search: Search = None,
 ) -> HealthPage:
     """Every sync's health, the worst first."""
-    return await health_page(rt, Scope(actor.workspace_id), paging, status, runs)
+    return await health_page(rt, Scope(actor.workspace_id, search=search), paging, status, runs)
 
 
 @router.get("/syncs/{sync_id}/health")

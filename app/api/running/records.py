@@ -1,20 +1,23 @@
-from dataclasses import asdict
+from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import StreamingResponse
 from pydantic import Field, StrictInt, StringConstraints, model_validator
 
 from app.api.common.access import WORKSPACE, Editor, Rt, Viewer
 from app.api.common.idempotency import IDEMPOTENT
+from app.api.common.limits import Limiter
 from app.api.common.paging import Page, Paging, encode_cursor
 from app.api.common.schemas import Input, Output
 from app.api.running.repairs import Repair
 from app.engine.ledger.keys import LONGEST_ID
-from app.services.running import records, repairs
+from app.services.running import download, records, repairs
 from app.services.running.explain import explain
-from app.services.running.records import State
+from app.services.running.records import Filters, State
 
 router = APIRouter(prefix=WORKSPACE, tags=["Records"])
 
@@ -32,11 +35,19 @@ class Record(Output):
     updated_at: datetime | None
     at_destination: bool
     """We have written it, or may have, and have not taken it away."""
+    drift: Literal["missing", "different"] | None
+    """What the last sweep found at the destination. A write clears it."""
+    opted_out: bool
+    """The address is blocked at the destination, and not by Syncward."""
+    waiting: Literal["remove", "rename", "unblock", "unblock_sms"] | None
+    """A change that waits for the mass-change guard, or for an approval."""
 
 
 class ExplainedRecord(Record):
     explanation: str
     """In plain words, with what to do."""
+    mailable: bool | None
+    """On this sync's list and not blocked, as far as is known. Null where the destination is no audience."""
     erased: bool
     recheck_at: datetime | None
     """When it is due to be fetched afresh, if it is."""
@@ -60,15 +71,17 @@ class RecordQuery(Input):
 
 
 class Resend(Input):
-    """Give one of the two."""
+    """Give one of the three."""
 
     ids: Annotated[list[RecordId], Field(min_length=1, max_length=10_000)] | None = None
     state: State | None = None
+    drifted: bool = False
+    """Those that the last sweep found missing or different."""
 
     @model_validator(mode="after")
     def _one(self) -> Self:
-        if (self.ids is None) == (self.state is None):
-            raise ValueError("Give either ids or state")
+        if (self.ids is not None) + (self.state is not None) + self.drifted != 1:
+            raise ValueError("Give either ids or state, or drifted")
         if self.state == "unseen":
             raise ValueError("Unseen records are not known by state. Name them in ids, or start a run")
         return self
@@ -79,18 +92,37 @@ class Resent(Output):
     """How many records will be fetched afresh."""
 
 
-@router.get("/syncs/{sync_id}/records")
+async def _wants_csv(request: Request, actor: Viewer, limits: Limiter) -> AsyncIterator[bool]:
+    """The first type that the client names decides. A download counts as one of the workspace's streams."""
+    wanted = request.headers.get("accept", "").split(",")[0].split(";")[0].strip().lower() == "text/csv"
+    with limits.stream(actor.workspace_id) if wanted else nullcontext():
+        yield wanted
+
+
+_CSV = {"text/csv": {"schema": {"type": "string"}, "example": ",".join(download.COLUMNS)}}
+
+
+@router.get("/syncs/{sync_id}/records", response_model=Page[Record], responses={200: {"content": _CSV}})
 async def list_records(
     sync_id: UUID,
     rt: Rt,
     actor: Viewer,
     paging: Paging,
+    as_csv: Annotated[bool, Depends(_wants_csv)],
     state: State | None = None,
-    run_id: UUID | None = None,
-) -> Page[Record]:
-    """The most recently changed first. `run_id` keeps those that this run was the last to change."""
-    after = paging.after(datetime, bytes)
-    entries, last = await records.page(rt, actor, sync_id, state, run_id, paging.limit, after)
+    run_id: Annotated[UUID | None, Query(description="This run was the last to change them")] = None,
+    drifted: Annotated[bool | None, Query(description="Missing or different at the destination")] = None,
+    opted_out: Annotated[bool | None, Query(description="Blocked there, and not by Syncward")] = None,
+    waiting: Annotated[bool | None, Query(description="With a change that a hold counts")] = None,
+) -> Any:
+    """The most recently changed first. With `Accept: text/csv`, the whole list in no particular order."""
+    ledger = await records.open_ledger(
+        rt, actor, sync_id, Filters(state, run_id, drifted, opted_out, waiting)
+    )
+    if as_csv:
+        headers = {"Content-Disposition": 'attachment; filename="records.csv"'}
+        return StreamingResponse(download.as_csv(ledger), media_type="text/csv", headers=headers)
+    entries, last = await ledger.page(paging.limit, paging.after(datetime, bytes))
     return Page(
         items=[Record.model_validate(entry) for entry in entries],
         next_cursor=encode_cursor(last[0], last[1].hex()) if last else None,
@@ -103,8 +135,9 @@ async def look_up_record(sync_id: UUID, body: RecordQuery, rt: Rt, actor: Viewer
     found = await records.look_up(rt, actor, sync_id, None if body.id is None else str(body.id), body.email)
     repaired = await repairs.of_record(rt, actor, found.sync["ledger_id"], found.record.id)
     return ExplainedRecord(
-        **asdict(found.record),
+        **dict(Record.model_validate(found.record)),
         explanation=explain(found),
+        mailable=found.mailable,
         erased=found.erased,
         recheck_at=found.recheck_at,
         others=[Record.model_validate(entry) for entry in found.others],
@@ -116,4 +149,4 @@ async def look_up_record(sync_id: UUID, body: RecordQuery, rt: Rt, actor: Viewer
 async def resend_records(sync_id: UUID, body: Resend, rt: Rt, actor: Editor) -> Resent:
     """Each is fetched afresh and written even if unchanged. Consent, filter and erasures still apply."""
     ids = [str(identifier) for identifier in body.ids or ()]
-    return Resent(marked=await records.resend(rt, actor, sync_id, ids, body.state))
+    return Resent(marked=await records.resend(rt, actor, sync_id, ids, body.state, body.drifted))

@@ -1,8 +1,9 @@
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Literal, Self
 from uuid import UUID
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Query
 from pydantic import ConfigDict, Field
 from sqlmodel.sql.expression import SelectOfScalar
 
@@ -12,14 +13,13 @@ from app.api.common.paging import Page, Paging, matching
 from app.api.common.schemas import Input, Moment, Output
 from app.contract import Finding
 from app.db import tables
-from app.services.problems import invalid
 from app.services.running import runs
 from app.services.tenancy.ownership import owned
 from app.watch.health import LIMIT_REACHED
 
 router = APIRouter(prefix=WORKSPACE, tags=["Runs"])
 
-RunKind = Literal["scheduled", "manual", "test", "sweep", "recheck"]
+RunKind = Literal["scheduled", "manual", "test", "sweep", "recheck", "plan", "opt_outs"]
 RunStatus = Literal[
     "queued", "running", "waiting", "held", "succeeded", "partial", "failed", "skipped", "cancelled"
 ]
@@ -27,7 +27,8 @@ Verdict = Literal["complete", "quiet", "unproven", "short", "unreadable"]
 
 
 class NewRun(Input):
-    kind: Literal["manual", "test", "sweep"] = "manual"
+    kind: Literal["manual", "test", "sweep", "scheduled"] = "manual"
+    """`scheduled` is the next scheduled run, now. A `plan` writes nothing, and works in any state."""
     limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     """Read at most this many records."""
     from_start: bool = False
@@ -74,6 +75,38 @@ class Hold(Output):
 
     kind: Literal["spend_cap", "mass_change"]
     message: str
+    would_remove: int | None = None
+    """Of a mass change, and exact, as are the next two. An approval covers these records and no others."""
+    would_rename: int | None = None
+    would_unblock: int | None = None
+    examples: dict[str, list[str]] = Field(default_factory=dict)
+    """Some of those records' ids, under `remove`, `rename` and `unblock`."""
+
+
+class Plan(Output):
+    """What a sweep under the sync's draft would do. A record counts under one of the six only."""
+
+    add: int = 0
+    change: int = 0
+    remove: int = 0
+    block: int = 0
+    unblock: int = 0
+    rename: int = 0
+    history: int = 0
+    """Past events, such as orders, which only a person's manual run sends."""
+    examples: dict[str, list[str]] = Field(default_factory=dict)
+    """Some of those records' ids, under the same names. The operator's lists show none."""
+
+
+class Audit(Output):
+    """What a sweep found on an audience's list."""
+
+    checked: int = 0
+    missing: int = 0
+    different: int = 0
+    opted_out: int = 0
+    foreign: int = 0
+    """On the list, and not put there by this sync."""
 
 
 class Run(Output):
@@ -81,6 +114,7 @@ class Run(Output):
     workspace_id: UUID
     sync_id: UUID
     version: int
+    """0 for a plan of a sync that was never published."""
     kind: RunKind
     status: RunStatus
     limit: int | None
@@ -97,6 +131,9 @@ class Run(Output):
     wait_until: datetime | None
     hold: Hold | None
     """What a held run wants to do."""
+    plan: Plan | None
+    """Once a plan has read everything."""
+    audit: Audit | None
     cancel_requested: bool
     """A running run stops at its next call or batch."""
     due_at: datetime
@@ -105,18 +142,24 @@ class Run(Output):
     finished_at: datetime | None
 
     @classmethod
-    def of(cls, run: tables.Run) -> Self:
+    def of(cls, run: tables.Run, examples: Mapping[str, list[str]] | None = None) -> Self:
         counts = Counts.model_validate(run.tally.get("counts") or {})
         waiting = run.status == "waiting"
+        shown = {"examples": examples or {}}
+        plan = run.tally.get("plan") if run.status in ("succeeded", "partial") else None
         derived = {
-            "limit": run.record_limit,
+            "limit": run.record_limit or None,
             "read": run.tally.get("read"),
             "counts": counts,
-            "progress": Progress(read=counts.read, total=run.tally.get("total")),
+            "progress": Progress(
+                read=max(counts.read, run.tally.get("seen") or 0), total=run.tally.get("total")
+            ),
             "warnings": run.tally.get("warnings") or [],
             "wait_reason": run.wait_reason if waiting else None,
             "wait_until": run.available_at if waiting else None,
-            "hold": run.hold if run.status == "held" else None,
+            "hold": run.hold | shown if run.hold and run.status == "held" else None,
+            "plan": plan | shown if plan else None,
+            "audit": run.tally.get("audit") or None,
         }
         if run.status == "held" and run.hold:
             derived["error"] = RunError(code=LIMIT_REACHED, message=run.hold["message"])
@@ -128,8 +171,11 @@ async def _filtered(
     kind: RunKind | None = None,
     created_after: Moment | None = None,
     created_before: Moment | None = None,
+    skipped: Annotated[bool, Query(description="False leaves out the runs that were skipped")] = True,
 ) -> SelectOfScalar[tables.Run]:
     query = matching(tables.Run, status=status, kind=kind)
+    if not skipped:
+        query = query.where(tables.Run.status != "skipped")
     if created_after:
         query = query.where(tables.Run.created_at > created_after)
     if created_before:
@@ -141,12 +187,16 @@ async def _filtered(
 FilteredRuns = Annotated[SelectOfScalar[tables.Run], Depends(_filtered)]
 
 
-@router.post("/syncs/{sync_id}/runs", status_code=202, dependencies=[IDEMPOTENT])
+async def _page(rt: Rt, paging: Paging, query: SelectOfScalar[tables.Run]) -> Page[Run]:
+    async with rt.db.session() as session:
+        rows, next_cursor = await paging.rows(session, query)
+    return Page(items=[Run.of(run, await runs.examples(rt, run)) for run in rows], next_cursor=next_cursor)
+
+
+@router.post("/syncs/{sync_id}/runs", status_code=202, dependencies=[IDEMPOTENT], responses={424: {}})
 async def start_run(sync_id: UUID, rt: Rt, actor: Editor, body: NewRun | None = None) -> Run:
     """If another run is in progress, this one ends as `skipped`."""
     body = body or NewRun()
-    if body.kind == "sweep" and body.limit is not None:
-        raise invalid("limit", "A sweep reads everything, so it takes no limit.")
     return Run.of(await runs.start(rt, actor, sync_id, body.kind, body.limit, body.from_start))
 
 
@@ -156,19 +206,19 @@ async def list_sync_runs(
 ) -> Page[Run]:
     async with rt.db.session() as session:
         await owned(session, tables.Sync, actor.workspace_id, sync_id)
-        return await paging.page(session, query.filter_by(sync_id=sync_id), Run.of)
+    return await _page(rt, paging, query.filter_by(sync_id=sync_id))
 
 
 @router.get("/runs")
 async def list_runs(rt: Rt, actor: Viewer, query: FilteredRuns, paging: Paging) -> Page[Run]:
-    async with rt.db.session() as session:
-        return await paging.page(session, query.filter_by(workspace_id=actor.workspace_id), Run.of)
+    return await _page(rt, paging, query.filter_by(workspace_id=actor.workspace_id))
 
 
 @router.get("/runs/{run_id}")
 async def get_run(run_id: UUID, rt: Rt, actor: Viewer) -> Run:
     async with rt.db.session() as session:
-        return Run.of(await owned(session, tables.Run, actor.workspace_id, run_id))
+        run = await owned(session, tables.Run, actor.workspace_id, run_id)
+    return Run.of(run, await runs.examples(rt, run))
 
 
 @router.post("/runs/{run_id}/cancel")

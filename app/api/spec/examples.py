@@ -61,6 +61,8 @@ BODIES: dict[str, dict[str, Any]] = {
     "start_run": {"Try five records": {"kind": "test", "limit": 5}, "All history": {"from_start": True}},
     "look_up_record": _PERSON | {"By id": {"id": "42"}},
     "resend_records": {"All that were rejected": {"state": "rejected"}, "By id": {"ids": ["42"]}},
+    "get_consent_history": _PERSON,
+    "pause_sync": {"All but opt-outs": {}, "Opt-outs too": {"everything": True}},
     "erase_person": _PERSON,
     "lift_erasure": _PERSON,
     "disclose_person": _PERSON,

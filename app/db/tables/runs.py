@@ -85,7 +85,7 @@ class Cursor(SQLModel, table=True):
     __tablename__ = "cursors"
 
     sync_id: UUID = belongs_to("syncs", primary_key=True)
-    # `scheduled` or `manual`.
+    # The kind of run that moves it.
     lane: str = column(Text, primary_key=True)
     # Sealed, since a position can hold a key such as an email.
     position: bytes = column(LargeBinary)

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import BigInteger, Boolean, CheckConstraint, Index, Integer, Sequence, Text, Uuid, text
+from sqlalchemy import ARRAY, BigInteger, Boolean, CheckConstraint, Index, Integer, Sequence, Text, Uuid, text
 from sqlmodel import SQLModel
 
 from app.db.tables.base import belongs_to, column, counter, document, identifier, moment, stamp
@@ -24,6 +24,7 @@ class Sync(SQLModel, table=True):
         Index(None, "next_sweep_at", postgresql_where=_ACTIVE),
         Index(None, "recheck_at", postgresql_where=_ACTIVE),
         Index(None, "wake_at", postgresql_where=_ACTIVE),
+        Index(None, "next_opt_outs_at", postgresql_where=text("next_opt_outs_at IS NOT NULL")),
     )
 
     id: UUID = identifier()
@@ -42,9 +43,16 @@ class Sync(SQLModel, table=True):
     pause_reason: str | None = column(Text, null=True)
     # Not even opt-outs are carried: after a restore, lost access, or a pause with `everything`.
     opt_outs_stopped: bool = column(Boolean, default="false")
+    # Lost access alone stopped them, so a working secret starts them again.
+    access_lost: bool = column(Boolean, default="false")
     version: int | None = column(Integer, null=True)
+    # Of that version: its digest, whether it writes to an audience, and whether its rule counts days.
     digest: str | None = column(Text, null=True)
-    # A new one is drawn when the source or the destination changes. Rows of the old one are pruned.
+    audience: bool = column(Boolean, default="false")
+    uses_today: bool = column(Boolean, default="false")
+    # One of that version's connections was deleted, or now leads to another account.
+    connection_changed: bool = column(Boolean, default="false")
+    # A new one is drawn when the source or the destination changes.
     ledger_id: int | None = column(BigInteger, null=True, unique=True)
 
     # Events before this moment are history.
@@ -54,11 +62,27 @@ class Sync(SQLModel, table=True):
     next_run_at: datetime | None = moment()
     next_sweep_at: datetime | None = moment()
     last_sweep_at: datetime | None = moment()
-    # When a mark or a pending write next needs a run.
+    # When a recheck or a pending write next needs a run.
     recheck_at: datetime | None = moment()
     # Since when the source has had news that no run was started for.
     wake_at: datetime | None = moment()
 
+    # Its opt-outs go in runs of their own, as `engine.queue.opt_outs` explains.
+    stalled: bool = column(Boolean, default="false")
+    next_opt_outs_at: datetime | None = moment()
+    # From then on, the next such run reads everything.
+    next_opt_outs_sweep_at: datetime | None = moment()
+    # Why the last such run failed.
+    opt_outs_error: dict[str, Any] | None = document(null=True)
+    # Every opt-out that the source had at this moment has been carried.
+    opt_outs_as_of: datetime | None = moment()
+
+    # The kinds of run that stopped short, and that no later run has made up for.
+    left_undone: list[str] = column(ARRAY(Text), default="'{}'::text[]")
+    # What the last ordinary run left in the ledger: `changes_waiting`, `rejected`, `drifted`.
+    known_faults: list[str] = column(ARRAY(Text), default="'{}'::text[]")
+    # The latest run that blocked more people than the guard would let it remove.
+    mass_withdrawal_run_id: UUID | None = column(Uuid, null=True)
     consecutive_failures: int = counter()
     last_error: dict[str, Any] | None = document(null=True)
     last_success_at: datetime | None = moment()

@@ -28,6 +28,10 @@ def key_range(ledger_id: int) -> tuple[bytes, bytes]:
     return ledger_id.to_bytes(_LEDGER_BYTES), (ledger_id + 1).to_bytes(_LEDGER_BYTES)
 
 
+def ledger_of(key: bytes) -> int:
+    return int.from_bytes(key[:_LEDGER_BYTES])
+
+
 class RowKeys:
     """A record's id can be an email, so it is stored under deterministic encryption.
 

@@ -29,6 +29,11 @@ async def delete_in_steps(sql: Sql, table: str, condition: str, *arguments: obje
         pass
 
 
+async def delete_ledgers(sql: Sql, ledger_ids: list[int]) -> None:
+    """At once, in the transaction that deleted their syncs."""
+    await sql.execute("DELETE FROM ledger WHERE ledger_id = ANY($1)", ledger_ids)
+
+
 async def prune_abandoned_ledgers(sql: Sql) -> None:
     for (ledger_id,) in await sql.fetch(_ABANDONED_LEDGERS):
         for table in ("repairs", "ledger"):

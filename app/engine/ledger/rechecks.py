@@ -7,6 +7,7 @@ from uuid import UUID
 from app.db.database import Sql
 from app.engine.ledger.keys import key_range
 from app.engine.ledger.rows import Doubt
+from app.engine.queue import sync_rows
 from app.engine.queue.lease import HOLDS_LEASE, Lease
 from app.engine.run.batch import Mark
 
@@ -39,21 +40,6 @@ _MARK_MISSING = f"""
 WITH proof AS (SELECT sync_id FROM runs WHERE id = $1 AND lease_token = $4 FOR SHARE)
 {_INSERT} SELECT key, sync_id, 'missing', clock(), 1 FROM proof, ({_UNMET}) unmet {_UPSERT}
 """
-_NEXT_DUE = """
-UPDATE syncs s
-SET recheck_at = greatest(due, CASE WHEN due IS NOT NULL THEN clock() + make_interval(secs => $2) END)
-FROM least(
-    (SELECT min(due_at) FROM rechecks WHERE sync_id = $1),
-    (SELECT min(coalesce(check_at, created_at)) FROM reservations p
-     WHERE sync_id = $1 AND NOT EXISTS (SELECT FROM runs WHERE id = p.run_id AND finished_at IS NULL))
-) due
-WHERE s.id = $1 AND (due IS NOT NULL OR s.recheck_at IS NOT NULL)
-"""
-
-
-async def _wake(sql: Sql, sync_id: UUID) -> None:
-    # This locks the sync before its marks, as `schedule_next` does, so neither misses the other's work.
-    await sql.execute("UPDATE syncs SET recheck_at = least(recheck_at, clock()) WHERE id = $1", sync_id)
 
 
 def _affected(status: str) -> int:
@@ -62,13 +48,13 @@ def _affected(status: str) -> int:
 
 async def ask(sql: Sql, sync_id: UUID, keys: Sequence[bytes], cause: Literal["changed", "resend"]) -> int:
     """In a transaction. `resend` writes the record even if it has not changed."""
-    await _wake(sql, sync_id)
+    await sync_rows.wake_for_rechecks(sql, sync_id)
     return _affected(await sql.execute(_ASK, sync_id, cause, keys))
 
 
 async def ask_by_state(sql: Sql, sync_id: UUID, ledger_id: int, state: str) -> int:
     """In a transaction."""
-    await _wake(sql, sync_id)
+    await sync_rows.wake_for_rechecks(sql, sync_id)
     return _affected(await sql.execute(_ASK_BY_STATE, sync_id, ledger_id, state))
 
 
@@ -118,4 +104,4 @@ async def due(sql: Sql, sync_id: UUID, most: int) -> dict[bytes, Mark]:
 async def schedule_next(sql: Sql, sync_id: UUID, not_before: float = 0) -> None:
     """In a transaction that has locked the sync: note when its marks or pending writes next need a run."""
     await _release_deferred(sql, sync_id)
-    await sql.execute(_NEXT_DUE, sync_id, float(not_before))
+    await sync_rows.schedule_rechecks(sql, sync_id, not_before)

@@ -1,11 +1,14 @@
 """What a sync may set for itself, over the operator's defaults."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.core.settings import Settings
+from app.engine.queue.schedule import DAY, next_midnight, next_sweep
 
 Count = Annotated[int, Field(ge=1, le=10_000, strict=True)]
 Period = Annotated[int, Field(ge=1, le=366 * 86400, strict=True)]
@@ -31,6 +34,9 @@ class Policy(BaseModel):
     auto_resume: bool | None = Field(
         default=None, description="Resume a sync that failures paused, once the cause has cleared."
     )
+    repair_drift: bool | None = Field(
+        default=None, description="Write again the contacts that a sweep finds changed at the destination."
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +46,7 @@ class EffectivePolicy:
     empty_runs: int
     sweep_seconds: int
     auto_resume: bool
+    repair_drift: bool = False
 
 
 def effective_policy(settings: Settings, overrides: dict[str, Any] | None) -> EffectivePolicy:
@@ -47,3 +54,13 @@ def effective_policy(settings: Settings, overrides: dict[str, Any] | None) -> Ef
     return EffectivePolicy(
         **{name: chosen.get(name, getattr(settings, name)) for name in Policy.model_fields}
     )
+
+
+def sweep_after(settings: Settings, sync: Mapping[str, Any]) -> datetime:
+    """The next sweep of a sync's row. A rule that counts days can change its mind at each midnight."""
+    period = effective_policy(settings, sync["policy"]).sweep_seconds
+    slot = next_sweep(sync["id"], period, sync["now"])
+    if not sync["uses_today"]:
+        return slot
+    midnight = next_midnight(sync["now"])
+    return midnight if period >= DAY else min(slot, midnight)

@@ -3,7 +3,7 @@
 from uuid import UUID
 
 from app.engine.queue.lease import Lease
-from app.engine.queue.runs import end_attempt
+from app.engine.queue.runs import Ending, end_attempts
 from app.engine.stop_reasons import LeaseLost
 from app.runtime import Runtime
 
@@ -39,5 +39,5 @@ async def reap(rt: Runtime, worker_id: UUID) -> list[UUID]:
     abandoned = await rt.db.pool.fetch(_ABANDONED, worker_id, float(rt.settings.worker_timeout_seconds))
     for run_id, token, _ in abandoned:
         async with rt.db.transaction() as sql:
-            await end_attempt(sql, rt.settings, Lease(run_id, token), LeaseLost())
+            await end_attempts(sql, rt.settings, [Ending(Lease(run_id, token), LeaseLost())])
     return [row["sync_id"] for row in abandoned]

@@ -23,7 +23,7 @@ _ALIASES = {
     "@annually": "0 0 1 1 *",
 }
 _REFERENCE = datetime(2024, 1, 1, tzinfo=UTC)
-_DAY = 86400
+DAY = 86400
 _timezones = cache(available_timezones)
 
 
@@ -32,7 +32,7 @@ class Every(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    every_seconds: int | float = Field(gt=0, le=366 * _DAY, examples=[900])
+    every_seconds: int | float = Field(gt=0, le=366 * DAY, examples=[900])
 
     @field_validator("every_seconds", mode="before")
     @classmethod
@@ -117,6 +117,10 @@ def next_sweep(sync_id: UUID, period: float, now: datetime) -> datetime:
     slot = int.from_bytes(sha256(sync_id.bytes).digest()[:4]) / 2**32 * period
     earliest = now.timestamp() + period / 2
     return datetime.fromtimestamp(slot + math.ceil((earliest - slot) / period) * period, UTC)
+
+
+def next_midnight(now: datetime) -> datetime:
+    return datetime.fromtimestamp((now.timestamp() // DAY + 1) * DAY, UTC)
 
 
 def _expand(line: str) -> str:

@@ -34,9 +34,9 @@ WHERE s.id = ANY($1) AND r.status = 'running' FOR NO KEY UPDATE OF s
 _FORGET_NAMES = "UPDATE usage SET sync_name = NULL WHERE workspace_id = $1"
 
 
-async def count(sql: Sql, run_id: UUID) -> None:
-    """Call it once the run's tally is stored. Calling it again adds only what is new."""
-    await sql.execute(_COUNT, [run_id])
+async def count(sql: Sql, run_ids: Sequence[UUID]) -> None:
+    """Call it once their tallies are stored. Calling it again adds only what is new."""
+    await sql.execute(_COUNT, run_ids)
 
 
 async def count_running(sql: Sql, sync_ids: Sequence[UUID]) -> None:

@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from app.contract import Fault, Wait
 from app.engine.ledger import rechecks
-from app.engine.queue.sync_state import lock_sync
+from app.engine.queue.sync_rows import lock_sync
 from app.engine.run import read
 from app.engine.run.context import Claim, Context, open_context
 from app.engine.run.late_writes import pass_on_doubts

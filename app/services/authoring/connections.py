@@ -8,16 +8,27 @@ from uuid import UUID, uuid4
 
 from sqlalchemy import ColumnElement
 from sqlmodel import col, or_, select
+from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.contract import Account, Connector, Invalid, Json, Stop
+from app.db.database import plain
 from app.db.tables import Connection, Sync
 from app.engine.connections import identify, open_link
+from app.engine.queue import sync_state
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
 from app.services.problems import Problem, invalid, not_found, parse
 from app.services.tenancy.ownership import claim_quota, owned
 from app.services.vendor_errors import live
+from app.watch import alerts
+
+_AFFECTED = """
+SELECT s.id, s.name FROM syncs s JOIN versions v ON v.sync_id = s.id AND v.number = s.version
+WHERE s.workspace_id = $1
+    AND (source_id = $2 AND source_identity <> $3 OR destination_id = $2 AND destination_identity <> $3)
+ORDER BY s.name, s.id
+"""
 
 
 def connector_of(rt: Runtime, kind: str) -> Connector:
@@ -77,8 +88,7 @@ async def create(
 
 async def _store(rt: Runtime, actor: Actor, seen: Connection, columns: Mapping[str, Any]) -> Connection:
     """What was checked against `seen` is stored only over `seen`."""
-    async with rt.db.session() as session, session.begin():
-        connection = await owned(session, Connection, actor.workspace_id, seen.id, lock=True)
+    async with _changing(rt, actor, seen.id) as (session, connection):
         if connection.revision != seen.revision:
             raise Problem(409, "concurrent_change", "The connection was changed meanwhile. Try again.")
         changed = sorted(name for name, value in columns.items() if getattr(connection, name) != value)
@@ -88,7 +98,31 @@ async def _store(rt: Runtime, actor: Actor, seen: Connection, columns: Mapping[s
             connection.updated_at = rt.clock.now()
             shown = [name for name in changed if name != "state"]
             audit.record(session, actor, "connection.changed", connection.id, fields=shown)
+        if "identity" in columns:
+            await _tell_syncs(rt, session, connection)
     return connection
+
+
+@asynccontextmanager
+async def _changing(
+    rt: Runtime, actor: Actor, connection_id: UUID
+) -> AsyncIterator[tuple[AsyncSession, Connection]]:
+    """A transaction that has locked the connection and the syncs that were published with it."""
+    async with rt.db.session() as session, session.begin():
+        users = await sync_state.lock_published_with(await plain(session), actor.workspace_id, connection_id)
+        yield session, await owned(session, Connection, actor.workspace_id, connection_id, lock=True)
+    await alerts.review(rt, users)
+
+
+async def _tell_syncs(rt: Runtime, session: AsyncSession, connection: Connection) -> None:
+    sql = await plain(session)
+    for sync_id in await sync_state.lock_published_with(sql, connection.workspace_id, connection.id):
+        await sync_state.follow_connection(sql, rt.settings, sync_id)
+
+
+async def affected_syncs(rt: Runtime, connection: Connection) -> list[Any]:
+    """The `id` and `name` of each sync that was published for another account than it now leads to."""
+    return await rt.db.pool.fetch(_AFFECTED, connection.workspace_id, connection.id, connection.identity)
 
 
 async def _stored_secret(rt: Runtime, seen: Connection, config: Mapping[str, Json]) -> dict[str, Json]:
@@ -148,11 +182,11 @@ def used_by_sync(connection_id: UUID) -> ColumnElement[bool]:
 
 async def delete(rt: Runtime, actor: Actor, connection_id: UUID) -> None:
     users = select(Sync.name).where(Sync.workspace_id == actor.workspace_id, used_by_sync(connection_id))
-    async with rt.db.session() as session, session.begin():
-        # Saving a rule share-locks its connections, so no sync can come to use this one meanwhile.
-        connection = await owned(session, Connection, actor.workspace_id, connection_id, lock=True)
+    # Saving a rule share-locks its connections, so no sync can come to use this one meanwhile.
+    async with _changing(rt, actor, connection_id) as (session, connection):
         if name := (await session.exec(users.limit(1))).first():
             detail = f"The sync `{name}` uses this connection. Delete it or change its rule first."
             raise Problem(409, "connection_in_use", detail)
         await session.delete(connection)
+        await _tell_syncs(rt, session, connection)
         audit.record(session, actor, "connection.deleted", connection_id, kind=connection.kind)

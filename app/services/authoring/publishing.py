@@ -9,7 +9,8 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 from app.contract import Finding
 from app.db.database import plain
 from app.db.tables import Preview, Sync, Version
-from app.engine.publication import open_destination
+from app.engine.ledger.leftovers import Choice
+from app.engine.publication import consent_edits, open_destination
 from app.engine.queue import sync_state
 from app.rules.rule import Rule
 from app.runtime import Runtime
@@ -57,13 +58,14 @@ def _refuse_if_blocked(preview: Preview) -> None:
         raise Problem(409, "preview_blocked", detail, errors=drafts.causes(blockers))
 
 
-async def _prepare(rt: Runtime, preview: Preview, ends: Ends) -> Version:
-    """Readies the destination, and returns the version that would pin this preview, not yet numbered."""
+async def _version(rt: Runtime, preview: Preview, ends: Ends, *, prepare: bool) -> Version:
+    """The version that would pin this preview, not yet numbered. `prepare` also readies the destination."""
     rule = Rule.model_validate(preview.rule)
     destination = await open_destination(rt, ends.destination, rule.destination.options)
     destination.schema = preview.destination_schema
     async with live(), drafts.reading(rt, ends.source, rule.source.options) as source:
-        await destination.prepare()
+        if prepare:
+            await destination.prepare()
     return Version(
         **preview.model_dump(exclude={"blockers", "created_at"}),
         source_id=ends.source.id,
@@ -77,42 +79,57 @@ async def _prepare(rt: Runtime, preview: Preview, ends: Ends) -> Version:
     )
 
 
-def _pins(version: Version) -> tuple[str, object, object]:
+def _pins(version: Version) -> tuple[object, ...]:
+    """The same rule needs a new version too where the types at either end have changed under it."""
     return version.digest, version.destination_schema, version.field_types
 
 
+async def _number(session: AsyncSession, sync: Sync, version: Version) -> bool:
+    """Numbers it as the sync's next version, or as the current one if it pins the same. True if it is new."""
+    current = await session.get(Version, (sync.id, sync.version or 0))
+    is_new = current is None or _pins(current) != _pins(version)
+    version.number = (sync.version or 0) + is_new
+    version.consent_edits = consent_edits(current, version)
+    return is_new
+
+
 async def _activate(
-    rt: Runtime, session: AsyncSession, actor: Actor, version: Version
+    rt: Runtime, session: AsyncSession, actor: Actor, version: Version, leftovers: Choice | None
 ) -> tuple[Sync, list[Finding]]:
     # Anything may have changed while the destination was being prepared.
     sync, _, _ = await _publishable(session, actor, version.sync_id, version.digest, lock=True)
-    number = sync.version or 0
-    current = await session.get(Version, (sync.id, number))
-    # The same rule needs a new version too where either end's types have changed under it.
-    is_new = current is None or _pins(current) != _pins(version)
-    if is_new:
-        number = version.number = number + 1
+    if is_new := await _number(session, sync, version):
         session.add(version)
     sql = await plain(session)
     if is_new or sync.state != "active":
-        await sync_state.activate(sql, rt.settings, sync.id, number)
-        audit.record(session, actor, "sync.published", sync.id, version=number, digest=version.digest)
+        await sync_state.activate(sql, rt.settings, sync.id, version.number, leftovers)
+        details = {"version": version.number, "digest": version.digest}
+        details |= {"leftovers": leftovers} if leftovers else {}
+        audit.record(session, actor, "sync.published", sync.id, **details)
         await session.refresh(sync)
     return sync, [] if await sql.fetchval(_HAS_CHANNEL, actor.workspace_id) else [_NO_CHANNEL]
 
 
-async def publish(rt: Runtime, actor: Actor, sync_id: UUID, digest: str) -> tuple[Sync, list[Finding]]:
+async def publish(
+    rt: Runtime, actor: Actor, sync_id: UUID, digest: str, leftovers: Choice | None = None
+) -> tuple[Sync, list[Finding]]:
     async with rt.db.session() as session:
         _, preview, ends = await _publishable(session, actor, sync_id, digest, lock=False)
-    version = await _prepare(rt, preview, ends)
+    version = await _version(rt, preview, ends, prepare=True)
     async with rt.db.session() as session, session.begin():
-        published = await _activate(rt, session, actor, version)
+        published = await _activate(rt, session, actor, version, leftovers)
     await reconcile(rt, sync_id)
     return published
 
 
 async def apply(
-    rt: Runtime, actor: Actor, sync_id: UUID, given: Mapping[str, Any], digest: str, expected: syncs.Expected
+    rt: Runtime,
+    actor: Actor,
+    sync_id: UUID,
+    given: Mapping[str, Any],
+    digest: str,
+    expected: syncs.Expected,
+    leftovers: Choice | None = None,
 ) -> tuple[Sync, list[Finding]]:
     """Saves and publishes in one commit, so no failure leaves a draft. `given` is as for `syncs.create`."""
     async with rt.db.session() as session:
@@ -128,25 +145,39 @@ async def apply(
         raise Problem(409, "digest_stale", detail)
     preview = as_stored(proposed, ends, report)
     _refuse_if_blocked(preview)
-    version = await _prepare(rt, preview, ends)
+    version = await _version(rt, preview, ends, prepare=True)
     async with rt.db.session() as session, session.begin():
         sync = await syncs.current(session, actor, sync_id, expected, lock=True)
         await syncs.save(rt, session, actor, sync, proposed.model_dump(include=syncs.PARTS))
         await remember(session, sync, preview)
-        published = await _activate(rt, session, actor, version)
+        published = await _activate(rt, session, actor, version, leftovers)
     await reconcile(rt, sync_id)
     return published
 
 
-async def pause(rt: Runtime, actor: Actor, sync_id: UUID) -> Sync:
+async def would_publish(rt: Runtime, sync: Sync) -> Version:
+    """The version that publishing the draft would make. Nothing is stored, or prepared at the destination."""
+    ends, report = await preview_unsaved(rt, sync)
+    preview = as_stored(sync, ends, report)
+    _refuse_if_blocked(preview)
+    version = await _version(rt, preview, ends, prepare=False)
+    async with rt.db.session() as session:
+        await _number(session, sync, version)
+    return version
+
+
+async def pause(rt: Runtime, actor: Actor, sync_id: UUID, *, everything: bool = False) -> Sync:
     async with rt.db.session() as session, session.begin():
         sync = await owned(session, Sync, actor.workspace_id, sync_id, lock=True)
-        if sync.state == "draft":
-            raise Problem(409, "sync_not_active", "A draft does not run, so there is nothing to pause.")
-        # A person's pause replaces one for failures, which a probe could lift.
-        if sync.state == "active" or sync.pause_reason != "person":
-            await sync_state.pause(await plain(session), rt.settings, sync_id)
-            audit.record(session, actor, "sync.paused", sync_id)
+        if sync.version is None or (sync.state == "draft" and not everything):
+            detail = "A draft has no runs to pause."
+            detail += " To stop its opt-outs too, give `everything`." if sync.audience else ""
+            raise Problem(409, "sync_not_active", detail)
+        # A person's pause replaces one for failures, which a probe could lift, and one for lost access.
+        pauses = sync.state != "draft" and sync.pause_reason != "person"
+        if pauses or (everything and (sync.access_lost or not sync.opt_outs_stopped)):
+            await sync_state.pause(await plain(session), rt.settings, sync_id, everything=everything)
+            audit.record(session, actor, "sync.paused", sync_id, everything=everything)
             await session.refresh(sync)
     await reconcile(rt, sync_id)
     return sync

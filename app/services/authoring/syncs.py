@@ -8,7 +8,8 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.db.database import Sql, plain
 from app.db.tables import Sync
-from app.engine.queue import sync_state, usage
+from app.engine.ledger.prune import delete_ledgers
+from app.engine.queue import sync_rows, sync_state, usage
 from app.engine.queue.policy import Policy
 from app.engine.queue.schedule import Cron, Schedule, shortest_gap
 from app.rules.rule import Rule
@@ -83,7 +84,7 @@ async def create(
     async with rt.db.session() as session, session.begin():
         await claim_quota(session, actor.workspace_id, Sync)
         await drafts.ends_of(session, actor.workspace_id, rule, lock=True)
-        session.add(sync)
+        await sync_rows.insert(await plain(session), sync)
         audit.record(session, actor, "sync.created", sync.id)
         return await owned(session, Sync, actor.workspace_id, sync.id)
 
@@ -116,11 +117,11 @@ async def save(
     changes = {name: value for name, value in values.items() if getattr(sync, name) != value}
     if not changes:
         return
-    sync.sqlmodel_update(changes | {"revision": sync.revision + 1, "updated_at": rt.clock.now()})
-    audit.record(session, actor, "sync.changed", sync.id, fields=sorted(changes), revision=sync.revision)
     sql = await plain(session)
+    await sync_rows.edit(sql, sync.id, changes)
+    audit.record(session, actor, "sync.changed", sync.id, fields=sorted(changes), revision=sync.revision + 1)
     if "rule" in changes:
-        await drafts.ends_of(session, actor.workspace_id, Rule.model_validate(sync.rule), lock=True)
+        await drafts.ends_of(session, actor.workspace_id, Rule.model_validate(changes["rule"]), lock=True)
         await sync_state.unpublish(sql, rt.settings, sync.id)
     if changes.keys() & {"schedule", "policy"}:
         await sync_state.reschedule(sql, rt.settings, sync.id, new_schedule="schedule" in changes)
@@ -130,8 +131,7 @@ async def save(
 async def purge(sql: Sql, sync_ids: list[UUID]) -> None:
     """The ledger has no foreign key. It goes second: with its runs gone, nothing can add to it."""
     await usage.count_running(sql, sync_ids)
-    gone = await sql.fetch("DELETE FROM syncs WHERE id = ANY($1) RETURNING ledger_id", sync_ids)
-    await sql.execute("DELETE FROM ledger WHERE ledger_id = ANY($1)", [row["ledger_id"] for row in gone])
+    await delete_ledgers(sql, await sync_rows.delete(sql, sync_ids))
 
 
 async def delete(rt: Runtime, actor: Actor, sync_id: UUID, expected: Expected = None) -> None:

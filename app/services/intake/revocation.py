@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from app.contract import Stop
-from app.db.database import jsonb, plain
+from app.db.database import plain
 from app.db.tables import Connection
 from app.engine.connections import open_link
 from app.engine.ledger.prune import prune_abandoned_ledgers
-from app.engine.queue import sync_state
+from app.engine.queue import sync_rows, sync_state
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
@@ -33,9 +33,8 @@ e AS (DELETE FROM disclosure_requests WHERE connection_id = $3),
 f AS (DELETE FROM files WHERE connection_id = $3),
 g AS (DELETE FROM journal_entries WHERE connection_id = $3),
 h AS (DELETE FROM journal_views WHERE connection_id = $3),
-r AS (DELETE FROM repairs WHERE sync_id = ANY($1)),
-i AS (UPDATE connections SET state = NULL WHERE id = $3)
-UPDATE syncs SET began_at = NULL, next_sweep_at = NULL, recheck_at = NULL, wake_at = NULL WHERE id = ANY($1)
+r AS (DELETE FROM repairs WHERE sync_id = ANY($1))
+UPDATE connections SET state = NULL WHERE id = $3
 """
 
 
@@ -59,13 +58,12 @@ async def pause_syncs(rt: Runtime, actor: Actor, seen: Connection, cause: str) -
         if (await owned(session, Connection, seen.workspace_id, seen.id, lock=True)).secret != seen.secret:
             return False
         active = [sync["id"] for sync in users if sync["state"] == "active"]
-        await sql.execute("UPDATE syncs SET last_error = $2 WHERE id = ANY($1)", active, jsonb(error))
-        for sync_id in active:
-            await sync_state.pause(sql, rt.settings, sync_id, "failures")
+        for sync in users:
+            await sync_state.lose_access(sql, rt.settings, sync["id"], error)
         if active:
             audit.record(session, actor, "connection.revoked", seen.id, paused_syncs=active)
-    for sync_id in active:
-        await reconcile(rt, sync_id)
+    for sync in users:
+        await reconcile(rt, sync["id"])
     return True
 
 
@@ -79,6 +77,7 @@ async def forget(rt: Runtime, actor: Actor, connection: Connection) -> bool:
         if any(sync["state"] == "active" for sync in readers) or await sql.fetchval(_UNFINISHED, ids):
             return False
         await sql.execute(_FORGET, ids, [sync["ledger_id"] for sync in readers], connection.id)
+        await sync_rows.forget_progress(sql, ids)
         audit.record(session, actor, "connection.forgotten", connection.id, syncs=ids)
     await prune_abandoned_ledgers(rt.db.pool)
     return True

@@ -15,6 +15,8 @@ from app.engine.connections import StoredConnection, load_connections, open_link
 from app.engine.ledger import rechecks
 from app.engine.ledger.keys import RowKeys
 from app.engine.ledger.prune import delete_in_steps
+from app.engine.queue import sync_rows
+from app.engine.queue.kinds import names
 from app.runtime import Runtime
 from app.services.intake import tasks
 from app.services.privacy import disclosure
@@ -37,13 +39,14 @@ SELECT id FROM syncs s
 WHERE workspace_id = $1 AND EXISTS (SELECT FROM versions WHERE sync_id = s.id AND source_id = $2)
 ORDER BY id FOR NO KEY UPDATE
 """
+_FULL_RUNS = names(lambda kind: kind.keeps_up and kind.reads_on)
 # With no schedule, webhooks are what a sync waits for. With one, it has begun at its first tick or full run.
-_PUBLICATIONS = """
+_PUBLICATIONS = f"""
 SELECT s.id, s.ledger_id, v.source_place,
     s.began_at IS NOT NULL OR NOT v.events AND (
         s.schedule IS NULL OR s.next_sweep_at IS NOT NULL OR EXISTS (
             SELECT FROM runs WHERE sync_id = s.id AND finished_at IS NULL
-                AND kind IN ('manual', 'sweep') AND record_limit IS NULL
+                AND kind IN {_FULL_RUNS} AND record_limit IS NULL
         )
     ) AS begun
 FROM syncs s JOIN versions v ON v.sync_id = s.id AND v.number = s.version
@@ -139,8 +142,7 @@ async def _store(sql: Sql, vault: Vault, connection: StoredConnection, notices: 
                 sql, sync["id"], list(map(RowKeys(vault, sync["ledger_id"]).key, ids)), "changed"
             )
     if wake:
-        query = "UPDATE syncs SET wake_at = least(wake_at, clock()) WHERE id = ANY($1)"
-        await sql.execute(query, [sync["id"] for sync in syncs])
+        await sync_rows.wake_for_news(sql, [sync["id"] for sync in syncs])
 
 
 async def _lock_readers(sql: Sql, connection: StoredConnection) -> list[Any]:

@@ -15,6 +15,7 @@ from app.core.crypto import Keyring, WrongKey
 from app.core.errors import StartupError
 from app.db import dumps, migrate
 from app.db.database import APPLICATION, Sql, plain
+from app.engine.ledger import restore as ledger
 from app.services.operations import after_restore
 from app.services.operations.after_restore import Refusals, Rewound
 
@@ -85,7 +86,7 @@ async def restore(
         await dumps.play(sql, path)
         await (await session.connection()).run_sync(migrate.upgrade)
         if replaced_schema == await sql.fetchval(_SCHEMA):
-            await after_restore.take_over_ledger(sql)
+            await ledger.take_over(sql)
         rewound = await after_restore.make_safe(session, since, revoke_all_keys=revoke_all_keys)
         await sql.execute(f"ANALYZE {', '.join(SQLModel.metadata.tables)}")
         return rewound
@@ -107,7 +108,7 @@ async def _clear(sql: Sql, replace: bool) -> tuple[Refusals, str | None]:
     since = await after_restore.refusals(sql) if {"api_keys", "erasures"} <= present else Refusals()
     schema = await sql.fetchval(_SCHEMA) if {"alembic_version", "ledger", "syncs"} <= present else None
     if schema:
-        await after_restore.set_aside_ledger(sql)
+        await ledger.set_aside(sql)
     await sql.execute(f"DROP TABLE IF EXISTS {', '.join(sorted(ours))} CASCADE")
     return since, schema
 

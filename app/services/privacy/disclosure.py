@@ -11,12 +11,11 @@ from app.core.crypto import Vault
 from app.db.database import Sql, jsonb, plain
 from app.db.erased import email_hasher
 from app.engine.connections import StoredConnection, open_link
-from app.engine.ledger.keys import RowKeys
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import WEBHOOK, Actor
 from app.services.privacy import find_person
-from app.services.running.records import Entry, entry_of
+from app.services.running.records import Entry, Filters, open_ledger
 from app.services.vendor_errors import live
 
 # Twice the 30 days that a shop has to answer.
@@ -90,8 +89,9 @@ async def report(rt: Runtime, actor: Actor, email: str) -> Report:
 
     syncs = []
     for ledger_id, sync in found.syncs.items():
-        keys = RowKeys(vault, ledger_id)
-        records = [entry_of(keys, row) for row in found.rows.values() if row["ledger_id"] == ledger_id]
+        records = []
+        if rows := [row for row in found.rows.values() if row["ledger_id"] == ledger_id]:
+            records = await (await open_ledger(rt, actor, sync["id"], Filters())).entries(rows)
         pending = [payload for sync_id, payload in payloads if sync_id == sync["id"]]
         if records or pending:
             syncs.append(InSync(sync["id"], sync["name"], sync["destination_id"], records, pending))

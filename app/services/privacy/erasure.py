@@ -14,6 +14,7 @@ from app.db.database import Sql, plain
 from app.db.erased import email_hasher
 from app.engine.connections import open_link
 from app.engine.ledger.queries import Reserved
+from app.engine.queue import runs
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
@@ -183,13 +184,10 @@ async def _remove_writes(sql: Sql, vault: Vault, workspace_id: UUID, person: Per
 async def _remove_cursors(sql: Sql, vault: Vault, workspace_id: UUID, person: Person) -> int:
     """A read that loses its cursor starts earlier, and the ledger keeps it from writing anything twice."""
     removed = 0
-    for find, remove in (
-        (_LANE_CURSORS, "DELETE FROM cursors WHERE position = $1"),
-        (_RUN_CURSORS, "UPDATE runs SET cursor = NULL WHERE finished_at IS NULL AND cursor = $1"),
-    ):
+    for find in (_LANE_CURSORS, _RUN_CURSORS):
         for (sealed,) in await sql.fetch(find, workspace_id):
             if _mentions(vault, sealed, person):
-                await sql.execute(remove, sealed)
+                await runs.forget_cursor(sql, sealed)
                 removed += 1
     return removed
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from app.services.running.records import Found
+from app.services.running.records import Entry, Found
 
 _ERASED = (
     "This person was erased from the workspace, so no sync sends them or keeps them on a list. Nothing "
@@ -38,13 +38,28 @@ _STATES = {
     ),
     "withdrawn": (
         "This person was taken off the list on {when}.",
-        "Only they can undo that, by subscribing again. A block at the destination stays unless the sync "
-        "is set to resubscribe people.",
+        "They come back once the source says yes again, unless they also opted out at the destination or "
+        "another source still says no.",
     ),
     "removed": (
         "This record was taken away from the destination on {when}.",
         "It returns by itself if it is at the source again and passes the sync's filter.",
     ),
+}
+_DRIFT = {
+    "missing": "The last sweep did not find it on the list. Send it again to put it back.",
+    "different": "The last sweep found other values at the destination. Send it again to overwrite them.",
+}
+_OPTED_OUT = (
+    "This address is blocked at the destination, and not by Syncward: the person opted out there, or a mail "
+    "bounced. Sending it again does not lift that."
+)
+_BLOCKED = "Syncward has blocked this address at the destination, and lifts that once no source says no."
+_WAITING = {
+    "remove": "Its removal",
+    "rename": "Its change of address",
+    "unblock": "The lifting of its block",
+    "unblock_sms": "The lifting of its SMS block",
 }
 
 
@@ -68,15 +83,33 @@ def explain(found: Found) -> str:
             parts.append(record.reason.rstrip(".") + ".")
         if record.state == "rejected" and record.at_destination:
             parts.append("The destination keeps its earlier values.")
-        # A note on a delivered record already says why it differs, and nobody changed it there.
-        if not (record.state == "delivered" and record.reason):
+        known = _known_of(record)
+        # Where the cause is known, advice that guesses at one would mislead.
+        if not (known or (record.state == "delivered" and record.reason)):
             parts.append(advice)
+        parts += known
     if found.matches > 1:
         parts.append(f"{found.matches} records have this email, and this answer is about {record.id}.")
     if found.recheck_at and not obstacle:
         when = f"on {_moment(found.recheck_at)}" if found.recheck_at > sync["now"] else "in a moment"
         parts.append(f"It will be read and tried again {when}.")
     return " ".join([*parts, obstacle] if obstacle else parts)
+
+
+def _known_of(record: Entry) -> list[str]:
+    """What is known beyond its state."""
+    known = []
+    if record.opted_out:
+        known.append(_OPTED_OUT)
+    elif record.blocked and record.state == "delivered":
+        known.append(_BLOCKED)
+    if record.drift:
+        known.append(_DRIFT[record.drift])
+    if record.waiting:
+        known.append(
+            f"{_WAITING[record.waiting]} waits until a run has counted it, and any hold is approved."
+        )
+    return known
 
 
 def _unseen(found: Found, *, can_run: bool) -> str:
@@ -98,13 +131,18 @@ def _obstacle(sync: Any) -> str | None:
     """What keeps the whole sync from writing."""
     if sync["suspended"]:
         return "The workspace is suspended, so nothing is sent until the operator reinstates it."
+    sent = (
+        "nothing but opt-outs is sent"
+        if sync["audience"] and not sync["opt_outs_wait"]
+        else "nothing is sent"
+    )
     if sync["state"] == "draft":
-        return "The sync was edited and is a draft, so nothing is sent until it is previewed and published."
+        return f"The sync was edited and is a draft, so {sent} until it is previewed and published."
     if sync["state"] == "paused":
         cause = _PAUSES.get(sync["pause_reason"], "by a failure (see its last error)")
-        return f"The sync was paused {cause}, so nothing is sent until it is published again."
+        return f"The sync was paused {cause}, so {sent} until it is published again."
     if sync["held"]:
-        return "A run of this sync is held, so nothing is sent until someone approves or cancels that run."
+        return f"A run of this sync is held, so {sent} until someone approves or cancels that run."
     if sync["failing"]:
         return "The sync's last run failed, so later changes may be missing. Its last error says what to do."
     return None

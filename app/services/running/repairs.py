@@ -12,7 +12,7 @@ from app.runtime import Runtime
 from app.services.audit import Actor
 from app.services.tenancy.ownership import owned
 
-Cause = Literal["late_write", "overtaken", "resend", "restore"]
+Cause = Literal["late_write", "overtaken", "resend", "restore", "consent", "drift"]
 # `created_at`, the ledger key and the version of the last repair listed.
 Place = tuple[datetime, bytes, int]
 

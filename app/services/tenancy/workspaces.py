@@ -14,6 +14,7 @@ from app.services.audit import Actor
 from app.services.authoring import syncs
 from app.services.tenancy import keys
 from app.services.tenancy.ownership import lock_workspace
+from app.watch import alerts
 
 log = structlog.get_logger()
 
@@ -45,6 +46,8 @@ async def update(
         if quotas and workspace.quotas | quotas != workspace.quotas:
             workspace.quotas = workspace.quotas | quotas
             audit.record(session, actor, "workspace.quotas_changed", workspace.id, quotas=quotas)
+    if suspended is not None:
+        await alerts.review_workspace(rt, workspace.id)
     return workspace
 
 

@@ -1,0 +1,93 @@
+"""A restored ledger is older than the world. These make it distrust all that may have changed since."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+from app.db.database import Sql
+from app.db.tables import LedgerRow
+from app.engine.ledger.rows import UNKNOWN_CONSENT, UNREAD, Doubt
+from app.engine.queue import sync_rows
+
+# With no consent counted as read, none is seen to turn on, so no block is lifted.
+_NEVER_READ = UNKNOWN_CONSENT << UNREAD
+_UNCONFIRMED = (
+    "The service was restored from a backup before this write was confirmed. It will be sent again."
+)
+
+_DOUBT_PENDING = f"""
+WITH doubted AS (
+    UPDATE ledger SET state = 'in_doubt', reason = $1, sealed_reason = NULL,
+        doubt = greatest(doubt, {Doubt.LINGERS:d})
+    WHERE state = 'pending' RETURNING key, ledger_id
+), asked AS (
+    INSERT INTO rechecks (key, sync_id, cause, due_at, asked)
+    SELECT key, s.id, 'retry', clock(), 1 FROM doubted JOIN syncs s USING (ledger_id)
+    ON CONFLICT (key) DO UPDATE SET due_at = clock() RETURNING sync_id
+)
+SELECT DISTINCT sync_id FROM asked
+"""
+# Without a digest a row's next write is certain and takes a new version. What was taken off the
+# destination has no next write, so it is repaired instead.
+_DISTRUST = f"""
+UPDATE ledger SET fingerprint = NULL, consent = consent | {_NEVER_READ},
+    digest = CASE WHEN state IN ('removed', 'withdrawn') THEN digest END,
+    doubt = CASE WHEN state IN ('removed', 'withdrawn') THEN {Doubt.REPAIR:d} ELSE doubt END
+"""
+# A queued write's handle is stale, and its payload may be older than what has landed since.
+# An approval was given for a state of things that is gone.
+_FORGET_UNFINISHED = """
+WITH a AS (DELETE FROM reservations), b AS (DELETE FROM sightings)
+UPDATE waiting_changes SET approved = false WHERE approved
+"""
+_ERASE_AGAIN = """
+WITH erased AS (
+    INSERT INTO erasures (workspace_id, email_hash, via)
+    SELECT n.* FROM unnest($1::uuid[], $2::bigint[], $3::bigint[]) n(workspace_id, email_hash, via)
+    JOIN workspaces w ON w.id = n.workspace_id
+    ON CONFLICT DO NOTHING RETURNING workspace_id, email_hash
+), ledgers AS (
+    SELECT workspace_id, ledger_id FROM syncs
+    UNION SELECT workspace_id, f.ledger_id FROM former_ledgers f JOIN syncs s ON s.id = f.sync_id
+), forgotten AS (
+    DELETE FROM ledger l USING erased e JOIN ledgers s USING (workspace_id)
+    WHERE l.ledger_id = s.ledger_id AND l.email_hash = e.email_hash
+), history AS (
+    DELETE FROM consent_events c USING erased e
+    WHERE c.email_hash = e.email_hash AND c.workspace_id = e.workspace_id
+)
+SELECT count(*) FROM erased
+"""
+_SET_ASIDE = """
+CREATE TEMPORARY TABLE later_ledger ON COMMIT DROP AS
+SELECT s.id AS sync_id, l.* FROM ledger l JOIN syncs s USING (ledger_id) WHERE l.at_destination
+"""
+_COLUMNS = ", ".join(LedgerRow.model_fields)
+_LATER_VALUES = ", ".join(f"excluded.{name}" for name in LedgerRow.model_fields)
+# Where the backup knows of a write too, its own row is enough for the sweep to act on.
+_TAKE_OVER = f"""
+INSERT INTO ledger AS backed_up ({_COLUMNS})
+SELECT {_COLUMNS} FROM later_ledger l
+WHERE EXISTS (SELECT FROM syncs s WHERE s.id = l.sync_id AND s.ledger_id = l.ledger_id)
+ON CONFLICT (key) DO UPDATE SET ({_COLUMNS}) = ({_LATER_VALUES}) WHERE NOT backed_up.at_destination
+"""
+
+
+async def set_aside(sql: Sql) -> None:
+    """Keeps, until the transaction ends, which records a database that is being replaced had sent."""
+    await sql.execute(_SET_ASIDE)
+
+
+async def take_over(sql: Sql) -> None:
+    """So that a sweep can take back what was first sent after the backup. `distrust` must follow."""
+    await sql.execute(_TAKE_OVER)
+
+
+async def distrust(sql: Sql) -> None:
+    await sql.execute(_FORGET_UNFINISHED)
+    await sync_rows.wake_for_rechecks(sql, *(row[0] for row in await sql.fetch(_DOUBT_PENDING, _UNCONFIRMED)))
+    await sql.execute(_DISTRUST)
+
+
+async def erase_again(sql: Sql, erasures: Sequence[tuple[UUID, int, int | None]]) -> int:
+    """Repeat the erasures that the backup lacks. Returns how many those were."""
+    return await sql.fetchval(_ERASE_AGAIN, *zip(*erasures, strict=True)) if erasures else 0
