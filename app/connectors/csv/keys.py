@@ -29,14 +29,19 @@ class KeyIndex:
         self._entries = numbers[_BUCKETS + 1 : end]
         self.blocks_with_repeats = set(numbers[end:])
 
-    def blocks_of(self, key: str) -> list[int]:
-        """The block of each row that has it."""
+    def blocks_of(self, key: str) -> set[int]:
+        return {entry % (1 << _BLOCK_BITS) for entry in self._entries_of(key)}
+
+    def is_repeated(self, key: str) -> bool:
+        return len(self._entries_of(key)) > 1
+
+    def _entries_of(self, key: str) -> Sequence[int]:
         bucket, mark = _hash(key)
         first, end = (
             bisect_left(self._entries, bound << _BLOCK_BITS, self._starts[bucket], self._starts[bucket + 1])
             for bound in (mark, mark + 1)
         )
-        return [entry % (1 << _BLOCK_BITS) for entry in self._entries[first:end]]
+        return self._entries[first:end]
 
 
 @dataclass(slots=True)
@@ -69,9 +74,9 @@ async def shared_keys(
 
     def find(block: Block) -> None:
         for key in {folded(unmarked(row[column])) for row in block.rows}.difference(shared):
-            if len(blocks := index.blocks_of(key)) > 1:
+            if index.is_repeated(key):
                 shared[key] = Sharers()
-                holders.update(blocks)
+                holders.update(index.blocks_of(key))
 
     def collect(block: Block) -> None:
         nonlocal room
