@@ -11,6 +11,7 @@ from app.contract.destination import (
     Op,
     Outcome,
     Shaped,
+    ShownRequest,
     Unfit,
     Write,
 )
@@ -58,6 +59,7 @@ __all__ = [
     "Record",
     "Retry",
     "Shaped",
+    "ShownRequest",
     "Source",
     "Standing",
     "State",

@@ -112,6 +112,8 @@ class Connector:
     # The records that `erase` would remove, by field.
     disclose: Callable[[Link[Any, Any], str], Awaitable[list[dict[str, Json]]]] | None = None
     install: Install | None = None
+    # What a check that a person asks for adds to `Account.details`: `checked`, and perhaps a `warning`.
+    examine: Callable[[Link[Any, Any]], Awaitable[dict[str, Json]]] | None = None
     # (config, secret): who would be sent the secret. An edit that changes it must give the secret again.
     # Without it, every change of the config must.
     recipient: Callable[[Any, Any], object] | None = None

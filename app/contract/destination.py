@@ -1,7 +1,7 @@
 """The writing end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -108,6 +108,17 @@ class Inspection:
     findings: list[Finding] = field(default_factory=list)
 
 
+@dataclass(frozen=True, slots=True)
+class ShownRequest:
+    """A request as a run would send it, with every secret hidden."""
+
+    op: Literal["upsert", "delete"]
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: str | None
+
+
 class Destination(ABC):
     """Made anew for each attempt and each preview. Making one does no I/O, so a quiet run makes no call."""
 
@@ -122,6 +133,8 @@ class Destination(ABC):
     queues: bool = False
     # False where `write` needs only each write's `body`. Its `data` is then None, which saves memory.
     needs_data: bool = True
+    # What else decides how a record is written, such as a request's template. A change sends all again.
+    framing: bytes = b""
     # `Inspection.schema`. The engine sets it before it calls anything but `describe` and `inspect`.
     schema: Json = None
 
@@ -132,6 +145,9 @@ class Destination(ABC):
     block_scope: str = ""
     # The engine sets it before it calls `write`, `resolve` or `audit`.
     memory: Memory
+    # Set by the engine: the sync has not yet read its source to the end, so nobody is a new subscriber.
+    # Writes should then set off no welcome and no notice that the destination lets us avoid.
+    first_load: bool = False
 
     async def describe(self) -> list[Field]:
         """What can be mapped to. Empty where any name will do."""
@@ -158,6 +174,14 @@ class Destination(ABC):
     def shape(self, data: dict[str, Any], consent: Consent | None) -> Shaped:
         """Convert mapped values to the destination's types, or raise `Unfit`. Pure."""
         return Shaped(data)
+
+    def locate(self, id: str, shaped: Shaped) -> Shaped:
+        """After `shape`, for addresses that depend on the record's id. It may raise `Unfit`. Pure."""
+        return shaped
+
+    def show(self, writes: Sequence[Write]) -> Iterator[ShownRequest]:
+        """For preview: the requests that would carry these writes, where the rule shapes them. Pure."""
+        return iter(())
 
     def values(self, data: Mapping[str, Any]) -> dict[str, Json]:
         """The values of shaped data that are not empty, by name, spelt as `Contact.values` has them. Pure."""

@@ -4,7 +4,7 @@ All of it is encrypted, and goes with the connection.
 """
 
 import re
-from collections.abc import AsyncIterable, Callable, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -70,6 +70,10 @@ class Current:
     entry: Entry
 
 
+class ReceiptReused(Exception):
+    """This receipt came before, with other entries."""
+
+
 class Journal(Protocol):
     """Entries in the order of their commits, seen as records through any field that is named as `key`.
 
@@ -77,10 +81,12 @@ class Journal(Protocol):
     A deletion wins a tie. A keyed record's current entry never expires.
     """
 
-    async def append(self, receipt: str, entries: Sequence[Entry]) -> bool:
-        """All or nothing. False, with nothing stored, if this receipt was seen before.
+    async def append(self, receipt: str, entries: Iterable[Entry]) -> int:
+        """All or nothing. Entries of erased people are left out. Returns how many were given.
 
-        Entries of erased people are left out.
+        `entries` is read in a thread, and whatever it raises passes through.
+
+        A receipt that was seen before stores nothing, and raises `ReceiptReused` if the entries differ.
         """
 
     async def head(self, key: str) -> int:

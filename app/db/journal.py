@@ -1,22 +1,25 @@
 """A connection's pushed records: entries as they came, and a view of them for each key field in use."""
 
-import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
+from hashlib import sha256
 from uuid import UUID
 
 import asyncpg
 
-from app.contract import Json
-from app.contract.store import KEPT_DAYS, MAX_ID_LENGTH, Addresses, Current, Entry, emails_in
+from app.contract import Json, to_json
+from app.contract.store import KEPT_DAYS, MAX_ID_LENGTH, Addresses, Current, Entry, ReceiptReused, emails_in
 from app.core.crypto import Vault
+from app.core.shares import off_loop, share
 from app.db.database import Database, Sql
 from app.db.erased import DatabaseErasures
 
 _STEP = 2000
 _STEP_BYTES = 4 * 1024 * 1024
+# Less than this is opened on the event loop, since a thread would cost more.
+_SMALL_BYTES = 128 * 1024
 _OLD = f"created_at < clock() - interval '{KEPT_DAYS} days'"
 # $1 is the connection and $2 the view. OFFSET 0 keeps it one lookup for each key: as a plain join, planned
 # from statistics that predate a large batch, it compares every key with every entry.
@@ -27,6 +30,21 @@ _CURRENT = """
     WHERE k.view_id = $2
 """
 _WINDOW = "k.position > $3 AND k.position <= $4 AND e.created_at >= coalesce($5::timestamptz, '-infinity')"
+_NEW_RECEIPT = """
+INSERT INTO journal_receipts (connection_id, receipt, content_hash) VALUES ($1, $2, $3)
+ON CONFLICT DO NOTHING RETURNING true
+"""
+_RECEIPT_CONTENT = "SELECT content_hash FROM journal_receipts WHERE connection_id = $1 AND receipt = $2"
+_TAKE_POSITIONS = """
+INSERT INTO journal_heads AS h (connection_id, position) VALUES ($1, $2)
+ON CONFLICT (connection_id) DO UPDATE SET position = h.position + $2 RETURNING position
+"""
+_ADD_ENTRY = """
+INSERT INTO journal_entries (connection_id, position, data, size, mentions) VALUES ($1, $2, $3, $4, $5)
+"""
+
+# An entry's sealed data, its size, and the hashes of the addresses in it.
+_Row = tuple[bytes, int, list[bytes]]
 
 
 def _bounded(entries: str) -> str:
@@ -44,36 +62,23 @@ class DatabaseJournal:
         self._vault = vault
         self._connection_id = connection_id
 
-    async def append(self, receipt: str, entries: Sequence[Entry]) -> bool:
-        kept = await self._without_erased(entries)
-        rows = await asyncio.to_thread(lambda: [self._seal(entry) for entry in kept])
-        async with self._db.transaction() as sql:
-            fresh = await sql.fetchval(
-                """
-                INSERT INTO journal_receipts (connection_id, receipt) VALUES ($1, $2)
-                ON CONFLICT DO NOTHING RETURNING true
-                """,
-                self._connection_id,
-                self._hash("receipt", receipt),
-            )
-            if not fresh:
-                return False
-            last = await sql.fetchval(
-                """
-                INSERT INTO journal_heads AS h (connection_id, position) VALUES ($1, $2)
-                ON CONFLICT (connection_id) DO UPDATE SET position = h.position + $2 RETURNING position
-                """,
-                self._connection_id,
-                len(rows),
-            )
+    async def append(self, receipt: str, entries: Iterable[Entry]) -> int:
+        erasures = DatabaseErasures(self._db, self._vault, self._connection_id)
+        content_hash, sealed, addresses = await off_loop(self._seal_all, receipt, entries)
+        erased = await erasures.among(addresses) if await erasures.exist() else set()
+        rows = [row for place, row in enumerate(sealed) if place not in erased]
+        id, hashed = self._connection_id, self._hash("receipt", receipt)
+        # Appends to a journal commit one at a time, and each that waited would hold a pooled connection.
+        async with share("journal appends", 1), self._db.transaction() as sql:
+            if not await sql.fetchval(_NEW_RECEIPT, id, hashed, content_hash):
+                if await sql.fetchval(_RECEIPT_CONTENT, id, hashed) not in (None, content_hash):
+                    raise ReceiptReused
+                return len(sealed)
+            last = await sql.fetchval(_TAKE_POSITIONS, id, len(rows))
             await sql.executemany(
-                """
-                INSERT INTO journal_entries (connection_id, position, data, size, mentions)
-                VALUES ($1, $2, $3, $4, $5)
-                """,
-                [(self._connection_id, at, *row) for at, row in enumerate(rows, last - len(rows) + 1)],
+                _ADD_ENTRY, [(id, at, *row) for at, row in enumerate(rows, last - len(rows) + 1)]
             )
-        return True
+        return len(sealed)
 
     async def head(self, key: str) -> int:
         view = self._view(key)
@@ -107,7 +112,7 @@ class DatabaseJournal:
         rows = await self._db.pool.fetch(
             _bounded(entries), self._connection_id, self._view(key), after, until, since, limit
         )
-        return [self._open(key, row) for row in rows]
+        return await self._open_all(key, rows)
 
     async def count(self, key: str, after: int, until: int, since: datetime | None = None) -> int:
         query = f"SELECT count(*) FROM {_CURRENT} AND {_WINDOW}"
@@ -122,7 +127,7 @@ class DatabaseJournal:
             self._view(key),
             [self._hash("record", id) for id in ids],
         )
-        return [self._open(key, row) for row in rows]
+        return await self._open_all(key, rows)
 
     async def mentioning(self, email: str) -> list[Entry]:
         rows = await self._db.pool.fetch(
@@ -131,7 +136,7 @@ class DatabaseJournal:
             self._connection_id,
             self._hash("email", email.strip().lower()),
         )
-        return [self._open("", row).entry for row in rows]
+        return [current.entry for current in await self._open_all("", rows)]
 
     async def erase(self, email: str) -> int:
         await self._advance_all()
@@ -175,13 +180,6 @@ class DatabaseJournal:
                 after,
             )
 
-    async def _without_erased(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        erasures = DatabaseErasures(self._db, self._vault, self._connection_id)
-        if not await erasures.exist():
-            return entries
-        theirs = await erasures.among(await asyncio.to_thread(lambda: list(map(_addresses, entries))))
-        return [entry for place, entry in enumerate(entries) if place not in theirs]
-
     async def _advance_all(self) -> None:
         query = "SELECT field FROM journal_views WHERE connection_id = $1"
         for view in await self._db.pool.fetch(query, self._connection_id):
@@ -197,9 +195,7 @@ class DatabaseJournal:
             SELECT position, data, size FROM journal_entries
             WHERE connection_id = $1 AND position > $2 ORDER BY position LIMIT {_STEP}
         """
-        arrivals = [
-            self._open(key, row) for row in await sql.fetch(_bounded(entries), self._connection_id, after)
-        ]
+        arrivals = await self._open_all(key, await sql.fetch(_bounded(entries), self._connection_id, after))
         hashes = [self._hash("record", arrival.id) for arrival in arrivals]
         known = await sql.fetch(
             "SELECT key, version FROM journal_keys WHERE view_id = $1 AND key = ANY($2)", view, hashes
@@ -227,10 +223,23 @@ class DatabaseJournal:
         await sql.execute("UPDATE journal_views SET position = $2 WHERE id = $1", view, reached)
         return reached
 
-    def _seal(self, entry: Entry) -> tuple[bytes, int, list[bytes]]:
-        version = None if entry.version is None else str(entry.version)
-        data = self._vault.seal_json([entry.fields, version, entry.deleted])
-        return data, len(data), [self._hash("email", email) for email in set(_emails(entry.fields))]
+    def _seal_all(self, receipt: str, entries: Iterable[Entry]) -> tuple[bytes, list[_Row], list[Addresses]]:
+        """A hash of what the entries say, whatever their spacing and order of fields, and each one's row."""
+        content, rows, addresses = sha256(), list[_Row](), list[Addresses]()
+        for entry in entries:
+            stored = [entry.fields, None if entry.version is None else str(entry.version), entry.deleted]
+            content.update(to_json(stored))
+            data, found = self._vault.seal_json(stored), _addresses(entry)
+            rows.append((data, len(data), [self._hash("email", email) for email in found.anywhere]))
+            addresses.append(found)
+        return self._hash("content", f"{receipt}/{content.hexdigest()}"), rows, addresses
+
+    async def _open_all(self, key: str, rows: Sequence[asyncpg.Record]) -> list[Current]:
+        def open_all() -> list[Current]:
+            return [self._open(key, row) for row in rows]
+
+        small = sum(len(row["data"]) for row in rows) < _SMALL_BYTES
+        return open_all() if small else await off_loop(open_all)
 
     def _open(self, key: str, row: asyncpg.Record) -> Current:
         fields, version, deleted = self._vault.open_json(row["data"])

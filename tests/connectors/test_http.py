@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from decimal import Decimal
 from email.utils import formatdate
 
@@ -6,7 +7,8 @@ import pytest
 from pydantic import ValidationError
 
 from app.connectors.http import CONNECTOR
-from app.connectors.http.destination import MAX_REQUEST_BYTES, PROBES, SPLITS
+from app.connectors.http.batches import MAX_REQUEST_BYTES, PROBES, SPLITS
+from app.connectors.http.replies import rejections
 from app.contract import Invalid, Retry, Stop, Wait, Write, to_json
 from app.core.signing import new_secret, verify
 from app.kit.testing import linked
@@ -187,3 +189,66 @@ async def test_probe_sends_no_record_and_fails_while_the_endpoint_does(destinati
         await destination.probe()
     await destination.probe()
     assert [request["json"] for request in endpoint.requests()] == [{"records": []}] * 2
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (207, {"results": [{"status": 500}, {"status": 500}]}),
+        (207, None),
+        (200, {"ok": False}),
+        (201, {"success": False, "rejected": []}),
+        (200, '{"ok": false, "took": NaN}'),
+    ],
+)
+async def test_a_success_that_reports_a_failure_confirms_nothing(destination, endpoint, status, body):
+    endpoint.fault("status", status=status, body=body)
+    writes = upserts(2)
+    with pytest.raises(Retry, match="reported a failure"):
+        await destination.write(writes)
+    assert states(writes) == ["in_doubt"] * 2
+
+
+@pytest.mark.parametrize(("status", "body"), [(207, {}), (200, {"ok": False}), (200, {"success": False})])
+async def test_a_failure_that_names_its_records_confirms_the_others(destination, endpoint, status, body):
+    endpoint.fault("status", status=status, body=body | {"rejected": ["1"]})
+    writes = upserts(2)
+    await destination.write(writes)
+    assert states(writes) == ["delivered", "rejected"]
+
+
+@pytest.mark.parametrize("body", [{"ok": True}, {"ok": None}, {"last": {"ok": False}}, "Thanks", None])
+async def test_any_other_success_confirms_the_batch(destination, endpoint, body):
+    endpoint.fault("status", status=200, body=body)
+    writes = upserts(2)
+    await destination.write(writes)
+    assert states(writes) == ["delivered"] * 2
+
+
+async def test_230_000_rejections_are_read_in_a_thread(destination, endpoint, monkeypatch):
+    threads = []
+
+    def watched(*arguments):
+        threads.append(threading.current_thread())
+        return rejections(*arguments)
+
+    monkeypatch.setattr("app.connectors.http.destination.rejections", watched)
+    listed = [{"id": n % 500, "reason": "no"} for n in range(230_000)]
+    endpoint.fault("status", status=200, body={"rejected": listed})
+    writes = upserts(1000)
+    await destination.write(writes)
+    assert states(writes) == ["rejected"] * 500 + ["delivered"] * 500
+    assert threads and threading.main_thread() not in threads
+
+
+async def test_a_check_says_what_was_checked_and_warns_of_a_404(stack, endpoint):
+    connection = await stack.connect("http", config={"url": stack.sandbox.receiver_url("crm")})
+    assert "Nothing was sent" in connection["details"]["checked"]
+    check = f"/connections/{connection['id']}/check"
+    for status, warns in ((404, True), (401, True), (503, True), (405, False), (204, False)):
+        endpoint.fault("status", status=status)
+        details = (await stack.post(check))["details"]
+        assert f"HTTP {status}" in details["checked"] and ("warning" in details) == warns
+    assert {request["method"] for request in endpoint.requests()} == {"OPTIONS"}
+    endpoint.fault("drop", times=None)
+    assert (await stack.api.post(check)).status_code == 422

@@ -1,7 +1,10 @@
 import asyncio
+import json
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from app.connectors.push import CONNECTOR
 from app.connectors.push.batch import parse
@@ -170,7 +173,7 @@ async def test_nothing_is_stored_in_the_clear_or_outlives_its_connection(push, r
 )
 def test_a_bad_record_is_named_by_its_position(record, cause):
     with pytest.raises(HookRefused, match=rf"records\[1\] .*{cause}") as refusal:
-        parse(f'{{"records": [{{}}, {record}]}}'.encode())
+        list(parse(f'{{"records": [{{}}, {record}]}}'.encode()))
     assert refusal.value.status == 422
 
 
@@ -181,7 +184,7 @@ def test_a_bad_record_is_named_by_its_position(record, cause):
 )
 def test_a_body_that_is_no_batch_is_refused(body):
     with pytest.raises(HookRefused, match="Nothing of this batch was stored"):
-        parse(body)
+        list(parse(body))
 
 
 async def test_reading_a_large_first_batch_takes_work_in_proportion_to_it(push, rt):
@@ -192,3 +195,52 @@ async def test_reading_a_large_first_batch_takes_work_in_proportion_to_it(push, 
     plan = "\n".join(line for (line,) in await rt.db.pool.fetch(query, *view, 0, 1000, None))
     steps = re.findall(r"actual \S+ rows=([\d.]+) loops=(\d+)", plan)
     assert max(float(rows) * int(loops) for rows, loops in steps) == 1000, plan
+
+
+async def test_an_id_that_comes_again_with_other_records_is_refused_and_stores_nothing(push):
+    await push.push({"id": 1, "v": "a"}, id="same")
+    await push.push(body=b'{ "records": [ {"v": "a", "id": 1} ] }', id="same")
+    for other in ([{"id": 1, "v": "b"}], [{"id": 1, "v": "a", "_deleted": True}], []):
+        with pytest.raises(HookRefused) as refusal:
+            await push.push(*other, id="same")
+        assert refusal.value.status == 409
+    assert await push.rows_in("journal_entries") == 1
+
+
+async def test_of_racing_batches_with_one_id_exactly_one_is_acknowledged(push):
+    racing = [push.push({"id": 1, "v": v}, id="same") for v in "abcd"]
+    answers = await asyncio.gather(*racing, return_exceptions=True)
+    (winner,) = [v for v, answer in zip("abcd", answers, strict=True) if not isinstance(answer, HookRefused)]
+    assert values(await push.records()) == {"1": winner}
+
+
+async def test_a_receipt_from_before_contents_were_kept_still_drops_its_repeat(push):
+    await push.push({"id": 1, "v": "old"}, id="released")
+    await push.rt.db.pool.execute("UPDATE journal_receipts SET content_hash = NULL")
+    await push.push({"id": 1, "v": "new"})
+    await push.push({"id": 1, "v": "old"}, id="released")
+    assert values(await push.records()) == {"1": "new"}
+
+
+_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\x00"), max_size=4)
+_VALUES = st.recursive(_TEXT | st.integers(-9, 9) | st.booleans() | st.none(), st.lists, max_leaves=4)
+
+
+@given(
+    st.lists(st.dictionaries(_TEXT, _VALUES, max_size=3), max_size=3),
+    st.integers(4050, 4100),
+    st.sampled_from([None, 1]),
+    st.booleans(),
+)
+def test_a_batch_is_read_as_json_however_it_is_spelt_and_wherever_a_look_ends(records, pad, indent, ascii):
+    records = [{"padding": "x" * pad} | record for record in records]
+    body = json.dumps({"records": records}, indent=indent, ensure_ascii=ascii).encode()
+    assert [entry.fields for entry in parse(body)] == records
+    for broken in (
+        body[:-1],
+        body + b"x",
+        body.replace(b"[", b"[,", 1),
+        body[::-1].replace(b"]", b"],", 1)[::-1],
+    ):
+        with pytest.raises(HookRefused):
+            list(parse(broken))

@@ -10,7 +10,7 @@ from app.api.authoring.syncs import IfMatch, NewSync, Sync, reply
 from app.api.common.access import WORKSPACE, Editor, Rt, Viewer
 from app.api.common.paging import Page, Paging, matching
 from app.api.common.schemas import Input, Output
-from app.contract import Finding
+from app.contract import Finding, ShownRequest
 from app.db import tables
 from app.engine.ledger.leftovers import Choice
 from app.rules.rule import Rule
@@ -54,6 +54,8 @@ class Preview(Output):
     rule: Rule
     """As it would be published, with its default mapping."""
     sample: list[SampleRecord]
+    requests: list[ShownRequest]
+    """For a rule with a `request`: the sample's calls, then the first record's delete. Secrets are hidden."""
     counts: PreviewCounts
     warnings: list[Finding]
     history: bool
@@ -78,6 +80,7 @@ class Preview(Output):
             publishable=not any(finding.blocking for finding in report.findings),
             rule=report.rule,
             sample=sample,
+            requests=report.requests,
             counts=PreviewCounts(total=report.total, read=len(sample), **outcomes),
             warnings=report.findings,
             history=report.history,

@@ -24,7 +24,9 @@ class Acknowledgement(Output):
     status: Literal["accepted"] = "accepted"
 
 
-@router.post("/v1/hooks/{connection_id}", responses={401: {}, 429: {}}, openapi_extra={"requestBody": _BODY})
+@router.post(
+    "/v1/hooks/{connection_id}", responses={401: {}, 409: {}, 429: {}}, openapi_extra={"requestBody": _BODY}
+)
 async def receive_hook(connection_id: UUID, request: Request, rt: Rt) -> Acknowledgement:
     """Takes a signature and no key. A 2xx means that it is stored, was a repeat, or is of no concern."""
     connection = await webhooks.listener(rt, connection_id)

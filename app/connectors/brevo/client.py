@@ -7,9 +7,19 @@ from ipaddress import ip_address
 from typing import Any
 
 from app.connectors.brevo.options import BrevoSettings, Config, Secret
-from app.contract import Json, Link, Quota, Stop, Write
+from app.contract import Json, Link, Quota, Stop
 from app.kit import http
-from app.kit.http import UNAVAILABLE, HttpClient, Request, Stale, Unanswered, each, settle, unexpected
+from app.kit.http import (
+    UNAVAILABLE,
+    Carried,
+    HttpClient,
+    Request,
+    Stale,
+    Unanswered,
+    each,
+    settle,
+    unexpected,
+)
 
 __all__ = [
     "ACTIVATE_ECOMMERCE",
@@ -101,7 +111,7 @@ class Client(HttpClient):
         body: Json = None,
         *,
         params: Mapping[str, Any] | None = None,
-        carrying: Sequence[Write] = (),
+        carrying: Sequence[Carried] = (),
         promptly: bool = False,
         probing: bool = False,
     ) -> Reply:

@@ -1,25 +1,19 @@
-"""Posts batches, and finds the records that an endpoint will not take."""
+"""Posts batches in Syncward's own format, to an endpoint that was written to take it."""
 
-import random
-from collections import deque
-from collections.abc import Iterator, Sequence
-from operator import attrgetter
+from collections.abc import Sequence
 
 from msgspec import Raw, Struct, json
 
-from app.connectors.http.endpoint import Endpoint
-from app.connectors.http.models import HttpLink, HttpOptions
-from app.connectors.http.replies import rejections
-from app.contract import DELIVERED, Destination, Outcome, Write
-from app.kit.http import Reply, settle
+from app.connectors.http.batches import Batches
+from app.connectors.http.endpoint import Endpoint, connection_fault, request_for
+from app.connectors.http.models import HttpLink
+from app.connectors.http.options import HttpOptions
+from app.connectors.http.replies import read, rejections
+from app.contract import DELIVERED, Destination, Write
+from app.kit.http import Reply
 
-MAX_REQUEST_BYTES = 8 * 1024 * 1024
-# A batch is given up after this many refusals with nothing taken: halves first, then single records.
-SPLITS, PROBES = 15, 16
-# More than a request spends on one record, beside its id and data.
-_FRAME = 120
-_TOO_LARGE = Outcome("rejected", "The record is over 8 MB, more than a request may hold. Map fewer fields.")
-_body, _id, _key = attrgetter("body"), attrgetter("id"), attrgetter("key")
+# The request's records are at fault, and nothing was applied.
+_REFUSED = (400, 413, 422)
 _NULL = Raw(b"null")
 
 
@@ -37,68 +31,29 @@ class HttpDestination(Destination):
     def __init__(self, link: HttpLink, options: HttpOptions) -> None:
         self.batch_size = options.batch_size
         self.concurrency = options.concurrency
-        self._endpoint = Endpoint(link)
-        self._max_bytes = MAX_REQUEST_BYTES
+        self._endpoint = Endpoint(link, options.per_second)
+        self._batches = Batches(options.batch_size)
 
     async def write(self, writes: Sequence[Write]) -> None:
-        for batch in list(self._requests(list(writes))):
-            await self._deliver(batch)
+        await self._batches.deliver(writes, self._send)
 
     async def probe(self) -> None:
         """An empty batch. An endpoint that refuses it for being empty is up too."""
-        await self._send([])
+        await self._post([])
 
-    def _requests(self, writes: list[Write]) -> Iterator[list[Write]]:
-        for start in range(0, len(writes), self.batch_size):
-            yield from self._fitting(writes[start : start + self.batch_size])
+    async def _send(self, writes: list[Write]) -> Reply | None:
+        reply = await self._post(writes)
+        if not reply.ok:
+            return reply
+        rejected = await read(reply, lambda: rejections(reply, writes))
+        for write in writes:
+            write.outcome = rejected.get(write.key, DELIVERED)
+        return None
 
-    def _fitting(self, writes: list[Write]) -> Iterator[list[Write]]:
-        """Halves a batch until each part is small enough."""
-        # JSON spells a character in at most 6 bytes.
-        most = sum(map(len, map(_body, writes))) + 6 * sum(map(len, map(_id, writes))) + _FRAME * len(writes)
-        if most <= self._max_bytes:
-            yield writes
-        elif len(writes) > 1:
-            yield from self._fitting(writes[: len(writes) // 2])
-            yield from self._fitting(writes[len(writes) // 2 :])
-        elif len(_encode(writes)) <= MAX_REQUEST_BYTES:
-            yield writes
-        else:
-            writes[0].outcome = _TOO_LARGE
-
-    async def _deliver(self, batch: list[Write]) -> None:
-        """Halves what is refused, widest part first, until each bad record stands alone."""
-        parts = deque([batch])
-        refusals, taken, fitting = 0, False, MAX_REQUEST_BYTES
-        while parts:
-            part = parts.popleft()
-            reply = await self._send(part)
-            if reply.ok:
-                taken = True
-                continue
-            refusals += 1
-            if len(part) == 1:
-                part[0].outcome = reply.rejection("record")
-            else:
-                parts += part[: len(part) // 2], part[len(part) // 2 :]
-                if reply.status == 413:
-                    fitting = min(fitting, len(reply.response.request.content) // 2)
-            if not taken and refusals == SPLITS:
-                parts = _probes_first(parts)
-            if not taken and refusals == SPLITS + PROBES and parts:
-                settle(batch, reply.rejection("batch and every part that was tried"))
-                return
-        if taken:
-            # The next batches start at the size that this one had to come down to.
-            self._max_bytes = min(self._max_bytes, fitting)
-
-    async def _send(self, writes: list[Write]) -> Reply:
-        """A 2xx, with every outcome set, or a refusal of the records. Anything else is raised."""
-        reply = await self._endpoint.write("POST", "", _encode(writes), writes)
-        if reply.ok:
-            rejected = rejections(reply, writes)
-            for write in writes:
-                write.outcome = rejected.get(write.key, DELIVERED)
+    async def _post(self, writes: list[Write]) -> Reply:
+        reply = await self._endpoint.send(request_for(writes, "POST", "", _encode(writes), {}), writes)
+        if not reply.ok and reply.status not in _REFUSED:
+            raise connection_fault(reply, "Check that the connection's URL takes a POST of JSON.")
         return reply
 
 
@@ -110,12 +65,3 @@ def _encode(writes: list[Write]) -> bytes:
         for write in writes
     ]
     return json.encode({"records": items})
-
-
-def _probes_first(parts: deque[list[Write]]) -> deque[list[Write]]:
-    """Picked at random, so that a good record among many bad ones gets its turn on some retry."""
-    writes = [write for part in parts for write in part]
-    probes = random.sample(writes, min(PROBES, len(writes)))
-    keys = set(map(_key, probes))
-    rest = ([write for write in part if write.key not in keys] for part in parts)
-    return deque([*([probe] for probe in probes), *filter(None, rest)])

@@ -1,10 +1,13 @@
+"""What an HTTP connection holds."""
+
 import re
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from app.contract import Json, Link, Model, Options
+from app.contract import Link, Model
 from app.core.signing import check_secret
+from app.kit.oauth import ClientCredentials
 
 _NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,100}")
 _VALUE = re.compile(r"[\t -~]{0,8000}")
@@ -18,7 +21,7 @@ _OURS = re.compile(
 class Config(Model):
     url: str = Field(
         max_length=2000,
-        description="Where batches are posted. It is not secret: put credentials in a header.",
+        description="Where batches go, or an API's base URL. It is not secret: put keys in a header.",
         examples=["https://example.com/syncward"],
     )
 
@@ -29,6 +32,9 @@ class Secret(Model):
     )
     headers: dict[str, str] | None = Field(
         default=None, max_length=30, repr=False, description="Sent with each request, such as Authorization."
+    )
+    oauth2: ClientCredentials | None = Field(
+        default=None, repr=False, title="OAuth 2", description="Client credentials, for a bearer token."
     )
 
     @field_validator("headers")
@@ -43,13 +49,11 @@ class Secret(Model):
                 raise ValueError(f"The header {name} must be one line of up to 8,000 ASCII characters.")
         return headers
 
-
-class HttpOptions(Options):
-    batch_size: int = Field(default=500, ge=1, le=10_000, description="Most records in one request.")
-    concurrency: int = Field(default=4, ge=1, le=32, description="Most requests in flight.")
-
-    def place(self) -> Json:
-        return {}
+    @model_validator(mode="after")
+    def _signs_in_one_way(self) -> Self:
+        if self.oauth2 and "authorization" in map(str.lower, self.headers or ()):
+            raise ValueError("oauth2 sets the header Authorization, so it cannot be among `headers` too.")
+        return self
 
 
 HttpLink = Link[Config, Secret]

@@ -1,6 +1,5 @@
 """Records that an integrator sends us in signed batches."""
 
-import asyncio
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -8,6 +7,7 @@ from pydantic import AfterValidator, Field
 from app.connectors.push.batch import parse
 from app.connectors.push.source import PushSource
 from app.contract import Account, Connector, Hook, HookRefused, Link, Model, Notice, Options
+from app.contract.store import KEPT_DAYS, ReceiptReused
 from app.core import signing
 
 
@@ -30,6 +30,7 @@ async def identify(link: Link[Config, Secret]) -> Account:
 
 
 async def receive(link: Link[Config, Secret], hook: Hook) -> Notice:
+    # Not in a thread: anyone can send a bad signature, and would then take up the tenant's share.
     if not signing.verify(link.secret.signing_secret, hook.headers, hook.body, link.clock.now()):
         raise HookRefused(
             401,
@@ -37,10 +38,16 @@ async def receive(link: Link[Config, Secret], hook: Hook) -> Notice:
             "Send webhook-id, webhook-timestamp and webhook-signature as Standard Webhooks defines them.",
         )
     id = hook.headers["webhook-id"]
-    entries = await asyncio.to_thread(parse, hook.body)
-    await link.store.journal.append(id, entries)
+    try:
+        count = await link.store.journal.append(id, parse(hook.body))
+    except ReceiptReused:
+        raise HookRefused(
+            409,
+            f"This webhook-id came with other records within the last {KEPT_DAYS} days. Nothing of this "
+            "batch was stored. Give each new batch an id of its own.",
+        ) from None
     # A repeat wakes too: we may have died between storing the first and waking its syncs.
-    return Notice(id=id, wake=bool(entries))
+    return Notice(id=id, wake=count > 0)
 
 
 async def erase(link: Link[Any, Any], email: str) -> int:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
@@ -17,35 +18,68 @@ MAX_RECORDS = 10_000
 MAX_RECORD_BYTES = 256 * 1024
 MAX_DEPTH = 8
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# Not orjson: it rounds huge integers, and cannot say which record holds a lone surrogate.
+_DECODER = json.JSONDecoder(parse_int=lambda digits: int(digits[:30]))
+_OPENING = re.compile(r'\s*\{\s*"records"\s*:\s*\[\s*')
+_SEPARATOR = re.compile(r"\s*+(?:,\s*+(?!\])|(?=\]))")
+_CLOSING = re.compile(r"\]\s*\}\s*")
+# The last leaves room for a record whose every character is spelt as an escape.
+_LOOKS = (4096, 64 * 1024, 8 * MAX_RECORD_BYTES)
+_LONGEST_TOKEN = 16
+_ONLY_RECORDS = 'The body must be {"records": [...]} and nothing else'
+_TOO_LARGE = f"is larger than {MAX_RECORD_BYTES:,} bytes"
 
 
 class _Unusable(Exception):
     pass
 
 
-def parse(body: bytes) -> list[Entry]:
+def parse(body: bytes) -> Iterator[Entry]:
+    """One record at a time, since parsed JSON can take 25 times the memory of its text."""
     if len(body) > MAX_BODY_BYTES:
         raise _refusal(f"The body is larger than {MAX_BODY_BYTES:,} bytes, so send smaller batches", 413)
     try:
-        # Not orjson: it rounds huge integers, and cannot say which record holds a lone surrogate.
-        batch = json.loads(body, parse_int=lambda digits: int(digits[:30]))
+        yield from _entries(body.decode(json.detect_encoding(body), "surrogatepass"))
     except json.JSONDecodeError as error:
         raise _refusal(f"The body is not valid JSON at line {error.lineno}, column {error.colno}") from None
     except UnicodeDecodeError:
         raise _refusal("The body is not UTF-8") from None
     except RecursionError:
         raise _refusal(f"The body is nested more than {MAX_DEPTH} levels deep") from None
-    if not isinstance(batch, dict) or list(batch) != ["records"] or not isinstance(batch["records"], list):
-        raise _refusal('The body must be {"records": [...]} and nothing else')
-    if len(batch["records"]) > MAX_RECORDS:
-        raise _refusal(f"The batch has more than {MAX_RECORDS:,} records, so send smaller ones")
-    entries = []
-    for position, record in enumerate(batch["records"]):
+
+
+def _entries(text: str) -> Iterator[Entry]:
+    if not (opening := _OPENING.match(text)):
+        with suppress(_Unusable):
+            _value_at(text, len(text) - len(text.lstrip()))
+        raise _refusal(_ONLY_RECORDS)
+    at, position = opening.end(), 0
+    while not text.startswith("]", at):
+        if position == MAX_RECORDS:
+            raise _refusal(f"The batch has more than {MAX_RECORDS:,} records, so send smaller ones")
         try:
-            entries.append(_entry(record))
+            record, at = _value_at(text, at)
+            yield _entry(record)
         except _Unusable as cause:
             raise _refusal(f"records[{position}] {cause}") from None
-    return entries
+        if not (separator := _SEPARATOR.match(text, at)):
+            raise json.JSONDecodeError("", text, at)
+        at, position = separator.end(), position + 1
+    if not _CLOSING.fullmatch(text, at):
+        raise _refusal(_ONLY_RECORDS)
+
+
+def _value_at(text: str, at: int) -> tuple[Json, int]:
+    """The value and where it ends. It looks at ever more text, and never at more than a record may have."""
+    for size in _LOOKS:
+        try:
+            value, length = _DECODER.raw_decode(text[at : at + size])
+            return value, at + length
+        except json.JSONDecodeError as error:
+            cut_off = error.msg.startswith("Unterminated") or error.pos > size - _LONGEST_TOKEN
+            if not cut_off or at + size >= len(text):
+                raise json.JSONDecodeError("", text, at + error.pos) from None
+    raise _Unusable(_TOO_LARGE)
 
 
 def _refusal(cause: str, status: int = 422) -> HookRefused:
@@ -57,7 +91,7 @@ def _entry(record: Json) -> Entry:
         raise _Unusable("is not an object")
     _check(record, 1)
     if len(orjson.dumps(record)) > MAX_RECORD_BYTES:
-        raise _Unusable(f"is larger than {MAX_RECORD_BYTES:,} bytes")
+        raise _Unusable(_TOO_LARGE)
     deleted = record.pop("_deleted", None)
     if not isinstance(deleted, bool | None):
         raise _Unusable("has a _deleted that is neither true nor false")

@@ -48,6 +48,8 @@ class JournalReceipt(SQLModel, table=True):
 
     connection_id: UUID = belongs_to("connections", primary_key=True)
     receipt: bytes = column(LargeBinary, primary_key=True)
+    # Of the entries that came with it. Null on a receipt from 0.1.0, which then matches any.
+    content_hash: bytes | None = column(LargeBinary, null=True)
     created_at: datetime = stamp(index=True)
 
 

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import httpx
 import orjson
 
-from app.contract import IN_DOUBT, Json, Link, Outcome, Quota, Retry, Stop, Wait, Write
+from app.contract import IN_DOUBT, Json, Link, Outcome, Quota, Retry, Stop, Wait
 from app.core.outbound import Blocked, Unreachable
 from app.core.several import several
 from app.kit.http.replies import Reply
@@ -21,6 +21,13 @@ UNAVAILABLE = "destination_unavailable"
 _PROMPT_SECONDS = 5
 # For an API that states no rate. The bucket then serves only to share a `Retry-After` between syncs.
 _NO_STATED_RATE = Quota("requests", rate=100_000, burst=100_000, private=True)
+
+
+class Carried(Protocol):
+    """A `Write`, or an audience's `Change`."""
+
+    key: str
+    outcome: Outcome | None
 
 
 class Unanswered(Exception):
@@ -47,7 +54,7 @@ def unexpected(what: str, reply: Reply) -> Retry:
     return Retry(UNAVAILABLE, message)
 
 
-def settle(writes: Iterable[Write], outcome: Outcome) -> None:
+def settle(writes: Iterable[Carried], outcome: Outcome) -> None:
     for write in writes:
         write.outcome = outcome
 
@@ -69,8 +76,8 @@ class HttpClient(ABC):
     vendor: str
     # The vendor's documented error codes: the only text of a reply that a fault shows.
     error_codes: Collection[str] = ()
-    # Statuses, besides 5xx, that do not say whether a write was applied.
-    no_verdict: Collection[int] = (408,)
+    # Statuses that do not say whether a write was applied.
+    no_verdict: Collection[int] = (408, *range(500, 600))
     # Statuses that say "not applied, ask again later".
     deferrals: Collection[int] = (425, 429)
     # Failures in a row before `Retry`, and deferrals of one call before `Wait`.
@@ -92,6 +99,9 @@ class HttpClient(ABC):
     @abstractmethod
     async def headers(self, request: Request) -> Mapping[str, str]:
         """Credentials, and any other header. Asked anew for each try."""
+
+    def url(self, request: Request) -> str:
+        return self._base_url + request.path
 
     def quota(self, request: Request) -> Quota:
         """The rate limit that this request counts against."""
@@ -123,7 +133,7 @@ class HttpClient(ABC):
         """The vendor's clock as its last reply showed it: never ahead, and about a second behind at most."""
         return self.clock.time() + self._skew
 
-    def restore(self, writes: Sequence[Write], outcomes: Sequence[Outcome | None]) -> None:
+    def restore(self, writes: Sequence[Carried], outcomes: Sequence[Outcome | None]) -> None:
         """Puts back the outcomes from before a call that was not applied. An earlier call's doubt stays."""
         for write, outcome in zip(writes, outcomes, strict=True):
             write.outcome = IN_DOUBT if write.key in self._doubted else outcome
@@ -144,7 +154,7 @@ class HttpClient(ABC):
         body: Json = None,
         *,
         params: Mapping[str, Any] | None = None,
-        carrying: Sequence[Write] = (),
+        carrying: Sequence[Carried] = (),
         promptly: bool = False,
         probing: bool = False,
     ) -> Reply:
@@ -168,7 +178,7 @@ class HttpClient(ABC):
         return reply
 
     async def send(
-        self, request: Request, carrying: Sequence[Write] = (), *, promptly: bool = False
+        self, request: Request, carrying: Sequence[Carried] = (), *, promptly: bool = False
     ) -> Reply:
         """As `call`, for a request that is already encoded. The reply is not put through `check`."""
         before = [write.outcome for write in carrying]
@@ -201,7 +211,7 @@ class HttpClient(ABC):
         raise Wait(60, f"{self.vendor} keeps asking for more time.")
 
     async def _try(
-        self, request: Request, carrying: Sequence[Write], before: Sequence[Outcome | None], attempt: int
+        self, request: Request, carrying: Sequence[Carried], before: Sequence[Outcome | None], attempt: int
     ) -> Reply:
         """One exchange. It raises `Unreachable` unless the reply says whether the request was applied."""
         headers = httpx.Headers({"Accept": "application/json"})
@@ -209,7 +219,7 @@ class HttpClient(ABC):
             headers["Content-Type"] = "application/json"
         headers.update(await self.headers(request))
         headers.update(request.headers)
-        url = self._base_url + request.path
+        url = self.url(request)
         settle(carrying, IN_DOUBT)
         try:
             response = await self._http.request(
@@ -220,7 +230,7 @@ class HttpClient(ABC):
                 self.restore(carrying, before)
             raise
         reply = Reply(response, self.vendor, self.error_codes)
-        undecided = response.is_server_error or reply.status in self.no_verdict
+        undecided = reply.status in self.no_verdict
         if response.is_client_error and not undecided:
             self.restore(carrying, before)
         if date := reply.date:

@@ -14,6 +14,10 @@ from app.contract import Json, Outcome
 from app.core.redact import scrub
 
 _LONGEST_PAUSE = 86400
+# A larger error is not parsed, since that would stall the event loop.
+_LONGEST_ERROR = 1024 * 1024
+# Parsed, each takes about 60 bytes, however short its text.
+_MOST_VALUES = 2_000_000
 _MESSAGE_KEYS = ("reason", "error", "detail", "context", "message", "title")
 
 
@@ -62,7 +66,9 @@ class Reply:
 
     @cached_property
     def json(self) -> Json:
-        """None where the body is not JSON."""
+        """None where the body is not JSON, or would take too much memory."""
+        if too_many_values(self.response.content):
+            return None
         try:
             return orjson.loads(self.response.content.decode("utf-8-sig", "replace"))
         except orjson.JSONDecodeError:
@@ -82,6 +88,8 @@ class Reply:
     @property
     def message(self) -> Quote:
         """What the reply says went wrong: the first of its `errors`, or its body."""
+        if len(self.response.content) > _LONGEST_ERROR:
+            return self.quote(None)
         errors = self.body.get("errors")
         return self.quote(errors[0] if errors and isinstance(errors, list) else self.body)
 
@@ -114,6 +122,10 @@ class Reply:
                 return None
             seconds = (until - (self.date or now)).total_seconds()
         return min(seconds, _LONGEST_PAUSE) if seconds > 0 else None
+
+
+def too_many_values(content: bytes) -> bool:
+    return len(content) > _MOST_VALUES and sum(map(content.count, (b",", b"[", b"{"))) > _MOST_VALUES
 
 
 def _text(value: Json) -> str:

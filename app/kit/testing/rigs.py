@@ -104,8 +104,8 @@ class DestinationRig(Rig):
     def upserts(self, destination: Destination, ids: Iterable[str]) -> list[Write]:
         writes = []
         for id in ids:
-            shaped, version = destination.shape(self.sample(id), CONSENT), next(_versions)
-            body = to_json(shaped.data)
+            shaped = destination.locate(id, destination.shape(self.sample(id), CONSENT))
+            body, version = to_json(shaped.data), next(_versions)
             writes.append(Write(f"key-{version}", id, version, "upsert", shaped.data, body, shaped.addresses))
         return writes
 

@@ -163,7 +163,10 @@ async def check(rt: Runtime, actor: Actor, connection_id: UUID) -> Connection:
     seen = await get(rt, actor.workspace_id, connection_id)
     connector = connector_of(rt, seen.kind)
     async with _live_check():
-        account = await connector.identify(replace(await open_link(rt, seen), details={}))
+        link = replace(await open_link(rt, seen), details={})
+        account = await connector.identify(link)
+        if connector.examine:
+            account = replace(account, details=account.details | await connector.examine(link))
     return await _store(rt, actor, seen, _account_columns(account))
 
 

@@ -11,8 +11,8 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
-from app.contract import Field, Finding, Json
-from app.core.shares import share, tenant
+from app.contract import Field, Finding, Json, ShownRequest
+from app.core.shares import off_loop, share, tenant
 from app.db.erased import email_hasher
 from app.db.tables import Erasure, Preview, Sync, Version
 from app.engine.publication import open_destination
@@ -26,6 +26,7 @@ from app.rules.rule import Rule
 from app.runtime import Runtime
 from app.services.authoring import drafts
 from app.services.authoring.drafts import Ends
+from app.services.authoring.requests import shown_requests
 from app.services.authoring.sample import SHOWN_BYTES, read_sample, shortened
 from app.services.problems import parse
 from app.services.tenancy.ownership import owned
@@ -59,6 +60,7 @@ class Report:
     rule: Rule
     schema: Json
     sample: list[Shown]
+    requests: list[ShownRequest]
     total: int | None
     findings: list[Finding]
     field_types: dict[str, str]
@@ -145,11 +147,14 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends, published: Version | N
     plans = await in_slices(_shown(planner.plan(record), program) for record in sample.records)
     reviewed += [*_edited_consent(published, draft), *_passes_nothing(plans)]
     findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed])
+    plans = await _without_erased(rt, ends.source.workspace_id, plans)
+    sent = [record for record, plan in zip(sample.records, plans, strict=True) if plan.outcome == "delivered"]
     return Report(
         digest=digest(rule, ends.source.identity, ends.destination.identity),
         rule=rule,
         schema=destination.schema,
-        sample=await _without_erased(rt, ends.source.workspace_id, plans),
+        sample=plans,
+        requests=await off_loop(shown_requests, destination, map(planner.plan, sent)),
         total=sample.total,
         findings=sorted(findings, key=lambda finding: not finding.blocking),
         field_types=types_to_pin(program.fields, described),

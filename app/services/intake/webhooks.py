@@ -26,7 +26,7 @@ MAX_BODY_BYTES = 8 * 1024 * 1024
 # Senders give up retrying within days.
 _RECEIPTS_KEPT = "interval '7 days'"
 _ERRAND_PATIENCE_SECONDS = 1.5
-_REFUSALS = {401: "invalid_signature", 413: "body_too_large"}
+_REFUSALS = {401: "invalid_signature", 409: "webhook_id_reused", 413: "body_too_large"}
 
 _NEW_RECEIPTS = """
 INSERT INTO hook_receipts (connection_id, receipt)
