@@ -177,9 +177,9 @@ def memory(rig: Rig) -> Sample:
         "too large a push": _refused(rig, tenant, "POST", f"{rig.service.url}/v1/hooks/{{}}", "push"),
         "too large an upload": _refused(rig, tenant, "PUT", "/connections/{}/file", "csv"),
     }
+    sample["8 MB rows, preview"] = _alone(rig, _wide_rows(rig, "wider", 50, 8_000_000)["preview"])
     wide = _wide_rows(rig, "wide", rig.scaled(1500), 1_000_000)
-    sample |= {f"1 MB rows, {step}": _alone(rig, wide[step]) for step in ("load", "resend")}
-    return sample | {"8 MB rows, preview": _alone(rig, _wide_rows(rig, "wider", 50, 8_000_000)["preview"])}
+    return sample | {f"1 MB rows, {step}": _alone(rig, wide[step]) for step in ("load", "resend")}
 
 
 def _refused(rig: Rig, tenant: Tenant, method: str, path: str, kind: str) -> Figures:
