@@ -1,4 +1,4 @@
-"""A PostgreSQL table to an HTTP endpoint."""
+"""A PostgreSQL or MariaDB table to an HTTP endpoint."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,8 @@ from benchmarks.meter import Figures
 from benchmarks.rig import Rig, open_rig
 from benchmarks.tenant import Json, Tenant, expect
 from benchmarks.vendors import Endpoint
-from benchmarks.workload import GROWTH, US, Sample, Target, Workload, faster_than, figure, memory_under
+from benchmarks.workload import GROWTH, US, Sample, Target, Workload, faster_than, figure, memory_under, ratio
+from tests.support.mariadb import PASSWORD, mariadb_server
 
 ROWS = 200_000
 TABLE = "people"
@@ -86,6 +87,40 @@ def tenfold(rig: Rig) -> Sample:
     return {"a tenth": tenth, US: sync.run(sync.rows), "1% changed": sync.rerun()}
 
 
+_MARIADB_PEOPLE = """
+CREATE TABLE people (
+    id bigint PRIMARY KEY, email varchar(255), first_name varchar(100), last_name varchar(100),
+    plan varchar(20), seats int, spent decimal(12, 2), signed_up_at timestamp
+);
+SET time_zone = '+00:00';
+INSERT INTO people
+SELECT seq, concat('person', seq, '@example.com'),
+    elt(1 + seq % 7, 'Ada', 'Ben', 'Chloé', 'Dev', 'Emil', 'Zoë', 'Hana'), concat('Sample ', seq % 1009),
+    elt(1 + seq % 3, 'free', 'team', 'business'), 1 + seq % 50, seq % 99991 / 7.0,
+    timestamp '2024-01-01 00:00:00' + INTERVAL 7 * seq SECOND
+FROM seq_1_to_{rows}
+"""
+
+
+def _from_mariadb(rig: Rig, rows: int) -> Figures:
+    server = rig.closing.enter_context(mariadb_server())
+    database = server.create_database()
+    server.run(_MARIADB_PEOPLE.format(rows=rows), database)
+    tenant, endpoint = rig.tenant(), rig.endpoint(0.1)
+    connection_id = tenant.connect("mysql", config=server.config(database), secret={"password": PASSWORD})
+    source = {"connection_id": connection_id, "query": "SELECT * FROM people", "key": "id"}
+    rule = {"source": source, "destination": endpoint.destination(tenant)}
+    sync_id = tenant.publish(rule | {"mapping": {name: name for name in PEOPLE}})
+    return TableSync(rig, tenant, sync_id, endpoint, rows).run(rows)
+
+
+def mariadb_beside_postgres(rig: Rig) -> Sample:
+    rows = rig.scaled(ROWS)
+    with open_rig(rig.options) as other:
+        postgres = table_sync(other, rows).run(rows)
+    return {US: _from_mariadb(rig, rows), "PostgreSQL": postgres}
+
+
 WORKLOADS = (
     Workload(
         "3",
@@ -117,5 +152,18 @@ WORKLOADS = (
             memory_under(300),
             Target("Rows sent after 1% changed", figure("percent_sent", "1% changed"), "%", "at most", 1),
         ),
+    ),
+    Workload(
+        "14-mariadb",
+        "200,000 MariaDB rows to HTTP, 100 ms a call",
+        mariadb_beside_postgres,
+        (Target("Time, against PostgreSQL's", ratio("seconds", US, "PostgreSQL"), "x", "at most", 1.2),),
+        repeat=3,
+    ),
+    Workload(
+        "14-mariadb-large",
+        "2 million MariaDB rows to HTTP, 100 ms a call",
+        lambda rig: {US: _from_mariadb(rig, rig.scaled(ROWS * 10))},
+        (memory_under(300),),
     ),
 )

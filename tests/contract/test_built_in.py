@@ -6,6 +6,7 @@ from app.connectors import registered
 from app.kit.testing import DestinationContract, DestinationRig, SourceContract, SourceRig, linked
 from tests.support.hooks import PUSH_SECRET
 from tests.support.links import sandbox_settings
+from tests.support.mariadb import PASSWORD, mariadb  # noqa: F401
 from tests.support.scenes import short
 from tests.support.stores import stored
 from tests.support.warehouse import warehouse  # noqa: F401
@@ -54,6 +55,34 @@ class TestPostgresSource(SourceContract):
 
         async with connect(self.kind, warehouse.config, warehouse.secret) as link:
             yield SourceRig(registered()[self.kind], link, options, fail, IDS)
+
+
+class TestMySqlSource(SourceContract):
+    kind = "mysql"
+
+    @pytest.fixture(params=[None, "changed"], ids=["whole", "by cursor"])
+    async def rig(self, request, mariadb, connect):  # noqa: F811
+        name = mariadb.create_database()
+        mariadb.run("CREATE TABLE t AS SELECT seq id, now() - INTERVAL seq DAY changed FROM seq_1_to_5", name)
+        options = {"query": "SELECT * FROM t", "key": "id", "cursor_column": request.param}
+        async with connect(self.kind, mariadb.config(name), {"password": PASSWORD}) as link:
+            yield SourceRig(
+                registered()[self.kind], link, options, lambda: mariadb.run("DROP TABLE t", name), IDS
+            )
+
+
+class TestSnowflakeSource(SourceContract):
+    kind = "snowflake"
+
+    @pytest.fixture(params=[None, "changed"], ids=["whole", "by cursor"])
+    async def rig(self, request, snowflake, connect):
+        rows = ", ".join(f"({id}, '2026-01-0{id}')" for id in IDS)
+        snowflake.run(f"CREATE TABLE t (id int, changed timestamp_tz); INSERT INTO t VALUES {rows}")
+        options = {"query": "SELECT * FROM t", "key": "id", "cursor_column": request.param}
+        async with connect(self.kind, snowflake.config, snowflake.secret) as link:
+            yield SourceRig(
+                registered()[self.kind], link, options, lambda: snowflake.run("DROP TABLE t"), IDS
+            )
 
 
 class TestCsvSource(SourceContract):

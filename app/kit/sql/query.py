@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from app.contract import Field
+from app.contract import Field, Invalid
 from app.core.redact import scrub
 from app.kit.sql.dialect import Column, Dialect
 from app.kit.sql.options import QueryOptions, bad_query
@@ -73,7 +73,7 @@ def without_ending(query: str) -> Iterator[str]:
     yield query
 
 
-def refused(compile_error: str) -> Exception:
+def refused(compile_error: str) -> Invalid:
     """Only for an error from before the query ran, which can quote the query but no row."""
     return bad_query(f"The database refused the query: {scrub(' '.join(compile_error.split())).rstrip('.')}.")
 

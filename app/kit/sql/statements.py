@@ -46,6 +46,11 @@ def _count(condition: str) -> str:
     return f"COUNT(CASE WHEN {condition} THEN 1 END)"
 
 
+def _outputs(values: Iterable[str]) -> str:
+    """Not every driver takes two columns of the same name."""
+    return ", ".join(f"{value} AS v{place}" for place, value in enumerate(values))
+
+
 class Statements:
     def __init__(self, query: Query, used: frozenset[str] | None) -> None:
         self.query = query
@@ -122,14 +127,18 @@ class Statements:
         anchor = sql.digest(sql.concat([f"COALESCE({column.text}, '')" for column in who]))
         anchors = [f"MIN(CASE WHEN {each} THEN {anchor} END)" for each in at]
         sent = f"CASE WHEN width > {MAX_ROW_BYTES} THEN {NARROW_BYTES * len(self._wide)} ELSE width END"
+        figures = [
+            "COUNT(*)",
+            _count(self._after(after)),
+            sql.count_distinct([sql.sortable(key, key.ref) for key in self.query.keys]),
+            _count(f"{self._unplaced} OR width > {MAX_ROW_BYTES} OR {self._garbled}"),
+            f"COALESCE(MAX({sent}), 0)",
+            f"COALESCE(SUM(CASE WHEN width > {NARROW_BYTES} THEN {sent} END), 0)",
+            *map(_count, at),
+            *(anchors if self.query.cursor_is_number else ["NULL", "NULL"]),
+        ]
         return f"""
-            SELECT COUNT(*), {_count(self._after(after))},
-                   {sql.count_distinct([sql.sortable(key, key.ref) for key in self.query.keys])},
-                   {_count(f"{self._unplaced} OR width > {MAX_ROW_BYTES} OR {self._garbled}")},
-                   COALESCE(MAX({sent}), 0),
-                   COALESCE(SUM(CASE WHEN width > {NARROW_BYTES} THEN {sent} END), 0),
-                   {", ".join(map(_count, at))},
-                   {", ".join(anchors) if self.query.cursor_is_number else "NULL, NULL"}
+            SELECT {_outputs(figures)}
             FROM (SELECT q.*, {width} AS width FROM {self.query.rows} WHERE {scope}) AS q"""
 
     def plain_select(self, scope: str, after: list[str] | None) -> str:
@@ -139,7 +148,7 @@ class Statements:
         values = [column.value for column in self.selected]
         # The inner ORDER BY keeps a costly column from being computed once for each mention.
         return f"""
-            SELECT {", ".join([*values, self._id, cursor.text if cursor else "NULL", "NULL"])}
+            SELECT {_outputs([*values, self._id, cursor.text if cursor else "NULL", "NULL"])}
             FROM (SELECT * FROM {self.query.rows} WHERE {scope} AND {self._after(after)}
                   ORDER BY {order}) AS q
             ORDER BY {order}"""
@@ -183,7 +192,7 @@ class Statements:
             ahead = _greater(order, [*self._typed(after), sql.exactly(id)])
         ending = [sql.concat(["''", *places]), f"{_count('nth = 1')} OVER ()"]
         return f"""
-            SELECT {", ".join([*values, "id", "place", problem, *ending])}
+            SELECT {_outputs([*values, "id", "place", problem, *ending])}
             FROM (SELECT q.*, COUNT(*) OVER ({same_id}) AS copies, {leader},
                          ROW_NUMBER() OVER ({same_id_by_age}) AS nth
                   FROM (SELECT q.*, {self._any_id} AS id, {self._width} AS width
