@@ -13,7 +13,7 @@ from app.core.outbound import Unreachable
 from app.db import store
 from app.db.database import OUTAGE
 from app.engine.ledger.prune import prune as prune_engine
-from app.engine.queue import ticks
+from app.engine.queue import quiet_runs, reaper, ticks
 from app.runtime import Runtime
 from app.services.intake import tasks, webhooks
 from app.services.tenancy import idempotency, keys
@@ -45,7 +45,7 @@ class Timetable:
 
     async def start(self) -> None:
         rt, worker = self._rt, self.worker
-        beat = min(rt.settings.worker_timeout_seconds / 9, rt.settings.lease_seconds / 6)
+        beat = min(reaper.BEAT_SECONDS, rt.settings.worker_timeout_seconds / 9, rt.settings.lease_seconds / 6)
         await worker.heartbeat()
         for name, seconds, job in (
             ("start due runs", _DISPATCH_SECONDS, self._dispatch),
@@ -97,6 +97,8 @@ class Timetable:
             await _survive("refill", self.worker.claim)
 
     async def _prune(self) -> None:
+        await quiet_runs.prune(self._rt.db, self._rt.settings.run_retention_days)
+        await reaper.prune(self._rt)
         await prune_engine(self._rt)
         await store.prune(self._rt.db, self._rt.vault)
         await notify.prune(self._rt)

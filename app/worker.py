@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass
 from uuid import UUID, uuid4
 
@@ -13,6 +14,7 @@ from app.core import metrics
 from app.core.shares import tenant
 from app.db.database import OUTAGE
 from app.engine.queue import lease, reaper, runs, ticks
+from app.engine.queue.transitions import Transition
 from app.engine.run.context import Claim
 from app.engine.run.runner import execute
 from app.engine.stop_reasons import GiveWay, LeaseLost
@@ -24,6 +26,8 @@ log = structlog.get_logger()
 # With every slot taken and other tenants waiting, a run that has had this long gives way.
 _FAIR_TURN_SECONDS = 2
 _HAND_BACK_SECONDS = 5
+# While other runs are at work, one that has finished waits this long for them.
+_GATHER_SECONDS = 0.04
 _OTHERS_WAIT = """
 SELECT count(DISTINCT workspace_id) FROM runs
 WHERE status IN ('queued', 'waiting') AND available_at <= clock() AND workspace_id <> ALL($1)
@@ -56,6 +60,8 @@ class Worker:
         self._claiming = asyncio.Lock()
         self._closing = False
         self._after_outage = False
+        self._last_outage = float("-inf")
+        self._gathering: tuple[dict[UUID, runs.Ending], asyncio.Task[dict[UUID, Transition]]] | None = None
 
     @property
     def running(self) -> int:
@@ -72,7 +78,7 @@ class Worker:
             self._after_outage = False
             kept = await lease.renew(rt.db.pool, tokens, rt.settings.lease_seconds) if tokens else set()
         except OUTAGE:
-            self._after_outage = True
+            self._after_outage, self._last_outage = True, time.monotonic()
             raise
         revoked = set(tokens) - kept
         for slot in self._slots.values():
@@ -81,7 +87,8 @@ class Worker:
         await self._hand_back_orphans()
 
     async def reap(self) -> None:
-        for sync_id in await reaper.reap(self._rt, self.id):
+        calm = time.monotonic() - self._last_outage > self._rt.settings.worker_timeout_seconds
+        for sync_id in await reaper.reap(self._rt, self.id, calm=calm):
             log.warning("lease revoked", sync_id=str(sync_id))
             await reconcile(self._rt, sync_id)
 
@@ -166,20 +173,49 @@ class Worker:
         if stop and not isinstance(stop, Fault | Wait | Halt):
             log.error("run interrupted", exc_info=stop)
         metrics.count_work(counts, run.tally.counts)
-        await self._end(run, stop)
-        with suppress(*OUTAGE):
-            await reconcile(self._rt, run.sync_id)
-
-    async def _end(self, run: Claim, stop: BaseException | None) -> None:
-        while True:
-            try:
-                async with self._rt.db.transaction() as sql:
-                    ending = runs.Ending(run.lease, stop, run.tally)
-                    to = (await runs.end_attempts(sql, self._rt.settings, [ending])).get(run.lease.token)
-                break
-            except OUTAGE:
-                await asyncio.sleep(0.5)
+        ending = runs.Ending(run.lease, stop, run.tally)
+        to = await self._end_with_others(run, ending) if stop is None else None
+        to = to or await self._end_alone(run, ending)
         if to and to.final:
             metrics.RUNS.labels(run.kind, to.status).inc()
         code = to and to.error and to.error["code"]
         log.info("attempt ended", kind=run.kind, status=to.status if to else "lease_lost", code=code)
+
+    async def _end_alone(self, run: Claim, ending: runs.Ending) -> Transition | None:
+        while True:
+            try:
+                async with self._rt.db.transaction() as sql:
+                    ended = await runs.end_attempts(sql, self._rt.settings, [ending])
+                break
+            except OUTAGE:
+                await asyncio.sleep(0.5)
+        with suppress(*OUTAGE):
+            await reconcile(self._rt, run.sync_id)
+        return ended.get(run.lease.token)
+
+    async def _end_with_others(self, run: Claim, ending: runs.Ending) -> Transition | None:
+        """Runs that finish at about the same time share a transaction. None if this one was left out."""
+        if self._gathering is None:
+            group: dict[UUID, runs.Ending] = {}
+            self._gathering = group, asyncio.create_task(self._end_group(group), context=Context())
+        group, stored = self._gathering
+        group[run.sync_id] = ending
+        return (await asyncio.shield(stored)).get(run.lease.token)
+
+    async def _end_group(self, group: dict[UUID, runs.Ending]) -> dict[UUID, Transition]:
+        """It waits for no lock, and after any fault each run is ended alone, so none holds up another."""
+        await asyncio.sleep(_GATHER_SECONDS if self.running > len(group) else 0)
+        self._gathering = None
+        ended: dict[UUID, Transition] = {}
+        try:
+            async with self._rt.db.transaction() as sql:
+                stored = await runs.end_attempts(sql, self._rt.settings, list(group.values()), wait=False)
+            ended = stored
+            await reconcile(
+                self._rt, *(sync_id for sync_id, one in group.items() if one.lease.token in ended)
+            )
+        except OUTAGE:
+            pass
+        except Exception:
+            log.exception("ending runs together failed")
+        return ended

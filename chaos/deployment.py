@@ -65,7 +65,7 @@ async def handover(
 
 async def _failover(running: Cluster, holder: Member, heir: Member, number: signal.Signals) -> Measure:
     seconds, whole = await handover(running, holder, heir, number)
-    limit = 60 if number == signal.SIGKILL else 2
+    limit = 5 if number == signal.SIGKILL else 2
     return Measure(
         f"A run goes on elsewhere after {number.name}", f"{seconds:.1f} s", whole and seconds < limit
     )

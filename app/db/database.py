@@ -123,7 +123,7 @@ async def _decode_json(connection: "asyncpg.Connection[Any]") -> None:
 
 
 async def _keep_session(_: object) -> None:
-    """We leave no session state behind, so the pool's reset would be a wasted round trip."""
+    """The pool's reset would be a wasted round trip, and would drop a heartbeat's advisory lock."""
 
 
 @asynccontextmanager

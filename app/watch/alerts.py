@@ -192,14 +192,14 @@ async def _review_one(rt: Runtime, sync_id: UUID, opens: Opens) -> Changes:
         return await _settle(sql, rt.settings, [sync_id], opens)
 
 
-async def reconcile(rt: Runtime, sync_id: UUID) -> None:
-    """Call it after committing any change to a sync or its runs. If nothing differs it is one query."""
-    glance = await facts.load(rt.db.pool, [sync_id])
-    difference = _compare(glance, rt.settings, at_once)
-    if difference.to_open or difference.to_resolve:
-        await _review_one(rt, sync_id, at_once)
-    if glance and glance[0].workspace_silent:
-        await resolve_workspaces(rt, glance[0].workspace_id)
+async def reconcile(rt: Runtime, *sync_ids: UUID) -> None:
+    """Call it after committing any change to syncs or their runs. If nothing differs it is one query."""
+    for sync in await facts.load(rt.db.pool, sync_ids):
+        difference = _compare([sync], rt.settings, at_once)
+        if difference.to_open or difference.to_resolve:
+            await _review_one(rt, sync.id, at_once)
+        if sync.workspace_silent:
+            await resolve_workspaces(rt, sync.workspace_id)
 
 
 async def review(rt: Runtime, sync_ids: Sequence[UUID], opens: Opens = at_once) -> Changes:

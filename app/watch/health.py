@@ -8,6 +8,7 @@ from uuid import UUID
 
 from app.db.database import Sql
 from app.engine.queue.kinds import ORDINARY, names
+from app.engine.queue.quiet_runs import IN_A_PACK, KIND, STATUS, UNPACKED
 from app.watch.facts import WHY_OPT_OUTS_WAIT
 
 # Worst first.
@@ -84,10 +85,19 @@ ORDER BY opened_at DESC
 """
 _RUNS = f"""
 SELECT r.* FROM unnest($1::uuid[]) AS wanted (id), LATERAL (
-    SELECT sync_id, id, kind, status, tally ->> 'read' AS read, created_at, finished_at,
+    SELECT wanted.id AS sync_id, id, kind, status, tally ->> 'read' AS read, created_at, finished_at,
         coalesce(tally -> 'counts', '{{}}') AS counts,
         CASE WHEN status = 'held' THEN '{LIMIT_REACHED}' ELSE error ->> 'code' END AS error_code
-    FROM runs WHERE sync_id = wanted.id AND status <> 'skipped' ORDER BY created_at DESC, id DESC LIMIT $2
+    FROM (
+        (SELECT id, kind, status, tally, error, created_at, finished_at FROM runs
+         WHERE sync_id = wanted.id AND status <> 'skipped' ORDER BY created_at DESC, id DESC LIMIT $2)
+        UNION ALL
+        SELECT q.id, '{KIND}', '{STATUS}', tally, NULL, created_at, finished_at FROM (
+            SELECT * FROM quiet_runs WHERE sync_id = wanted.id
+            ORDER BY last_at DESC LIMIT ($2 + {IN_A_PACK - 1}) / {IN_A_PACK}
+        ) AS p, {UNPACKED}
+    ) AS latest
+    ORDER BY created_at DESC, id DESC LIMIT $2
 ) AS r
 ORDER BY r.created_at DESC
 """

@@ -16,7 +16,7 @@ from benchmarks.workloads import (
 
 
 def _place(workload: Workload) -> float:
-    number = workload.name.partition("-")[0]
+    number = workload.name.partition("-")[0].removesuffix("b")
     return int(number) if number.isdigit() else float("inf")
 
 

@@ -32,7 +32,7 @@ WORKLOADS = (
         "A run goes on in another process, default settings",
         failover,
         (
-            Target("After kill -9", figure("seconds", "SIGKILL"), "s", "under", 60),
+            Target("After kill -9", figure("seconds", "SIGKILL"), "s", "under", 5),
             Target("After SIGTERM", figure("seconds", "SIGTERM"), "s", "under", 2),
         ),
     ),

@@ -1,10 +1,15 @@
 """Rules 3 and 6: a run proves its lease and its publication before every write."""
 
 import asyncio
+from dataclasses import replace
+from uuid import uuid4
 
 import pytest
 
+from app.db.database import open_database
+from app.engine.queue import reaper, runs
 from app.worker import Worker
+from tests.support.databases import SESSIONS
 from tests.support.shops import to_receiver, until
 
 ONE_BY_ONE = {"batch_size": 2, "concurrency": 1}
@@ -164,3 +169,42 @@ async def test_a_tenant_whose_vendor_hangs_leaves_room_for_another(stack):
 
     await until(succeeded)
     await worker.close()
+
+
+async def test_a_dead_process_loses_its_runs_within_seconds_and_a_frozen_one_does_not(stack, database, clock):
+    await clock.stop()
+    run = await stack.start(await stack.published())
+    heir, holder = Worker(stack.rt), uuid4()
+
+    async def status_after(seconds):
+        await stack.advance(seconds)
+        await heir.heartbeat()
+        await heir.reap()
+        return (await stack.get(f"/runs/{run['id']}"))["status"]
+
+    async with open_database(database, pool_size=1, name="holder") as db:
+        await reaper.beat(replace(stack.rt, db=db), holder, after_outage=False)
+        await runs.claim(db.pool, holder, 1, 900)
+        assert await status_after(10) == "running"
+        await reaper.beat(replace(stack.rt, db=db), holder, after_outage=False)
+    gone = f"SELECT NOT EXISTS (SELECT {SESSIONS} AND application_name = 'holder')"
+    await until(lambda: stack.rt.db.pool.fetchval(gone))
+    assert await status_after(2) == "running", "it may only have lost its connections"
+    await stack.advance(1)
+    assert await reaper.reap(stack.rt, heir.id, calm=False) == []
+    assert await status_after(0) == "queued"
+
+
+async def test_a_locked_sync_does_not_hold_up_the_runs_that_end_with_its_own(stack):
+    (locked, _), (free, _) = await to_receiver(stack), await to_receiver(stack)
+    stack.shop.fault("hang", times=2)
+    started = [await stack.start(sync) for sync in (locked, free)]
+    draining = asyncio.create_task(stack.drain())
+    await until(lambda: stack.shop.held() == 2)
+    async with stack.rt.db.transaction() as sql:
+        await sql.execute("SELECT FROM syncs WHERE id = $1 FOR NO KEY UPDATE", locked["id"])
+        stack.shop.release()
+        await until(lambda: stack.runs(free, status="succeeded"))
+        assert (await stack.get(f"/runs/{started[0]['id']}"))["status"] == "running"
+    await draining
+    assert await stack.runs(locked, status="succeeded")

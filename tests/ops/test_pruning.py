@@ -66,10 +66,10 @@ async def test_old_runs_go_in_steps_and_unfinished_ones_stay(stack, monkeypatch)
         await stack.run(sync)
     unfinished = await stack.start(sync)
     await stack.advance(29 * DAY)
-    await engine.prune(stack.rt)
+    await Timetable(stack.rt)._prune()
     assert await count(stack, "runs") == 6
     await stack.advance(2 * DAY)
-    await engine.prune(stack.rt)
+    await Timetable(stack.rt)._prune()
     assert [run["id"] for run in await stack.runs(sync)] == [unfinished["id"]]
     assert await count(stack, "ledger") == 3
 

@@ -1,5 +1,6 @@
 """The operator's view across workspaces."""
 
+from dataclasses import replace
 from typing import Annotated
 from uuid import UUID
 
@@ -21,14 +22,14 @@ from app.api.running.channels import (
     delivery_view,
 )
 from app.api.running.health import HealthPage, RecentRuns, Search, health_page
-from app.api.running.runs import FilteredRuns, Run
+from app.api.running.runs import Run, RunFilters, runs_page
 from app.db import tables
 from app.services.operations import resuming
 from app.services.problems import invalid
 from app.services.running import channels
 from app.watch import hourly, resume
 from app.watch.findings import Kind
-from app.watch.health import LIMIT_REACHED, Scope, Status
+from app.watch.health import Scope, Status
 
 router = APIRouter(prefix="/v1/admin", tags=["Operator"], dependencies=[Depends(require_operator)])
 
@@ -114,21 +115,13 @@ async def resume_syncs(body: Outage, rt: Rt) -> Resumption:
 async def list_all_runs(
     rt: Rt,
     paging: Paging,
-    query: FilteredRuns,
+    filters: RunFilters,
     error_code: ErrorCode | None = None,
     workspace_id: UUID | None = None,
     sync_id: UUID | None = None,
 ) -> Page[Run]:
-    if error_code == LIMIT_REACHED:
-        query = query.filter_by(status="held")
-    elif error_code:
-        query = query.where(col(tables.Run.error).op("->>")("code") == error_code)
-    if workspace_id:
-        query = query.filter_by(workspace_id=workspace_id)
-    if sync_id:
-        query = query.filter_by(sync_id=sync_id)
-    async with rt.db.session() as session:
-        return await paging.page(session, query, Run.of)
+    filters = replace(filters, error_code=error_code, workspace_id=workspace_id, sync_id=sync_id)
+    return await runs_page(rt, paging, filters, examples=False)
 
 
 @router.post("/checks/silence")

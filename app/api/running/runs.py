@@ -1,19 +1,19 @@
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Literal, Self
 from uuid import UUID
 
 from fastapi import APIRouter, Depends, Query
 from pydantic import ConfigDict, Field
-from sqlmodel.sql.expression import SelectOfScalar
 
 from app.api.common.access import WORKSPACE, Editor, Rt, Viewer
 from app.api.common.idempotency import IDEMPOTENT
-from app.api.common.paging import Page, Paging, matching
+from app.api.common.paging import Page, Paging, encode_cursor
 from app.api.common.schemas import Input, Moment, Output
 from app.contract import Finding
 from app.db import tables
-from app.services.running import runs
+from app.services.running import history, runs
 from app.services.tenancy.ownership import owned
 from app.watch.health import LIMIT_REACHED
 
@@ -166,31 +166,26 @@ class Run(Output):
         return cls.model_validate(dict(run) | derived)
 
 
-async def _filtered(
+async def _filters(
     status: RunStatus | None = None,
     kind: RunKind | None = None,
     created_after: Moment | None = None,
     created_before: Moment | None = None,
     skipped: Annotated[bool, Query(description="False leaves out the runs that were skipped")] = True,
-) -> SelectOfScalar[tables.Run]:
-    query = matching(tables.Run, status=status, kind=kind)
-    if not skipped:
-        query = query.where(tables.Run.status != "skipped")
-    if created_after:
-        query = query.where(tables.Run.created_at > created_after)
-    if created_before:
-        query = query.where(tables.Run.created_at < created_before)
-    return query
+) -> history.Filters:
+    return history.Filters(status, kind, created_after, created_before, skipped)
 
 
 # Of every workspace, until a route narrows it.
-FilteredRuns = Annotated[SelectOfScalar[tables.Run], Depends(_filtered)]
+RunFilters = Annotated[history.Filters, Depends(_filters)]
 
 
-async def _page(rt: Rt, paging: Paging, query: SelectOfScalar[tables.Run]) -> Page[Run]:
-    async with rt.db.session() as session:
-        rows, next_cursor = await paging.rows(session, query)
-    return Page(items=[Run.of(run, await runs.examples(rt, run)) for run in rows], next_cursor=next_cursor)
+async def runs_page(rt: Rt, paging: Paging, filters: history.Filters, *, examples: bool = True) -> Page[Run]:
+    rows, more = await history.page(rt, filters, paging.limit, paging.after(datetime, UUID))
+    return Page(
+        items=[Run.of(run, await runs.examples(rt, run) if examples else None) for run in rows],
+        next_cursor=encode_cursor(rows[-1].created_at, rows[-1].id) if more else None,
+    )
 
 
 @router.post("/syncs/{sync_id}/runs", status_code=202, dependencies=[IDEMPOTENT], responses={424: {}})
@@ -202,22 +197,21 @@ async def start_run(sync_id: UUID, rt: Rt, actor: Editor, body: NewRun | None = 
 
 @router.get("/syncs/{sync_id}/runs")
 async def list_sync_runs(
-    sync_id: UUID, rt: Rt, actor: Viewer, query: FilteredRuns, paging: Paging
+    sync_id: UUID, rt: Rt, actor: Viewer, filters: RunFilters, paging: Paging
 ) -> Page[Run]:
     async with rt.db.session() as session:
         await owned(session, tables.Sync, actor.workspace_id, sync_id)
-    return await _page(rt, paging, query.filter_by(sync_id=sync_id))
+    return await runs_page(rt, paging, replace(filters, sync_id=sync_id))
 
 
 @router.get("/runs")
-async def list_runs(rt: Rt, actor: Viewer, query: FilteredRuns, paging: Paging) -> Page[Run]:
-    return await _page(rt, paging, query.filter_by(workspace_id=actor.workspace_id))
+async def list_runs(rt: Rt, actor: Viewer, filters: RunFilters, paging: Paging) -> Page[Run]:
+    return await runs_page(rt, paging, replace(filters, workspace_id=actor.workspace_id))
 
 
 @router.get("/runs/{run_id}")
 async def get_run(run_id: UUID, rt: Rt, actor: Viewer) -> Run:
-    async with rt.db.session() as session:
-        run = await owned(session, tables.Run, actor.workspace_id, run_id)
+    run = await history.get(rt, actor.workspace_id, run_id)
     return Run.of(run, await runs.examples(rt, run))
 
 

@@ -20,6 +20,7 @@ from app.db.tables.ledger import WaitingChange as WaitingChange
 from app.db.tables.runs import Bucket as Bucket
 from app.db.tables.runs import Cursor as Cursor
 from app.db.tables.runs import Heartbeat as Heartbeat
+from app.db.tables.runs import QuietRuns as QuietRuns
 from app.db.tables.runs import Run as Run
 from app.db.tables.stored import FileBlock as FileBlock
 from app.db.tables.stored import FileRow as FileRow

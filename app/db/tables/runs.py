@@ -4,10 +4,33 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Boolean, CheckConstraint, Double, Index, Integer, LargeBinary, Text, Uuid, text
-from sqlmodel import SQLModel
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    DateTime,
+    Double,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    Text,
+    Uuid,
+    text,
+)
+from sqlalchemy.dialects.postgresql import JSONB
+from sqlmodel import Field, SQLModel
 
 from app.db.tables.base import belongs_to, column, counter, document, identifier, moment, stamp
+
+# The runs that `engine.queue.quiet_runs` packs. The last condition asks for an id of version 8.
+QUIET = (
+    "kind = 'scheduled' AND status = 'succeeded' AND attempt = 1 AND tally ->> 'fresh' = '0' "
+    "AND get_byte(uuid_send(id), 6) >= 128"
+)
+_TIME = DateTime(timezone=True)
 
 
 class Run(SQLModel, table=True):
@@ -26,6 +49,7 @@ class Run(SQLModel, table=True):
             "runs_one_a_tick", "sync_id", "due_at", unique=True, postgresql_where=text("kind = 'scheduled'")
         ),
         Index("runs_ready", "available_at", postgresql_where=text("status IN ('queued', 'waiting')")),
+        Index("runs_to_pack", "sync_id", "created_at", postgresql_where=text(QUIET)),
         Index(None, "sync_id", "created_at", "id"),
         Index(None, "workspace_id", "created_at", "id"),
         Index(None, "status", "created_at", "id"),
@@ -79,6 +103,30 @@ class Run(SQLModel, table=True):
     created_at: datetime = stamp()
     started_at: datetime | None = moment()
     finished_at: datetime | None = moment()
+
+
+class QuietRuns(SQLModel, table=True):
+    """A pack of one sync's runs that found nothing new. Each array has an element for each run."""
+
+    __tablename__ = "quiet_runs"
+    __table_args__ = (
+        Index("quiet_runs_of_a_workspace", "workspace_id", "last_at", "first_at"),
+        Index(None, "last_at", "first_at"),
+    )
+
+    sync_id: UUID = belongs_to("syncs", primary_key=True)
+    # When the last and the first of them were created.
+    last_at: datetime = column(_TIME, primary_key=True)
+    first_at: datetime = column(_TIME)
+    id: int = Field(default=None, sa_column=Column(BigInteger, Identity(), primary_key=True))
+    workspace_id: UUID = column(Uuid)
+    ids: list[UUID] = column(ARRAY(Uuid))
+    versions: list[int] = column(ARRAY(Integer))
+    due: list[datetime] = column(ARRAY(_TIME))
+    created: list[datetime] = column(ARRAY(_TIME))
+    started: list[datetime] = column(ARRAY(_TIME))
+    finished: list[datetime] = column(ARRAY(_TIME))
+    tallies: list[dict[str, Any]] = column(ARRAY(JSONB))
 
 
 class Cursor(SQLModel, table=True):

@@ -42,15 +42,8 @@ async def prune_abandoned_ledgers(sql: Sql) -> None:
 
 async def prune(rt: Runtime) -> None:
     pool = rt.db.pool
-    await delete_in_steps(
-        pool,
-        "runs",
-        "created_at < clock() - make_interval(days => $1) AND finished_at < clock() - interval '1 day'",
-        rt.settings.run_retention_days,
-    )
     # An erasure finds a repair through its ledger row, so the repair must go first.
     await delete_in_steps(pool, "repairs", f"created_at < clock() - {_DELETED_ROWS_KEPT}")
     await delete_in_steps(pool, "ledger", f"deleted_at < clock() - {_DELETED_ROWS_KEPT}")
     await prune_abandoned_ledgers(pool)
-    await delete_in_steps(pool, "heartbeats", "seen_at < clock() - interval '1 day'")
     await delete_in_steps(pool, "buckets", "level_at < clock() - interval '1 day'")

@@ -94,7 +94,7 @@ RETURNING id, lease_token, workspace_id, sync_id, version, kind, by_person, reco
 """
 
 _SYNCS_OF = "SELECT sync_id FROM runs WHERE id = ANY($1)"
-_LOCK_RUNS = "SELECT * FROM runs WHERE id = ANY($1) FOR NO KEY UPDATE"
+_LOCK_RUNS = "SELECT * FROM runs WHERE id = ANY($1) AND sync_id = ANY($2) FOR NO KEY UPDATE"
 _ASK_TO_CANCEL = "UPDATE runs SET cancel_requested = true WHERE id = $1"
 _APPROVE = """
 UPDATE runs
@@ -156,15 +156,26 @@ def _claim_of(id: UUID, lease_token: UUID, tally: dict[str, Any], **columns: Any
     return Claim(lease=Lease(id, lease_token), tally=Tally(**tally), **columns)
 
 
-async def _lock(sql: Sql, run_ids: Sequence[UUID]) -> dict[UUID, tuple[sync_rows.SyncRow, Any]]:
+async def _lock(
+    sql: Sql, run_ids: Sequence[UUID], *, wait: bool = True
+) -> dict[UUID, tuple[sync_rows.SyncRow, Any]]:
     """The sync and the run, by the id of each run that still exists."""
-    syncs = await sync_rows.lock_syncs(sql, [row[0] for row in await sql.fetch(_SYNCS_OF, run_ids)])
-    return {run["id"]: (syncs[run["sync_id"]], run) for run in await sql.fetch(_LOCK_RUNS, run_ids)}
+    syncs = await sync_rows.lock_syncs(
+        sql, [row[0] for row in await sql.fetch(_SYNCS_OF, run_ids)], wait=wait
+    )
+    return {
+        run["id"]: (syncs[run["sync_id"]], run) for run in await sql.fetch(_LOCK_RUNS, run_ids, list(syncs))
+    }
 
 
-async def end_attempts(sql: Sql, settings: Settings, endings: Sequence[Ending]) -> dict[UUID, Transition]:
-    """In a transaction. Returns the new states by lease token, without the leases that have passed on."""
-    locked = await _lock(sql, [ending.lease.run_id for ending in endings])
+async def end_attempts(
+    sql: Sql, settings: Settings, endings: Sequence[Ending], *, wait: bool = True
+) -> dict[UUID, Transition]:
+    """In a transaction. Returns the new states by lease token, without the leases that have passed on.
+
+    Without `wait` it also leaves out the runs whose sync somebody else has locked.
+    """
+    locked = await _lock(sql, [ending.lease.run_id for ending in endings], wait=wait)
     moves = {}
     for ending in endings:
         sync, run = locked.get(ending.lease.run_id, ({}, None))

@@ -22,6 +22,7 @@ _LOCK = f"""
 SELECT id, workspace_id, schedule, policy, recheck_at, {_COLUMNS}, clock() AS now
 FROM syncs WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE
 """
+_LOCK_IF_FREE = f"{_LOCK} SKIP LOCKED"
 _WRITE = f"""
 UPDATE syncs s SET ({_COLUMNS}) = (SELECT {_COLUMNS} FROM jsonb_populate_record(s, $2::jsonb -> s.id::text))
 WHERE id = ANY($1)
@@ -62,9 +63,9 @@ WHERE id = ANY($1)
 """
 
 
-async def lock_syncs(sql: Sql, sync_ids: Sequence[UUID]) -> dict[UUID, SyncRow]:
-    """Always lock a sync before its runs, its rechecks and its connections."""
-    return {row["id"]: dict(row) for row in await sql.fetch(_LOCK, sync_ids)}
+async def lock_syncs(sql: Sql, sync_ids: Sequence[UUID], *, wait: bool = True) -> dict[UUID, SyncRow]:
+    """Always lock a sync before its runs, its rechecks and its connections. `wait=False` skips busy ones."""
+    return {row["id"]: dict(row) for row in await sql.fetch(_LOCK if wait else _LOCK_IF_FREE, sync_ids)}
 
 
 async def lock_sync(sql: Sql, sync_id: UUID) -> SyncRow:

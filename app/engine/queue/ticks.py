@@ -8,6 +8,7 @@ from app.db.database import Sql, jsonb
 from app.engine.queue import sync_rows
 from app.engine.queue.kinds import OPT_OUTS, ORDINARY, RECHECK, SCHEDULED, SWEEP
 from app.engine.queue.policy import sweep_after
+from app.engine.queue.quiet_runs import DATED_ID
 from app.engine.queue.runs import ALREADY_RUNNING, announce_if_skipped, unused_tick
 from app.engine.queue.schedule import next_due, parse_schedule
 from app.runtime import Runtime
@@ -35,8 +36,8 @@ LIMIT {_AT_ONCE} FOR NO KEY UPDATE OF s SKIP LOCKED
 
 # A tick that meets another kind of run stays queued, and that run gives way to it.
 _CREATE = f"""
-INSERT INTO runs (workspace_id, sync_id, version, kind, due_at, available_at, status, error, finished_at)
-SELECT s.workspace_id, s.id, s.version, n.kind, n.due_at, least(n.due_at, clock()),
+INSERT INTO runs (id, workspace_id, sync_id, version, kind, due_at, available_at, status, error, finished_at)
+SELECT {DATED_ID}, s.workspace_id, s.id, s.version, n.kind, n.due_at, least(n.due_at, clock()),
     CASE WHEN busy THEN 'skipped' ELSE 'queued' END, CASE WHEN busy THEN $4::jsonb END,
     CASE WHEN busy THEN clock() END
 FROM unnest($1::uuid[], $2::text[], $3::timestamptz[]) n(sync_id, kind, due_at)

@@ -11,7 +11,7 @@ from app.contract import Channel
 from app.core.crypto import Vault
 from app.db.database import Sql, plain
 from app.db.erased import email_hasher
-from app.db.tables import Run, Sync
+from app.db.tables import Sync
 from app.engine.connections import load_connections
 from app.engine.ledger import rechecks
 from app.engine.ledger.keys import RowKeys, key_range, ledger_of
@@ -22,6 +22,7 @@ from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
 from app.services.problems import Problem, not_found
+from app.services.running import history
 from app.services.tenancy.ownership import owned
 from app.watch.facts import WHY_OPT_OUTS_WAIT
 
@@ -237,8 +238,7 @@ async def open_ledger(rt: Runtime, actor: Actor, sync_id: UUID, filters: Filters
         raise not_found("sync")
     between = _EARLIEST, _LATEST
     if filters.run_id:
-        async with rt.db.session() as session:
-            run = await owned(session, Run, actor.workspace_id, filters.run_id)
+        run = await history.get(rt, actor.workspace_id, filters.run_id)
         if run.sync_id != sync_id:
             raise not_found("run of this sync")
         between = run.created_at, run.finished_at or _LATEST

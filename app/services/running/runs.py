@@ -13,6 +13,7 @@ from app.services import audit
 from app.services.audit import Actor
 from app.services.authoring import publishing
 from app.services.problems import Problem, invalid
+from app.services.running import history
 from app.services.running.records import record_id_of
 from app.services.tenancy.ownership import owned
 from app.watch.alerts import reconcile
@@ -77,23 +78,26 @@ async def examples(rt: Runtime, run: Run) -> dict[str, list[str]]:
 
 
 async def cancel(rt: Runtime, actor: Actor, run_id: UUID) -> Run:
+    run = await history.get(rt, actor.workspace_id, run_id)
     async with rt.db.session() as session, session.begin():
-        run = await owned(session, Run, actor.workspace_id, run_id)
-        if await runs.cancel_run(await plain(session), rt.settings, run_id):
+        if cancelled := await runs.cancel_run(await plain(session), rt.settings, run_id):
             audit.record(session, actor, "run.cancelled", run_id, sync_id=run.sync_id)
-        elif run.status != "cancelled":
-            raise Problem(409, "run_finished", "The run has already ended, so there is nothing to cancel.")
-        await session.refresh(run)
-    await reconcile(rt, run.sync_id)
+    run = await _after_a_change(rt, run)
+    if not cancelled and run.status != "cancelled":
+        raise Problem(409, "run_finished", "The run has already ended, so there is nothing to cancel.")
     return run
 
 
 async def approve(rt: Runtime, actor: Actor, run_id: UUID) -> Run:
+    run = await history.get(rt, actor.workspace_id, run_id)
     async with rt.db.session() as session, session.begin():
-        run = await owned(session, Run, actor.workspace_id, run_id)
         if not await runs.approve_run(await plain(session), rt.settings, run_id):
             raise Problem(409, "run_not_held", "The run is not held, so there is nothing to approve.")
         audit.record(session, actor, "run.approved", run_id, sync_id=run.sync_id, hold=run.hold)
-        await session.refresh(run)
+    return await _after_a_change(rt, run)
+
+
+async def _after_a_change(rt: Runtime, run: Run) -> Run:
+    changed = await history.get(rt, run.workspace_id, run.id)
     await reconcile(rt, run.sync_id)
-    return run
+    return changed
