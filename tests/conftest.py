@@ -31,7 +31,7 @@ for _name in (name for group in (Settings, *settings_groups()) for name in group
 SHORT_DEADLINES = (
     "app.api.operations.metrics._DATABASE_SECONDS",
     "app.api.operations.probes._DATABASE_SECONDS",
-    "app.services.intake.webhooks._ERRAND_PATIENCE_SECONDS",
+    "app.services.intake.webhooks._TASK_PATIENCE_SECONDS",
 )
 
 # structlog's default draws every local variable of a traceback, which takes many seconds.

@@ -84,6 +84,13 @@ class Install:
     # Verifies the callback's query and returns the secret, or raises `HookRefused` or a `Fault`.
     # The caller has checked `query["state"]`, and passes the config that it was issued for.
     finish: Callable[[Settings, Outbound, Clock, Any, Mapping[str, str]], Awaitable[dict[str, Json]]]
+    # The config of the account that a query signed by the vendor names, or `HookRefused`. The vendor sends
+    # one with the callback, and when it starts an install itself.
+    verify_query: Callable[[Settings, Clock, Mapping[str, str]], Model]
+    # The same for a webhook to the one address that the app has for all accounts.
+    verify_hook: Callable[[Settings, Hook], Model]
+    # Whether installing the app again on its account makes this secret useless.
+    ends_on_reinstall: Callable[[Any], bool]
 
 
 @dataclass(frozen=True, slots=True)

@@ -121,6 +121,7 @@ class Settings(SettingsGroup):
     role: Literal["all", "api", "worker"] = "all"
     log_level: LogLevel = "info"
     public_url: BaseUrl | None = None
+    claim_url: HttpUrl | None = None
     cors_origins: Annotated[tuple[Origin, ...], NoDecode, Commas] = ()
     max_upload_bytes: PositiveInt = 256 * 1024 * 1024
     requests_per_minute: PositiveInt = 6000

@@ -4,7 +4,14 @@ from tests.support.stack import ok, refused
 from tests.support.tenant import furnish, operations
 
 # These go by a signature, or show nothing.
-OPEN = {"check_alive", "check_ready", "receive_hook", "finish_install"}
+OPEN = {
+    "check_alive",
+    "check_ready",
+    "receive_hook",
+    "finish_install",
+    "receive_shopify_hook",
+    "open_shopify_app",
+}
 FOR_ANY_KEY = {"get_me", "list_connectors"}
 VIEWERS_MAY_POST = {"look_up_record", "get_consent_history", "create_browser_key"}
 OWNERS_READ = {"list_api_keys", "list_audit_log", "list_disclosure_requests"}

@@ -115,7 +115,7 @@ async def test_two_processes_share_one_rotation_and_survive_a_crash_before_it_is
             patch.setattr(_StoredState, "save", die)
             await check(stack.rt)
         # A process that dies does not give its lock back.
-        await second.db.pool.execute("UPDATE connections SET locked_until = clock() + interval '45 s'")
+        await second.db.pool.execute("UPDATE installations SET locked_until = clock() + interval '45 s'")
         survivor = asyncio.create_task(check(second))
         await stack.advance(46)
         await survivor

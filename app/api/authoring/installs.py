@@ -31,6 +31,13 @@ class StartedInstall(Output):
     expires_at: datetime
 
 
+class Claim(Input):
+    claim: Annotated[str, Field(min_length=1, max_length=200)]
+    """From the query of the page that the browser was sent to. It works once, for an hour."""
+    name: Name
+    """For the connection, if it is a new one."""
+
+
 class FinishedInstall(Output):
     connection_id: UUID
     label: str
@@ -43,16 +50,40 @@ async def start_install(body: NewInstall, rt: Rt, actor: Editor) -> StartedInsta
     return StartedInstall(url=url, expires_at=expires_at)
 
 
+@router.post(f"{WORKSPACE}/installs/claim", dependencies=[IDEMPOTENT])
+async def claim_install(body: Claim, rt: Rt, actor: Editor) -> FinishedInstall:
+    """Connect this workspace to an account on which the vendor started the install."""
+    connection = await installs.claim(rt, actor, body.claim, body.name)
+    return FinishedInstall(connection_id=connection.id, label=connection.label)
+
+
+@router.get(
+    "/v1/installs/shopify",
+    status_code=303,
+    response_class=RedirectResponse,
+    responses={303: {"description": "To Shopify's approval page"}, 401: {}, 409: {}, 422: {}},
+)
+async def open_shopify_app(request: Request, rt: Rt) -> RedirectResponse:
+    """The URL of the operator's Shopify app. Shopify sends a merchant here with a signed query."""
+    return RedirectResponse(await installs.start_for_vendor(rt, "shopify", dict(request.query_params)), 303)
+
+
 @router.get(
     installs.CALLBACK_PATH,
     response_model=FinishedInstall,
-    responses={303: {"description": "To the install's `return_url`"}, 401: {}, 424: {}},
+    responses={
+        303: {"description": "To the install's `return_url`, or to the page that claims it"},
+        401: {},
+        424: {},
+    },
 )
 async def finish_install(
     state: Annotated[str, Query(max_length=200)], request: Request, rt: Rt
 ) -> FinishedInstall | RedirectResponse:
     """Where the vendor sends the browser back, with its own signed parameters."""
     pending = await installs.take(rt, state)
+    if pending.workspace_id is None:
+        return RedirectResponse(await installs.finish_unclaimed(rt, pending, dict(request.query_params)), 303)
     try:
         connection = await installs.finish(rt, pending, dict(request.query_params))
     except Problem as problem:

@@ -28,6 +28,7 @@ BODIES: dict[str, dict[str, Any]] = {
         "Webhook": {"kind": "webhook", "url": "https://example.com/alerts"},
         "Email": {"kind": "email", "to": ["ops@example.com"], "events": ["alert.opened"]},
     },
+    "claim_install": {"From the claim page": {"claim": "the page's claim parameter", "name": "Shop"}},
     "update_channel": {"Turn off": {"enabled": False}},
     "create_connection": _connection("shopify", "Shop", {"shop": "acme"}, access_token="shpat_example")
     | _connection("brevo", "Brevo", {}, api_key="xkeysib-example")

@@ -18,5 +18,7 @@ CONNECTOR = Connector(
     source=ShopifySource,
     shares_ids=True,
     receive=receive,
-    install=Install(install.start, install.finish),
+    install=Install(
+        install.start, install.finish, install.verify_query, install.verify_hook, install.ends_on_reinstall
+    ),
 )

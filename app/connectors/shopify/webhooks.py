@@ -55,15 +55,19 @@ async def receive(link: ShopLink, hook: Hook) -> Notice:
     return replace(notice, id=hook.headers.get("x-shopify-webhook-id", "")[:MAX_ID_LENGTH] or None)
 
 
+def check_signature(secret: str, hook: Hook) -> None:
+    signature = base64.b64encode(hmac.digest(secret.encode(), hook.body, "sha256"))
+    given = hook.headers.get("x-shopify-hmac-sha256", "").encode(errors="replace")
+    if not hmac.compare_digest(signature, given):
+        raise HookRefused(401, "The webhook's signature is wrong.")
+
+
 def _verify(link: ShopLink, hook: Hook) -> None:
     operators = link.settings.of(ShopifySettings).shopify_client_secret
     secret = link.secret.webhook_secret or link.secret.client_secret or operators
     if not secret:
         raise HookRefused(401, "This connection cannot verify webhooks. Add webhook_secret to its secret.")
-    signature = base64.b64encode(hmac.digest(secret.encode(), hook.body, "sha256"))
-    given = hook.headers.get("x-shopify-hmac-sha256", "").encode(errors="replace")
-    if not hmac.compare_digest(signature, given):
-        raise HookRefused(401, "The webhook's signature is wrong.")
+    check_signature(secret, hook)
     if hook.headers.get("x-shopify-shop-domain", "").lower() not in _domains(link):
         raise HookRefused(401, "The webhook is from another shop than this connection's.")
 

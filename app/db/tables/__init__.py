@@ -9,6 +9,7 @@ from app.db.tables.consent import No as No
 from app.db.tables.intake import DisclosureRequest as DisclosureRequest
 from app.db.tables.intake import Errand as Errand
 from app.db.tables.intake import HookReceipt as HookReceipt
+from app.db.tables.intake import Installation as Installation
 from app.db.tables.intake import PendingInstall as PendingInstall
 from app.db.tables.ledger import FormerLedger as FormerLedger
 from app.db.tables.ledger import LedgerRow as LedgerRow

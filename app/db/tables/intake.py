@@ -4,10 +4,10 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import BigInteger, Index, LargeBinary, Text, Uuid
+from sqlalchemy import BigInteger, DateTime, Index, LargeBinary, Text, UniqueConstraint, Uuid
 from sqlmodel import SQLModel
 
-from app.db.tables.base import belongs_to, column, counter, document, identifier, stamp
+from app.db.tables.base import belongs_to, column, counter, document, identifier, moment, stamp
 
 
 class HookReceipt(SQLModel, table=True):
@@ -60,7 +60,8 @@ class PendingInstall(SQLModel, table=True):
 
     # SHA-256 of the OAuth `state`.
     state_hash: bytes = column(LargeBinary, primary_key=True)
-    workspace_id: UUID = belongs_to("workspaces", index=True)
+    # Null where the vendor started it.
+    workspace_id: UUID | None = belongs_to("workspaces", null=True, index=True)
     # The key that started it. Null for the operator.
     key_id: UUID | None = column(Uuid, null=True)
     kind: str = column(Text)
@@ -68,3 +69,23 @@ class PendingInstall(SQLModel, table=True):
     config: dict[str, Any] = document()
     return_url: str | None = column(Text, null=True)
     expires_at: datetime = stamp()
+
+
+class Installation(SQLModel, table=True):
+    """The operator's app on one account. The vendor gives it one token, so all its connections share this."""
+
+    __tablename__ = "installations"
+    __table_args__ = (UniqueConstraint("kind", "config"),)
+
+    id: UUID = identifier()
+    kind: str = column(Text)
+    config: dict[str, Any] = document()
+    # Wrapped like a workspace's key. It seals `secret` and `state`, which are as on a connection.
+    key: bytes = column(LargeBinary)
+    secret: bytes | None = column(LargeBinary, null=True)
+    state: bytes | None = column(LargeBinary, null=True)
+    locked_until: datetime | None = moment()
+    # SHA-256 of the token with which a workspace may claim it.
+    claim_hash: bytes | None = column(LargeBinary, null=True, unique=True)
+    # After this it cannot be claimed, and it is deleted unless a connection uses it.
+    kept_until: datetime = column(DateTime(timezone=True))

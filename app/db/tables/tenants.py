@@ -25,7 +25,10 @@ class Workspace(SQLModel, table=True):
 
 class Connection(SQLModel, table=True):
     __tablename__ = "connections"
-    __table_args__ = (Index(None, "workspace_id", "created_at", "id"),)
+    __table_args__ = (
+        Index(None, "workspace_id", "created_at", "id"),
+        Index(None, "config", postgresql_using="hash"),
+    )
 
     id: UUID = identifier()
     workspace_id: UUID = belongs_to("workspaces")
@@ -40,6 +43,8 @@ class Connection(SQLModel, table=True):
     # What the connector remembers, sealed, and the lock on it.
     state: bytes | None = column(LargeBinary, null=True)
     locked_until: datetime | None = moment()
+    # Its secret, state and lock then serve in place of the connection's own.
+    installation_id: UUID | None = belongs_to("installations", null=True, on_delete="RESTRICT", index=True)
     revision: int = counter(1)
     created_at: datetime = stamp()
     updated_at: datetime = stamp()

@@ -13,7 +13,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 from app.contract import Account, Connector, Invalid, Json, Stop
 from app.db.database import plain
 from app.db.tables import Connection, Sync
-from app.engine.connections import identify, open_link
+from app.engine.connections import OpenInstallation, identify, open_link
 from app.engine.queue import sync_state
 from app.runtime import Runtime
 from app.services import audit
@@ -59,26 +59,45 @@ def _account_columns(account: Account) -> dict[str, Any]:
 
 
 async def _checked_columns(
-    rt: Runtime, connection: Connection, raw_config: Mapping[str, Json], raw_secret: Mapping[str, Json]
+    rt: Runtime,
+    connection: Connection,
+    raw_config: Mapping[str, Json],
+    raw_secret: Mapping[str, Json],
+    installation: OpenInstallation | None,
 ) -> dict[str, Any]:
     connector = connector_of(rt, connection.kind)
     config = parse(connector.config, raw_config, "config")
     secret = parse(connector.secret, raw_secret, "secret")
     async with _live_check():
-        account, state = await identify(rt, connector, config, secret, connection.workspace_id, connection.id)
+        account, state = await identify(
+            rt,
+            connector,
+            config,
+            secret,
+            connection.workspace_id,
+            connection.id,
+            installation.state if installation else None,
+        )
     vault = await rt.vault(connection.workspace_id)
     return _account_columns(account) | {
         "config": config.model_dump(mode="json"),
         "secret": vault.seal_json(secret.model_dump(mode="json")),
         "state": None if state is None else vault.seal_json(state),
+        "installation_id": installation.id if installation else None,
     }
 
 
 async def create(
-    rt: Runtime, actor: Actor, kind: str, name: str, config: Mapping[str, Json], secret: Mapping[str, Json]
+    rt: Runtime,
+    actor: Actor,
+    kind: str,
+    name: str,
+    config: Mapping[str, Json],
+    secret: Mapping[str, Json],
+    installation: OpenInstallation | None = None,
 ) -> Connection:
     connection = Connection(id=uuid4(), workspace_id=actor.workspace_id, kind=kind, name=name)
-    connection.sqlmodel_update(await _checked_columns(rt, connection, config, secret))
+    connection.sqlmodel_update(await _checked_columns(rt, connection, config, secret, installation))
     async with rt.db.session() as session, session.begin():
         await claim_quota(session, actor.workspace_id, Connection)
         session.add(connection)
@@ -96,7 +115,7 @@ async def _store(rt: Runtime, actor: Actor, seen: Connection, columns: Mapping[s
             connection.sqlmodel_update(dict(columns))
             connection.revision += 1
             connection.updated_at = rt.clock.now()
-            shown = [name for name in changed if name != "state"]
+            shown = [name for name in changed if name not in ("state", "installation_id")]
             audit.record(session, actor, "connection.changed", connection.id, fields=shown)
         if "identity" in columns:
             await _tell_syncs(rt, session, connection)
@@ -145,6 +164,7 @@ async def update(
     name: str | None = None,
     config: Mapping[str, Json] | None = None,
     secret: Mapping[str, Json] | None = None,
+    installation: OpenInstallation | None = None,
 ) -> Connection:
     """None leaves a value as it is. `config` and `secret` are each replaced whole."""
     seen = await get(rt, actor.workspace_id, connection_id)
@@ -154,7 +174,7 @@ async def update(
     if secret is None and config != seen.config:
         secret = await _stored_secret(rt, seen, config)
     if secret is not None:
-        columns |= await _checked_columns(rt, seen, config, secret)
+        columns |= await _checked_columns(rt, seen, config, secret, installation)
     return await _store(rt, actor, seen, columns)
 
 

@@ -2,17 +2,19 @@
 
 import hashlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime, timedelta
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from sqlmodel import col, select
 
-from app.contract import HookRefused, Install, Json, Stop
+from app.contract import HookRefused, Install, Json, Model, Stop
 from app.db.tables import ApiKey, Connection, PendingInstall, Workspace
+from app.engine.connections import OpenInstallation
 from app.runtime import Runtime
 from app.services.audit import Actor
-from app.services.authoring import connections
+from app.services.authoring import connections, installations
 from app.services.intake.webhooks import refusal
 from app.services.problems import Problem, invalid, parse
 from app.services.tenancy import keys
@@ -45,31 +47,52 @@ async def start(
     rt: Runtime, actor: Actor, kind: str, name: str, config: Mapping[str, Json], return_url: str | None
 ) -> tuple[str, datetime]:
     """Where to send the browser, and until when that works."""
-    install, settings = _install_of(rt, kind), rt.settings
+    _install_of(rt, kind)
     checked = parse(rt.connectors[kind].config, config, "config")
-    if settings.public_url is None:
+    if return_url and _origin(return_url) not in (_origin(_public_url(rt)), *rt.settings.cors_origins):
+        raise invalid("return_url", "Its origin must be this server's, or one in SYNCWARD_CORS_ORIGINS.")
+    pending = PendingInstall(
+        workspace_id=actor.workspace_id, key_id=actor.key_id, kind=kind, name=name, return_url=return_url
+    )
+    return await _ask_for_approval(rt, pending, checked), pending.expires_at
+
+
+async def start_for_vendor(rt: Runtime, kind: str, query: Mapping[str, str]) -> str:
+    """The vendor has sent someone to install or open the app. Returns where they approve it."""
+    return await _ask_for_approval(rt, PendingInstall(kind=kind, name=""), _signed_account(rt, kind, query))
+
+
+def _public_url(rt: Runtime) -> str:
+    if rt.settings.public_url is None:
         detail = "The vendor has no address to come back to. Ask the operator to set SYNCWARD_PUBLIC_URL."
         raise Problem(409, "install_unavailable", detail)
-    if return_url and _origin(return_url) not in (_origin(settings.public_url), *settings.cors_origins):
-        raise invalid("return_url", "Its origin must be this server's, or one in SYNCWARD_CORS_ORIGINS.")
-    state = secrets.token_urlsafe(32)
+    return rt.settings.public_url
+
+
+@contextmanager
+def _as_problems() -> Iterator[None]:
     try:
-        url = install.start(settings, checked, settings.public_url + CALLBACK_PATH, state)
+        yield
+    except HookRefused as refused:
+        raise refusal(refused) from None
     except Stop as fault:
         raise Problem(409, "install_unavailable", fault.message) from None
-    pending = PendingInstall(
-        state_hash=_hash(state),
-        workspace_id=actor.workspace_id,
-        key_id=actor.key_id,
-        kind=kind,
-        name=name,
-        config=checked.model_dump(mode="json"),
-        return_url=return_url,
-        expires_at=rt.clock.now() + _LIFETIME,
-    )
+
+
+def _signed_account(rt: Runtime, kind: str, query: Mapping[str, str]) -> Model:
+    with _as_problems():
+        return _install_of(rt, kind).verify_query(rt.settings, rt.clock, query)
+
+
+async def _ask_for_approval(rt: Runtime, pending: PendingInstall, config: Model) -> str:
+    state = secrets.token_urlsafe(32)
+    with _as_problems():
+        url = _install_of(rt, pending.kind).start(rt.settings, config, _public_url(rt) + CALLBACK_PATH, state)
+    pending.state_hash, pending.config = _hash(state), config.model_dump(mode="json")
+    pending.expires_at = rt.clock.now() + _LIFETIME
     async with rt.db.session() as session, session.begin():
         session.add(pending)
-    return url, pending.expires_at
+    return url
 
 
 async def take(rt: Runtime, state: str) -> PendingInstall:
@@ -85,6 +108,7 @@ async def take(rt: Runtime, state: str) -> PendingInstall:
 
 async def _starter(rt: Runtime, pending: PendingInstall) -> Actor:
     """A short-lived key may expire during the approval. A revocation or a suspension ends the install."""
+    assert pending.workspace_id
     if pending.key_id is None:
         return Actor(pending.workspace_id, keys.OPERATOR)
     async with rt.db.session() as session:
@@ -97,19 +121,45 @@ async def _starter(rt: Runtime, pending: PendingInstall) -> Actor:
 
 
 async def finish(rt: Runtime, pending: PendingInstall, query: Mapping[str, str]) -> Connection:
-    """Installing again gives the existing connection its new secret, so its publications hold."""
-    actor, install = await _starter(rt, pending), _install_of(rt, pending.kind)
-    config = rt.connectors[pending.kind].config.model_validate(pending.config)
-    try:
+    """For an install that a workspace started."""
+    actor = await _starter(rt, pending)
+    installation = await _renew(rt, pending, query, None)
+    return await _connect(rt, actor, installation, pending.kind, pending.name, pending.config)
+
+
+async def finish_unclaimed(rt: Runtime, pending: PendingInstall, query: Mapping[str, str]) -> str:
+    """For an install that the vendor started. Returns the page on which a workspace's member claims it."""
+    token = secrets.token_urlsafe(32)
+    await _renew(rt, pending, query, _hash(token))
+    page = rt.settings.claim_url or f"{_public_url(rt)}/console/#/claim"
+    return f"{page}{'&' if '?' in page else '?'}{urlencode(pending.config | {'claim': token})}"
+
+
+async def claim(rt: Runtime, actor: Actor, token: str, name: str) -> Connection:
+    async with installations.claiming(rt, _hash(token)) as (installation, kind, config):
+        return await _connect(rt, actor, installation, kind, name, config)
+
+
+async def _renew(
+    rt: Runtime, pending: PendingInstall, query: Mapping[str, str], claim_hash: bytes | None
+) -> OpenInstallation:
+    config = _signed_account(rt, pending.kind, query)
+    if config.model_dump(mode="json") != pending.config:
+        raise Problem(401, "invalid_signature", "The app was approved for another account. Start again.")
+    with _as_problems():
         async with live():
-            secret = await install.finish(rt.settings, rt.outbound, rt.clock, config, query)
-    except HookRefused as refused:
-        raise refusal(refused) from None
-    same = select(Connection).filter_by(
-        workspace_id=actor.workspace_id, kind=pending.kind, config=pending.config
-    )
+            return await installations.renew(rt, rt.connectors[pending.kind], config, query, claim_hash)
+
+
+async def _connect(
+    rt: Runtime, actor: Actor, installation: OpenInstallation, kind: str, name: str, config: Json
+) -> Connection:
+    """A workspace's existing connection to the account gets the new secret, so its publications hold."""
+    same = select(Connection).filter_by(workspace_id=actor.workspace_id, kind=kind, config=config)
     async with rt.db.session() as session:
         existing = (await session.exec(same.order_by(col(Connection.created_at)))).first()
     if existing:
-        return await connections.update(rt, actor, existing.id, secret=secret)
-    return await connections.create(rt, actor, pending.kind, pending.name, pending.config, secret)
+        return await connections.update(
+            rt, actor, existing.id, secret=installation.secret, installation=installation
+        )
+    return await connections.create(rt, actor, kind, name, config, installation.secret, installation)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from app.contract import Stop
 from app.db.database import plain
 from app.db.tables import Connection
-from app.engine.connections import open_link
+from app.engine.connections import StoredConnection, open_link
 from app.engine.ledger.prune import prune_abandoned_ledgers
 from app.engine.queue import sync_rows, sync_state
 from app.runtime import Runtime
@@ -38,7 +38,7 @@ UPDATE connections SET state = NULL WHERE id = $3
 """
 
 
-async def why_access_is_gone(rt: Runtime, connection: Connection) -> str | None:
+async def why_access_is_gone(rt: Runtime, connection: StoredConnection) -> str | None:
     """None if it still works. A webhook can be replayed or late, so only a live check is believed."""
     try:
         await rt.connectors[connection.kind].identify(replace(await open_link(rt, connection), details={}))

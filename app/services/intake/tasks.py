@@ -1,4 +1,4 @@
-"""What a webhook or an erasure asks that can outlast its request. Each errand is safe to repeat."""
+"""What a webhook or an erasure asks that can outlast its request. Each task is safe to repeat."""
 
 import asyncio
 from typing import Any
@@ -25,7 +25,7 @@ _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 15, 3600
 # A vendor's webhook can come before its tokens stop working, so working access is tried again.
 _CHECKS_OF_ACCESS = 4
 
-# Being claimed only puts it off, so the errand of a process that dies comes due again.
+# Being claimed only puts it off, so the task of a process that dies comes due again.
 _CLAIM = """
 UPDATE errands SET due_at = clock() + make_interval(secs => $2), attempts = attempts + 1
 WHERE id = (
@@ -54,47 +54,47 @@ async def run_due(rt: Runtime, workspace_id: UUID | None = None, seconds: float 
     deadline = asyncio.timeout(seconds)
     try:
         async with deadline:
-            while errand := await rt.db.pool.fetchrow(_CLAIM, workspace_id, seconds + 1.0):
-                await _attempt(rt, errand)
+            while task := await rt.db.pool.fetchrow(_CLAIM, workspace_id, seconds + 1.0):
+                await _attempt(rt, task)
     except TimeoutError:
         if not deadline.expired():
             raise
 
 
-async def _attempt(rt: Runtime, errand: Any) -> None:
+async def _attempt(rt: Runtime, task: Any) -> None:
     done = False
     try:
-        done = await _carry_out(rt, errand)
+        done = await _carry_out(rt, task)
     except (Fault, Halt, Wait) as fault:
-        log.warning("errand put off", kind=errand["kind"], errand_id=errand["id"], error=type(fault).__name__)
+        log.warning("task put off", kind=task["kind"], task_id=task["id"], error=type(fault).__name__)
     except Exception:
-        log.exception("errand failed", kind=errand["kind"], errand_id=errand["id"])
+        log.exception("task failed", kind=task["kind"], task_id=task["id"])
     if done:
-        await rt.db.pool.execute("DELETE FROM errands WHERE id = $1", errand["id"])
+        await rt.db.pool.execute("DELETE FROM errands WHERE id = $1", task["id"])
     else:
-        wait = min(_FIRST_WAIT_SECONDS * 2 ** (errand["attempts"] - 1), _LONGEST_WAIT_SECONDS)
+        wait = min(_FIRST_WAIT_SECONDS * 2 ** (task["attempts"] - 1), _LONGEST_WAIT_SECONDS)
         query = "UPDATE errands SET due_at = clock() + make_interval(secs => $2) WHERE id = $1"
-        await rt.db.pool.execute(query, errand["id"], float(wait))
+        await rt.db.pool.execute(query, task["id"], float(wait))
 
 
-async def _carry_out(rt: Runtime, errand: Any) -> bool:
-    actor = Actor(errand["workspace_id"], WEBHOOK)
+async def _carry_out(rt: Runtime, task: Any) -> bool:
+    actor = Actor(task["workspace_id"], WEBHOOK)
     vault = await rt.vault(actor.workspace_id)
-    if errand["kind"] == "erase":
-        await erasure.erase(rt, actor, *vault.open_json(errand["details"]))
+    if task["kind"] == "erase":
+        await erasure.erase(rt, actor, *vault.open_json(task["details"]))
         return True
-    if errand["kind"] == "erase_again":
-        person = Person.unsealed(vault, errand["details"])
-        return await erasure.repeat(rt, actor.workspace_id, person, errand["created_at"])
-    if errand["kind"] == "unlist":
-        return await unlisting.carry_out(rt, vault, errand)
+    if task["kind"] == "erase_again":
+        person = Person.unsealed(vault, task["details"])
+        return await erasure.repeat(rt, actor.workspace_id, person, task["created_at"])
+    if task["kind"] == "unlist":
+        return await unlisting.carry_out(rt, vault, task)
     async with rt.db.session() as session:
-        connection = errand["connection_id"] and await session.get(Connection, errand["connection_id"])
+        connection = task["connection_id"] and await session.get(Connection, task["connection_id"])
     if not connection:
         return True
     cause = await revocation.why_access_is_gone(rt, connection)
     if cause is None:
-        return bool(errand["attempts"] >= _CHECKS_OF_ACCESS)
+        return bool(task["attempts"] >= _CHECKS_OF_ACCESS)
     if not await revocation.pause_syncs(rt, actor, connection, cause):
         return False
-    return errand["kind"] == "revoke" or await revocation.forget(rt, actor, connection)
+    return task["kind"] == "revoke" or await revocation.forget(rt, actor, connection)

@@ -8,9 +8,10 @@ from uuid import UUID
 
 import asyncpg
 
-from app.contract import Hook, HookRefused, Notice, to_json
+from app.contract import Hook, HookRefused, Json, Notice, to_json
 from app.core.crypto import Vault
-from app.db.database import Sql
+from app.core.shares import tenant
+from app.db.database import Sql, jsonb
 from app.engine.connections import StoredConnection, load_connections, open_link
 from app.engine.ledger import rechecks
 from app.engine.ledger.keys import RowKeys
@@ -25,15 +26,16 @@ from app.services.problems import Problem, not_found
 MAX_BODY_BYTES = 8 * 1024 * 1024
 # Senders give up retrying within days.
 _RECEIPTS_KEPT = "interval '7 days'"
-_ERRAND_PATIENCE_SECONDS = 1.5
+_TASK_PATIENCE_SECONDS = 1.5
 _REFUSALS = {401: "invalid_signature", 409: "webhook_id_reused", 413: "body_too_large"}
 
+_TO_ACCOUNT = "SELECT id FROM connections WHERE kind = $1 AND config = $2"
 _NEW_RECEIPTS = """
 INSERT INTO hook_receipts (connection_id, receipt)
 SELECT $1, receipt FROM unnest($2::bytea[]) receipt ORDER BY receipt
 ON CONFLICT DO NOTHING RETURNING receipt
 """
-# The lock comes first, so that a publication cannot replace the ledger under these marks.
+# The lock comes first, so that a publication cannot replace the ledger under these rechecks.
 _READERS = """
 SELECT id FROM syncs s
 WHERE workspace_id = $1 AND EXISTS (SELECT FROM versions WHERE sync_id = s.id AND source_id = $2)
@@ -75,6 +77,28 @@ async def listener(rt: Runtime, connection_id: UUID) -> StoredConnection:
     return connection
 
 
+async def connections_to(rt: Runtime, kind: str, config: Json) -> list[StoredConnection]:
+    """In every workspace."""
+    rows = await rt.db.pool.fetch(_TO_ACCOUNT, kind, jsonb(config))
+    return list((await load_connections(rt, *(row["id"] for row in rows))).values())
+
+
+async def receive_for_app(rt: Runtime, kind: str, hook: Hook) -> None:
+    """A webhook to the operator's app goes to each connection that would take it at its own address."""
+    install = rt.connectors[kind].install
+    assert install
+    try:
+        config = install.verify_hook(rt.settings, hook)
+    except HookRefused as refused:
+        raise refusal(refused) from None
+    connections = await connections_to(rt, kind, config.model_dump(mode="json"))
+    answers = await asyncio.gather(*(receive(rt, one, hook) for one in connections), return_exceptions=True)
+    for answer in answers:
+        # A 401 is from a connection through another app, and a 404 from one that has just been deleted.
+        if answer is not None and not (isinstance(answer, Problem) and answer.status in (401, 404)):
+            raise answer
+
+
 def refusal(refused: HookRefused) -> Problem:
     return Problem(refused.status, _REFUSALS.get(refused.status, "invalid_request"), str(refused))
 
@@ -82,6 +106,7 @@ def refusal(refused: HookRefused) -> Problem:
 async def receive(rt: Runtime, connection: StoredConnection, hook: Hook) -> None:
     verify = rt.connectors[connection.kind].receive
     assert verify
+    tenant.set(connection.workspace_id)
     try:
         notice = await verify(await open_link(rt, connection), hook)
         if notice != Notice(notice.id):
@@ -91,7 +116,7 @@ async def receive(rt: Runtime, connection: StoredConnection, hook: Hook) -> None
     except asyncpg.ForeignKeyViolationError:
         raise not_found("connection that takes webhooks") from None
     if notice.erase or notice.revoked or notice.forget:
-        await tasks.run_due(rt, connection.workspace_id, _ERRAND_PATIENCE_SECONDS)
+        await tasks.run_due(rt, connection.workspace_id, _TASK_PATIENCE_SECONDS)
 
 
 async def _commit_with_others(rt: Runtime, connection: StoredConnection, notice: Notice) -> None:
@@ -168,3 +193,5 @@ async def prune(rt: Runtime) -> None:
         disclosure.KEPT_DAYS,
     )
     await delete_in_steps(rt.db.pool, "pending_installs", "expires_at < clock()")
+    unused = "NOT EXISTS (SELECT FROM connections WHERE installation_id = installations.id)"
+    await delete_in_steps(rt.db.pool, "installations", f"kept_until < clock() AND {unused}")

@@ -14,7 +14,7 @@ SELECT DISTINCT coalesce(host(client_addr), 'this machine') FROM pg_stat_activit
 WHERE datname = current_database() AND application_name LIKE $1 || ' %' AND strpos(application_name, $2) = 0
 """
 _REWRAP = """
-UPDATE workspaces w SET key = n.key FROM unnest($1::uuid[], $2::bytea[]) n(id, key) WHERE w.id = n.id
+UPDATE {table} w SET key = n.key FROM unnest($1::uuid[], $2::bytea[]) n(id, key) WHERE w.id = n.id
 """
 
 
@@ -59,18 +59,24 @@ async def _rewrap(
     rt: Runtime, sql: Sql, proof: bytes, secret_key: str, retired: Path | None = None
 ) -> Rotation:
     new = Keyring(secret_key)
+    workspaces = await _rewrap_keys(rt, sql, new, "workspaces")
+    await _rewrap_keys(rt, sql, new, "installations")
+    await sql.execute("UPDATE key_proof SET proof = $1", new.wrap(rt.keyring.unwrap(proof)))
+    return Rotation(
+        fingerprint(secret_key), workspaces, bool(workspaces) or not new.is_current(proof), retired
+    )
+
+
+async def _rewrap_keys(rt: Runtime, sql: Sql, new: Keyring, table: str) -> int:
     rewrapped = {}
-    for identifier, wrapped in await sql.fetch("SELECT id, key FROM workspaces"):
+    for identifier, wrapped in await sql.fetch(f"SELECT id, key FROM {table}"):
         if not new.is_current(wrapped):
             try:
                 rewrapped[identifier] = new.wrap(rt.keyring.unwrap(wrapped))
             except WrongKey:
                 raise StartupError(
-                    f"No configured key opens workspace {identifier}. The database was not changed. "
-                    "Add its key to SYNCWARD_PREVIOUS_SECRET_KEYS, then rotate again."
+                    f"No configured key opens {table.removesuffix('s')} {identifier}. The database was not "
+                    "changed. Add its key to SYNCWARD_PREVIOUS_SECRET_KEYS, then rotate again."
                 ) from None
-    await sql.execute(_REWRAP, list(rewrapped), list(rewrapped.values()))
-    await sql.execute("UPDATE key_proof SET proof = $1", new.wrap(rt.keyring.unwrap(proof)))
-    return Rotation(
-        fingerprint(secret_key), len(rewrapped), bool(rewrapped) or not new.is_current(proof), retired
-    )
+    await sql.execute(_REWRAP.format(table=table), list(rewrapped), list(rewrapped.values()))
+    return len(rewrapped)
