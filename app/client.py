@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any, Self
 
 import httpx
@@ -58,21 +60,49 @@ class Api:
 
     def request(self, method: str, path: str, **options: Any) -> Any:
         """A path that starts with /v1/ is taken from the root, and any other from the workspace."""
-        server = self.http.base_url.netloc.decode()
+        with self._reaching():
+            reply = self.http.request(method, self._url(path), **options)
+        return self._answer(reply)
+
+    def download(self, path: str, media_type: str, file: Path, **filters: Any) -> None:
+        """`file` is replaced only by a whole answer."""
+        part = file.with_name(f"{file.name}.part")
+        asking = self.http.stream("GET", self._url(path), params=filters, headers={"Accept": media_type})
         try:
-            reply = self.http.request(
-                method, path if path.startswith("/v1/") else self.prefix + path, **options
-            )
-            answer = None if reply.status_code == 204 else reply.json()
+            with self._reaching(), asking as reply, part.open("wb") as written:
+                if not reply.is_success:
+                    reply.read()
+                    self._answer(reply)
+                written.writelines(reply.iter_bytes())
+            part.replace(file)
+        finally:
+            part.unlink(missing_ok=True)
+
+    def _url(self, path: str) -> str:
+        return path if path.startswith("/v1/") else self.prefix + path
+
+    @property
+    def _server(self) -> str:
+        return self.http.base_url.netloc.decode()
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
         except httpx.HTTPError as error:
-            raise Unavailable(f"No answer from {server}: {error}. Is the service running there?") from None
+            message = f"No answer from {self._server}: {error}. Is the service running there?"
+            raise Unavailable(message) from None
+
+    def _answer(self, reply: httpx.Response) -> Any:
+        try:
+            answer = None if reply.status_code == 204 else reply.json()
         except ValueError:
             answer = reply.text
         if reply.is_success and isinstance(answer, dict | None):
             return answer
         if not (isinstance(answer, dict) and {"code", "detail"} <= answer.keys()):
             raise Unavailable(
-                f"{server} answered {reply.status_code}, and not as Syncward does. Check the URL."
+                f"{self._server} answered {reply.status_code}, and not as Syncward does. Check the URL."
             )
         if reply.is_server_error or reply.status_code in (424, 429):
             raise Unavailable(answer["detail"])

@@ -4,8 +4,8 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from uuid import UUID
+from dataclasses import dataclass, field, replace
+from uuid import UUID, uuid4
 
 from app.connectors import registered
 from app.contract import Connector
@@ -45,6 +45,11 @@ class Runtime:
             if len(self._vaults) > _VAULTS_KEPT:
                 self._vaults.popitem(last=False)
         return vault
+
+    def with_unsaved_workspace(self) -> tuple["Runtime", UUID]:
+        """For trying out connections and rules in a workspace that does not exist yet."""
+        workspace_id = uuid4()
+        return replace(self, _vaults=OrderedDict({workspace_id: Vault(new_key())})), workspace_id
 
     async def new_wrapped_key(self, sql: Sql) -> bytes:
         """In the transaction that stores it. The database says which secret key wraps, not this process."""

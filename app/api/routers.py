@@ -17,6 +17,7 @@ _RESOURCES = (
     "authoring.syncs",
     "authoring.publishing",
     "authoring.previews",
+    "authoring.setups",
     "running.runs",
     "running.progress",
     "running.records",

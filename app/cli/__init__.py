@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from app import __version__
-from app.cli import declared, operations, service, steering, tenants, watching
+from app.cli import declared, operations, records, service, steering, tenants, watching
 from app.core.errors import StartupError
 
 cli = typer.Typer(
@@ -17,6 +17,7 @@ cli = typer.Typer(
 )
 cli.add_typer(service.commands)
 cli.add_typer(watching.commands)
+cli.add_typer(records.commands)
 cli.add_typer(steering.commands)
 cli.add_typer(declared.commands)
 cli.add_typer(tenants.commands)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -18,6 +18,10 @@ Workspace = Annotated[
 ]
 SyncName = Annotated[str, typer.Argument(metavar="SYNC", help="The sync's name or id.")]
 OptionalSync = Annotated[str | None, typer.Argument(metavar="[SYNC]", help="Only this sync, by name or id.")]
+Leftovers = Annotated[
+    Literal["remove", "keep"] | None,
+    typer.Option(help="What a former key, source or list delivered. By default it is removed, if safe."),
+]
 Limit = Annotated[int, typer.Option(min=1, max=1_000_000, help="List at most this many.")]
 
 

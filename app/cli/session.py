@@ -12,6 +12,7 @@ from uuid import UUID
 import httpx
 from platformdirs import user_data_path
 
+from app.cli.choices import Choices, nameable
 from app.cli.outcome import Failure
 from app.client import Api, Json, Refused, is_loopback
 
@@ -86,6 +87,10 @@ class Session:
         return own
 
     @property
+    def is_operator(self) -> bool:
+        return not self._own_workspace
+
+    @property
     def sees_all(self) -> bool:
         """The operator, with no workspace chosen."""
         return not (self.chosen or self._own_workspace)
@@ -114,6 +119,14 @@ class Session:
     def connections(self) -> list[Json]:
         return list(self.api.items("/connections"))
 
+    @cached_property
+    def nameable(self) -> dict[str, list[str]]:
+        return nameable(self.root.get("/v1/connectors")["items"])
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices(self.api, self.nameable)
+
     def by_id(self, collection: str, wanted: str) -> Json | None:
         try:
             identifier = UUID(wanted)
@@ -128,8 +141,12 @@ class Session:
         return found
 
     def sync(self, wanted: str) -> Json:
-        return self.by_id("syncs", wanted) or pick("sync", wanted, list(self.api.items("/syncs")))
+        return (
+            self.by_id("syncs", wanted)
+            or self.sync_named(wanted)
+            or pick("sync", wanted, list(self.api.items("/syncs")))
+        )
 
     def sync_named(self, name: str) -> Json | None:
-        found = [sync for sync in self.api.items("/syncs") if sync["name"] == name]
+        found = list(self.api.items("/syncs", name=name))
         return pick("sync", name, found) if found else None

@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TextIO
 
@@ -86,6 +86,25 @@ def run_remark(run: Mapping[str, Any]) -> str | None:
     if run["wait_reason"]:
         return f"Waits until {moment(run['wait_until'])}: {run['wait_reason']}"
     return "Another run was in progress." if run["status"] == "skipped" else None
+
+
+def report(run: Mapping[str, Any]) -> Iterator[str]:
+    """How a run ended, and what it counted or is held for."""
+    yield f"Run {run['id']} {run['status']}: {counts(run['counts'])}."
+    if remark := run_remark(run):
+        yield remark
+    if plan := run["plan"] if run["status"] == "succeeded" else None:
+        yield "Nothing was written. It would:"
+        for change in ("add", "change", "remove", "block", "unblock", "rename"):
+            examples = ", ".join(plan["examples"].get(change, ()))
+            yield f"  {change} {plan[change]:,}" + (f", such as {examples}" if examples else "")
+    if run["audit"]:
+        yield f"At the destination: {counts(run['audit'])}."
+    yield from findings(run["warnings"])
+    if run["status"] == "held":
+        for change, ids in run["hold"]["examples"].items():
+            yield from [f"It would {change} these, among others: {', '.join(ids)}."] if ids else []
+        yield f"Use `syncward approve {run['id']}`, or `syncward cancel` with that id."
 
 
 def findings(found: Iterable[Mapping[str, Any]]) -> list[str]:

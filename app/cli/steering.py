@@ -1,6 +1,5 @@
 """Commands that start and stop things."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -17,19 +16,13 @@ PANEL = "Steer syncs"
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a sync for its current run.")]
 
 
-def _report(run: dict[str, Any]) -> Iterator[str]:
-    yield f"Run {run['id']} {run['status']}: {show.counts(run['counts'])}."
-    if remark := show.run_remark(run):
-        yield remark
-    yield from show.findings(run["warnings"])
-    if run["status"] == "held":
-        yield f"Use `syncward approve {run['id']}`, or `syncward cancel` with that id."
-
-
 @commands.command(rich_help_panel=PANEL)
 def run(
     sync: SyncName,
-    kind: Annotated[Literal["manual", "test", "sweep"], typer.Option(help="The kind of run.")] = "manual",
+    kind: Annotated[
+        Literal["manual", "scheduled", "test", "sweep", "plan"],
+        typer.Option(help="`scheduled` is the next one, now, and sends no history. `plan` only counts."),
+    ] = "manual",
     limit: Annotated[int | None, typer.Option(min=1, help="Read at most this many records.")] = None,
     from_start: Annotated[bool, typer.Option("--from-start", help="Read from the beginning.")] = False,
     wait: Annotated[bool, typer.Option(help="Follow it until it ends or is held.")] = True,
@@ -48,7 +41,7 @@ def run(
         except KeyboardInterrupt:
             show.note(f"The run goes on. To stop it: syncward cancel {started['id']}")
             raise
-    show.answer(as_json, latest, _report(latest))
+    show.answer(as_json, latest, show.report(latest))
     if latest["finished_at"] and latest["status"] != "succeeded":
         raise typer.Exit(Exit.BAD_NEWS)
     if wait and not latest["finished_at"]:
@@ -78,15 +71,21 @@ def cancel(run: RunName, workspace: Workspace = None, as_json: AsJson = False) -
     with connected(workspace, as_json) as session:
         cancelled = session.api.post(f"/runs/{_find_run(session, run)['id']}/cancel")
     said = f"Run {cancelled['id']} will stop at its next call or batch."
-    show.answer(as_json, cancelled, _report(cancelled) if cancelled["finished_at"] else [said])
+    show.answer(as_json, cancelled, show.report(cancelled) if cancelled["finished_at"] else [said])
 
 
 @commands.command(rich_help_panel=PANEL)
-def pause(sync: SyncName, workspace: Workspace = None, as_json: AsJson = False) -> None:
-    """Stop a sync until it is resumed."""
+def pause(
+    sync: SyncName,
+    everything: Annotated[bool, typer.Option("--everything", help="Stop opt-outs too.")] = False,
+    workspace: Workspace = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop a sync until it is resumed. It still carries opt-outs."""
     with connected(workspace, as_json) as session:
-        paused = session.api.post(f"/syncs/{session.sync(sync)['id']}/pause")
-    said = f"Paused `{paused['name']}`. It writes nothing, opt-outs included, until it is resumed."
+        paused = session.api.post(f"/syncs/{session.sync(sync)['id']}/pause", everything=everything)
+    writes = "nothing, opt-outs included," if paused["opt_outs_stopped"] else "nothing but opt-outs"
+    said = f"Paused `{paused['name']}`. It writes {writes} until it is resumed."
     show.answer(as_json, paused, [said])
 
 

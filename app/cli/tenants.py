@@ -1,4 +1,6 @@
-"""Commands for workspaces and connections. With no subcommand, each lists."""
+"""Commands for workspaces, their connections and their usage."""
+
+from typing import Annotated
 
 import typer
 
@@ -64,3 +66,29 @@ def list_connections(workspace: Workspace = None, as_json: AsJson = False) -> No
     else:
         rows = [(one["kind"], one["name"], one["label"], one["id"]) for one in items]
         show.table(["Kind", "Name", "Account", "Id"], rows, "There are no connections.")
+
+
+@commands.command(rich_help_panel=PANEL)
+def usage(
+    first: Annotated[str | None, typer.Option("--from", help="The first day, as 2030-06-01.")] = None,
+    last: Annotated[str | None, typer.Option("--to", help="The last day, which is included.")] = None,
+    workspace: Workspace = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show runs, delivered records and vendor calls by day (in UTC) and sync."""
+    with connected(workspace, as_json) as session:
+        api, path = (session.root, "/v1/admin/usage") if session.sees_all else (session.api, "/usage")
+        items = list(api.items(path, **{"from": first, "to": last}))
+        names = {one["id"]: one["name"] for one in session.workspaces()}
+    if as_json:
+        show.document(items)
+        return
+    figures = ("runs", "delivered", "vendor_calls")
+    rows = [
+        [one["day"], names.get(one["workspace_id"], one["workspace_id"]), one["sync_name"]]
+        + [f"{one[figure]:,}" for figure in figures]
+        for one in items
+    ]
+    if rows:
+        rows.append(["Total", "", "", *(f"{sum(one[figure] for one in items):,}" for figure in figures)])
+    show.table(["Day", "Workspace", "Sync", "Runs", "Delivered", "Vendor calls"], rows, "Nothing was used.")

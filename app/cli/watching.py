@@ -29,6 +29,8 @@ def _health_table(items: list[dict[str, Any]], with_workspace: bool) -> None:
     def row(one: dict[str, Any]) -> list[object]:
         name = f"{one['workspace_name']} / {one['name']}" if with_workspace else one["name"]
         remark = one["last_error"]["message"] if one["last_error"] else one["summary"]
+        if one["opt_outs_waiting"] and one["last_error"]:
+            remark = f"{one['summary']} {remark}"
         times = show.moment(one["last_success_at"]), show.moment(one["next_run_at"])
         return [one["status"], name, *times, len(one["open_alerts"]), remark]
 

@@ -76,11 +76,11 @@ async def test_a_live_sync_is_untouched_when_its_new_rule_cannot_be_published(st
     before = await syncs(stack), await stack.get("/audit-log")
     edit(file, "> 0", "> 1")
 
-    async def fail(*_):
+    async def fail(*_, **__):
         raise Problem(424, "vendor_busy", "The vendor is busy.")
 
     # Before anything is saved, and as the last step of the commit.
-    for step in ("_prepare", "states.activate"):
+    for step in ("_version", "sync_state.activate"):
         with monkeypatch.context() as patched:
             patched.setattr(f"app.services.authoring.publishing.{step}", fail)
             assert "is busy" in (await cli("apply", file, "--yes", exits=3)).stderr
@@ -96,7 +96,7 @@ async def test_what_changes_while_a_person_reads_the_plan_is_not_published(stack
     stack.sandbox.shopify.get("other").configure(unlimited=True)
     moved = {"config": {"shop": "other"}, "secret": {"access_token": "shpat_other"}}
     path = f"/connections/{shop['id']}"
-    monkeypatch.setattr("app.cli.declared._confirm", lambda _: patch(stack, path, moved))
+    monkeypatch.setattr("app.cli.declared._confirm", lambda *_: patch(stack, path, moved))
     assert "an account has changed" in (await cli("apply", file, exits=2)).stderr
     assert [sync["state"] for sync in await syncs(stack)] == ["draft"]
 
@@ -134,7 +134,7 @@ async def test_what_the_server_refuses_is_shown_at_its_line(cli, file):
 async def test_an_edit_made_while_a_person_reads_the_plan_is_not_overwritten(stack, cli, file, monkeypatch):
     sync = (await cli.json("apply", file, "--yes"))["sync"]
     path = f"/syncs/{sync['id']}"
-    monkeypatch.setattr("app.cli.declared._confirm", lambda _: patch(stack, path, {"name": "Theirs"}))
+    monkeypatch.setattr("app.cli.declared._confirm", lambda *_: patch(stack, path, {"name": "Theirs"}))
     edit(file, "> 0", "> 1")
     assert "edited since" in (await cli("apply", file, exits=2)).stderr
     after = await stack.sync(sync)

@@ -12,6 +12,7 @@ import pytest
 from app import __version__
 from app.cli.outcome import Failure
 from app.cli.session import key_for
+from tests.support.shops import to_receiver
 
 
 async def test_a_run_is_followed_listed_and_its_records_explained(stack, cli):
@@ -188,3 +189,39 @@ async def test_interrupting_leaves_the_run_going_and_says_so(stack, cli):
     assert await process.wait() == 130
     os.close(screen)
     assert [run["status"] for run in await stack.runs(sync)] == ["queued"]
+
+
+async def test_a_pause_carries_opt_outs_unless_it_is_of_everything(stack, cli):
+    await stack.run(await stack.published(name="Buyers"))
+    assert "nothing but opt-outs" in (await cli("pause", "Buyers")).stdout
+    assert "opt-outs included" in (await cli("pause", "Buyers", "--everything")).stdout
+    (health,) = await cli.json("status", exits=1)
+    assert health["opt_outs_waiting"]
+
+
+async def test_the_scheduled_run_now_sends_no_past_orders(stack, cli):
+    stack.brevo.activate_ecommerce()
+    stack.shop.seed_customers(1)
+    stack.shop.seed_orders(2)
+    await stack.advance(3600)
+    await stack.published("orders", name="Orders", schedule={"every_seconds": 900})
+    await stack.drain()
+    assert "succeeded" in (await cli.working("run", "Orders", "--kind", "scheduled")).stdout
+    assert stack.brevo.orders() == []
+
+
+async def test_records_are_listed_and_downloaded_and_usage_is_counted(stack, cli, tmp_path):
+    stack.shop.seed_customers(3)
+    await stack.advance(2)
+    sync, _ = await to_receiver(stack)
+    await stack.run(sync)
+    assert (await cli("records", sync["id"], "--state", "delivered")).stdout.count("delivered") == 3
+    assert await cli.json("records", sync["id"], "--drifted") == []
+    file = tmp_path / "records.csv"
+    await cli("records", sync["id"], "--csv", file)
+    await cli("records", sync["id"], "--csv", file, "--state", "misspelt", exits=2)
+    assert len(file.read_text().splitlines()) == 4 and not list(tmp_path.glob("*.part"))
+
+    assert [one["delivered"] for one in await cli.json("usage")] == [3]
+    assert (await cli("usage")).stdout.splitlines()[-1].split()[:3] == ["Total", "1", "3"]
+    assert await cli.json("usage", "--to", "2001-01-01") == []

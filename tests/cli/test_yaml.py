@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.cli import syncfile, yamlfile
+from app.cli.files import syncfile, yamlfile
 from app.cli.outcome import Failure
 
 START = "name: Café\nrule:\n"

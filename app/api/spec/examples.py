@@ -13,6 +13,8 @@ _RULE = {
     "filter": "orders_count > 0",
     "mapping": {"email": "email", "FIRSTNAME": "first_name"},
 }
+_NEW_FILE = {"id": "5a0c2e7d-3b1f-4c8e-9f60-1d2e3f4a5b6c", "body": {"kind": "csv", "name": "File"}}
+_SETUP = {"A new connection": {"connections": [_NEW_FILE]}}
 
 
 def _connection(kind: str, name: str, config: dict[str, Any], **secret: Any) -> dict[str, Any]:
@@ -57,6 +59,8 @@ BODIES: dict[str, dict[str, Any]] = {
         "Monday mornings": {"schedule": {"cron": "0 9 * * 1", "timezone": "Europe/Rome"}},
     },
     "preview_proposal": {"Before saving": {"name": "Buyers", "rule": _RULE}},
+    "plan_setup": _SETUP,
+    "plan_new_workspace": _SETUP,
     "publish_sync": {"The preview's digest": {"digest": "9f" * 32}},
     "apply_sync": {"A previewed rule": {"name": "Buyers", "rule": _RULE, "digest": "9f" * 32}},
     "start_run": {"Try five records": {"kind": "test", "limit": 5}, "All history": {"from_start": True}},

@@ -122,7 +122,8 @@ class RestDestination(Destination):
                     yield self._api.shown(request, part[0])
         if self._delete and writes:
             removal = replace(writes[0], op="remove", data=None)
-            for _, request in _requests(self._delete, _path(removal.addresses[0]), [removal]):
+            path = self._delete.path.fill(removal.id, writes[0].data or {})
+            for _, request in _requests(self._delete, path, [removal]):
                 yield self._api.shown(request, removal)
 
     async def write(self, writes: Sequence[Write]) -> None:

@@ -58,7 +58,7 @@ def _account_columns(account: Account) -> dict[str, Any]:
     return {"identity": account.identity, "label": account.label, "details": account.details}
 
 
-async def _checked_columns(
+async def checked_columns(
     rt: Runtime,
     connection: Connection,
     raw_config: Mapping[str, Json],
@@ -97,7 +97,7 @@ async def create(
     installation: OpenInstallation | None = None,
 ) -> Connection:
     connection = Connection(id=uuid4(), workspace_id=actor.workspace_id, kind=kind, name=name)
-    connection.sqlmodel_update(await _checked_columns(rt, connection, config, secret, installation))
+    connection.sqlmodel_update(await checked_columns(rt, connection, config, secret, installation))
     async with rt.db.session() as session, session.begin():
         await claim_quota(session, actor.workspace_id, Connection)
         session.add(connection)
@@ -144,7 +144,7 @@ async def affected_syncs(rt: Runtime, connection: Connection) -> list[Any]:
     return await rt.db.pool.fetch(_AFFECTED, connection.workspace_id, connection.id, connection.identity)
 
 
-async def _stored_secret(rt: Runtime, seen: Connection, config: Mapping[str, Json]) -> dict[str, Json]:
+async def stored_secret(rt: Runtime, seen: Connection, config: Mapping[str, Json]) -> dict[str, Json]:
     """Whoever may edit a connection may not read its secret, so they may not have it sent elsewhere."""
     connector = connector_of(rt, seen.kind)
     stored: dict[str, Json] = (await rt.vault(seen.workspace_id)).open_json(seen.secret)
@@ -172,9 +172,9 @@ async def update(
     model = connector_of(rt, seen.kind).config
     config = seen.config if config is None else parse(model, config, "config").model_dump(mode="json")
     if secret is None and config != seen.config:
-        secret = await _stored_secret(rt, seen, config)
+        secret = await stored_secret(rt, seen, config)
     if secret is not None:
-        columns |= await _checked_columns(rt, seen, config, secret, installation)
+        columns |= await checked_columns(rt, seen, config, secret, installation)
     return await _store(rt, actor, seen, columns)
 
 

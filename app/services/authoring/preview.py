@@ -191,15 +191,20 @@ async def remember(session: AsyncSession, sync: Sync, shown: Preview) -> None:
 
 
 async def preview_unsaved(rt: Runtime, sync: Sync) -> tuple[Ends, Report]:
-    draft = Rule.model_validate(sync.rule)
     async with rt.db.session() as session:
-        ends = await drafts.ends_of(session, sync.workspace_id, draft)
+        ends = await drafts.ends_of(session, sync.workspace_id, Rule.model_validate(sync.rule))
+    return ends, await preview_through(rt, sync, ends)
+
+
+async def preview_through(rt: Runtime, sync: Sync, ends: Ends) -> Report:
+    """Neither the sync nor its connections need to be saved."""
+    async with rt.db.session() as session:
         versions = select(Version).filter_by(sync_id=sync.id).order_by(col(Version.number).desc())
         published = (await session.exec(versions.limit(1))).first()
     tenant.set(sync.workspace_id)
     # Each holds a sample in memory.
     async with share("previews", _PREVIEWS_AT_ONCE), live():
-        return ends, await _rehearse(rt, draft, ends, published)
+        return await _rehearse(rt, Rule.model_validate(sync.rule), ends, published)
 
 
 async def preview(rt: Runtime, workspace_id: UUID, sync_id: UUID) -> Report:

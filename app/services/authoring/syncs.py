@@ -64,17 +64,26 @@ async def current(
     return sync
 
 
+def unchecked(
+    rt: Runtime, workspace_id: UUID, name: str, rule: Rule, schedule: Schedule | None, policy: Policy
+) -> Sync:
+    """As it would be stored. Its rule has not been held against its ends."""
+    return Sync(
+        workspace_id=workspace_id,
+        name=name,
+        schedule=_stored_schedule(rt, schedule),
+        policy=_stored_policy(rt, {}, policy),
+        rule=rule.model_dump(mode="json"),
+    )
+
+
 async def unsaved(
     rt: Runtime, actor: Actor, name: str, rule: Rule, schedule: Schedule | None, policy: Policy
 ) -> Sync:
     """Checked, and as it would be stored."""
-    return Sync(
-        workspace_id=actor.workspace_id,
-        name=name,
-        schedule=_stored_schedule(rt, schedule),
-        policy=_stored_policy(rt, {}, policy),
-        rule=await _stored_rule(rt, actor.workspace_id, rule),
-    )
+    sync = unchecked(rt, actor.workspace_id, name, rule, schedule, policy)
+    sync.rule = await _stored_rule(rt, actor.workspace_id, rule)
+    return sync
 
 
 async def create(

@@ -40,6 +40,10 @@ def _changes(before: Any, after: Any, path: tuple[str, ...] = ()) -> Iterator[Ch
         yield Change(".".join(path), before, after)
 
 
+def changes_between(before: Any, after: Any) -> list[Change]:
+    return list(_changes(before, after))
+
+
 def _pinned(version: Version) -> dict[str, Any]:
     accounts = {"source": version.source_identity, "destination": version.destination_identity}
     return version.rule | {"accounts": accounts}
@@ -51,14 +55,14 @@ async def diff(
     """With no `new`, against the sync's rule. That has no defaults filled in, so both are as saved."""
     before = await get(session, workspace_id, sync_id, old)
     if new is None:
-        return list(_changes(before.draft, (await owned(session, Sync, workspace_id, sync_id)).rule))
-    return list(_changes(_pinned(before), _pinned(await get(session, workspace_id, sync_id, new))))
+        return changes_between(before.draft, (await owned(session, Sync, workspace_id, sync_id)).rule)
+    return changes_between(_pinned(before), _pinned(await get(session, workspace_id, sync_id, new)))
 
 
 async def diff_unsaved(rt: Runtime, sync_id: UUID, proposed: Sync) -> list[Change]:
     async with rt.db.session() as session:
         sync = await owned(session, Sync, proposed.workspace_id, sync_id)
-    return list(_changes(sync.model_dump(include=syncs.PARTS), proposed.model_dump(include=syncs.PARTS)))
+    return changes_between(sync.model_dump(include=syncs.PARTS), proposed.model_dump(include=syncs.PARTS))
 
 
 async def restore(rt: Runtime, actor: Actor, sync_id: UUID, number: int, expected: syncs.Expected) -> Sync:

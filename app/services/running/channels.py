@@ -56,7 +56,7 @@ def _address(given: str) -> str:
     return found.ascii_email
 
 
-async def _checked(
+async def checked_target(
     rt: Runtime, kind: str, url: str | None, to: str | Sequence[str] | None
 ) -> tuple[dict[str, Any], str]:
     """What to seal, and as much of it as may be shown."""
@@ -91,7 +91,7 @@ async def create(
     to: str | Sequence[str] | None,
 ) -> tuple[Channel, str | None]:
     """The channel, and a webhook's signing secret."""
-    target, hint = await _checked(rt, kind, url, to)
+    target, hint = await checked_target(rt, kind, url, to)
     if kind == "webhook":
         target["secret"] = signing.new_secret()
     channel = Channel(
@@ -139,7 +139,7 @@ async def update(rt: Runtime, actor: Actor, channel_id: UUID, changes: dict[str,
     moved: dict[str, Any] = {}
     if changes.keys() & {"url", "to"}:
         kind = (await get(rt, actor, channel_id)).kind
-        moved, values["hint"] = await _checked(rt, kind, changes.get("url"), changes.get("to"))
+        moved, values["hint"] = await checked_target(rt, kind, changes.get("url"), changes.get("to"))
     async with rt.db.session() as session, session.begin():
         channel = await owned(session, Channel, actor.workspace_id, channel_id, lock=True)
         assert channel.target is not None

@@ -4,12 +4,15 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.cli import show, syncfile
-from app.cli.outcome import Failure
+from app.cli import show
+from app.cli.files import syncfile
+from app.cli.outcome import Exit, Failure
+from app.cli.progress import follow
 from app.cli.session import Session
 from app.client import Api, Json, Refused
 
 _SAMPLE_SHOWN = 10
+_REQUEST_SHOWN = 500
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Plan:
 def make(session: Session, path: Path, target: str | None) -> Plan:
     file, body = syncfile.read(path)
     body = syncfile.with_connection_ids(file, body, session.connections)
+    body = syncfile.with_list_ids(file, body, session.connections, session.choices)
     sync = session.sync(target) if target else session.sync_named(body["name"])
     try:
         preview = session.api.send("POST", "/previews", body | {"sync_id": sync and sync["id"]})
@@ -61,6 +65,10 @@ def _compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def change_line(change: Json) -> str:
+    return f"{change['path']}: {_compact(change['before'])} -> {_compact(change['after'])}"
+
+
 def describe(plan: Plan) -> None:
     preview, name = plan.preview, plan.body["name"]
     headlines = {
@@ -71,13 +79,15 @@ def describe(plan: Plan) -> None:
     }
     show.line(headlines[plan.action])
     for change in preview["changes"]:
-        show.line(f"  {change['path']}: {_compact(change['before'])} -> {_compact(change['after'])}")
+        show.line(f"  {change_line(change)}")
     show.line()
     rows = [
         (one["outcome"], one["id"], one["reason"] or _compact(one["payload"]))
         for one in preview["sample"][:_SAMPLE_SHOWN]
     ]
     show.table(["Outcome", "Record", "Reason or payload"], rows, "The source gave no records.")
+    for request in preview["requests"][:1] + [one for one in preview["requests"] if one["op"] == "delete"]:
+        show.line(f"{request['method']} {request['url']} {request['body'] or ''}"[:_REQUEST_SHOWN])
     total = preview["counts"]["total"]
     in_all = "" if total is None else f" The source has {total:,}."
     show.line(f"Sample: {show.counts(preview['counts'])}.{in_all}")
@@ -86,24 +96,52 @@ def describe(plan: Plan) -> None:
     show.line(f"Digest: {preview['digest']}")
 
 
-def require_digest(preview: Json, digest: str) -> None:
-    if preview["digest"] != digest:
+def dry_run(api: Api, plan: Plan) -> Json:
+    """A run belongs to a sync, so a new one is a draft for as long as this takes."""
+    sync = plan.sync or api.send("POST", "/syncs", plan.body)
+    path, run = f"/syncs/{sync['id']}", None
+    try:
+        run = api.post(f"{path}/runs", kind="plan", rule=plan.body["rule"])
+        return follow(api, run, None)
+    except KeyboardInterrupt:
+        if run:
+            api.post(f"/runs/{run['id']}/cancel")
+        raise
+    finally:
+        if plan.sync is None:
+            api.request("DELETE", path)
+
+
+def require_publishable(plan: Plan, digest: str | None, *, resume: bool) -> None:
+    preview = plan.preview
+    if digest not in (None, preview["digest"]):
         raise Failure(
             "digest_differs",
             f"The digest is now {preview['digest']}, not {digest}, so nothing was published. "
             "The rule, its default mapping or an account has changed. Plan it again.",
         )
+    if plan.publishes and not preview["publishable"]:
+        blockers = [one["message"] for one in preview["warnings"] if one["blocking"]]
+        raise Failure("preview_blocked", *blockers, "Nothing was changed.", status=Exit.BAD_NEWS)
+    if plan.ends_a_pause and not resume:
+        raise Failure("sync_paused", "The sync is paused, and publishing would start it. Give --resume.")
 
 
-def carry_out(api: Api, plan: Plan) -> Json:
-    sync = plan.sync or api.send("POST", "/syncs", plan.body)
-    path, body = f"/syncs/{sync['id']}", plan.body | {"schedule": plan.preview["schedule"]}
-    if plan.publishes:
-        saved: Json = api.send(
-            "POST", f"{path}/apply", body | {"digest": plan.preview["digest"]}, sync["revision"]
-        )
+def carry_out(api: Api, plan: Plan, leftovers: str | None) -> Json:
+    body = plan.body | {"schedule": plan.preview["schedule"]}
+    return save(api, body, plan.sync, plan.preview["digest"] if plan.publishes else None, leftovers)
+
+
+def save(api: Api, body: Json, stored: Json | None, digest: str | None, leftovers: str | None) -> Json:
+    """Publishes where there is a digest. It is refused if `stored` is no longer what the server has."""
+    sync = stored or api.send("POST", "/syncs", body)
+    path = f"/syncs/{sync['id']}"
+    if digest:
+        published = body | {"digest": digest, "leftovers": leftovers}
+        saved: Json = api.send("POST", f"{path}/apply", published, sync["revision"])
     else:
         # A policy is merged, so what the new one leaves out is unset by name.
         policy = dict.fromkeys(sync["policy"]) | body["policy"]
-        saved = api.send("PATCH", path, body | {"policy": policy}, sync["revision"])
+        unpublished = {"name": body["name"], "schedule": body["schedule"], "policy": policy}
+        saved = api.send("PATCH", path, unpublished, sync["revision"])
     return saved

@@ -1,0 +1,1 @@
+"""Syncs, connections and channels that are kept as YAML files."""

@@ -1,0 +1,3 @@
+name: On call
+kind: slack
+url: ${SLACK_WEBHOOK_URL}

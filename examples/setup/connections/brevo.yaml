@@ -1,0 +1,4 @@
+name: Brevo
+kind: brevo
+secret:
+  api_key: ${brevo_key}
