@@ -159,13 +159,15 @@ def _wide_rows(rig: Rig, table: str, rows: int, size: int) -> dict[str, Work]:
 
 
 def _alone(rig: Rig, *works: Work) -> Figures:
+    """In a new process, since the allocator keeps some of what earlier steps took."""
+    rig.service.stop()
+    rig.service.start()
     with rig.measure() as figures:
         _at_once(works)
     return figures
 
 
 def memory(rig: Rig) -> Sample:
-    """All in one process, so each step's peak includes what the allocator kept of the steps before."""
     tenants = [rig.tenant() for _ in range(4)]
     tenant, times = tenants[0], rig.scaled(8, least=2)
     # For its size, a list of empty objects takes the most memory once parsed.

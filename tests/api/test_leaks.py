@@ -95,7 +95,8 @@ async def keyed_by_email(stack, database):
     ok(await stack.api.put(f"/connections/{file}/file", content=f"{rows}{email('e')},Canaryeve\n"))
     ok(await push(stack, pushed, [{"email": email(n), "name": "Canaryann"} for n in "ae"]))
     await database.db.execute(
-        f"CREATE TABLE people AS SELECT unnest(ARRAY{[email('a'), email('e')]}) AS email, 'Canaryann' AS name"
+        f"""CREATE TABLE people AS
+        SELECT unnest(ARRAY{[email("a"), email("e")]}) AS email, 'Canaryann' AS name, 1 AS edit"""
     )
     queried = (await stack.connect("postgres", config=database.config, secret=database.secret))["id"]
     secret = {"signing_secret": PUSH_SECRET, "headers": {"X-Key": f"{MARK}-header"}}
@@ -105,7 +106,7 @@ async def keyed_by_email(stack, database):
     for source in (
         {"connection_id": file},
         {"connection_id": pushed},
-        {"connection_id": queried, "query": "SELECT * FROM people", "cursor_column": "email"},
+        {"connection_id": queried, "query": "SELECT * FROM people", "cursor_column": "edit"},
     ):
         ends = {"source": source | {"key": "email"}, "destination": {"connection_id": endpoint["id"]}}
         sync = await stack.published(**ends, mapping={"email": "email", "name": "name"})
@@ -114,11 +115,11 @@ async def keyed_by_email(stack, database):
             await stack.get(f"/syncs/{sync['id']}/records")
         )
 
-    await database.db.execute(f"INSERT INTO people VALUES ('{email('f')}', 'Canaryfay')")
+    await database.db.execute(f"INSERT INTO people VALUES ('{email('f')}', 'Canaryfay', 2)")
     receiver.fault("status", times=None, status=503, body=f"Could not store {email('f')}")
     assert (await stack.run(sync))["status"] == "failed"
     await database.db.execute(
-        "ALTER TABLE people RENAME TO old; CREATE VIEW people AS SELECT email, name::int FROM old"
+        "ALTER TABLE people RENAME TO old; CREATE VIEW people AS SELECT email, name::int, edit FROM old"
     )
     assert (await stack.run(sync, from_start=True))["status"] == "failed"
 
