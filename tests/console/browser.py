@@ -19,6 +19,8 @@ class Console:
     def __init__(self, page, stack):
         self.page, self.stack = page, stack
         self.faults = []
+        self.may_reach = (stack.url + "/", f"blob:{stack.url}/", "data:")
+        self.rows, self.dialog = page.locator("tbody tr"), page.get_by_role("dialog")
         page.on("pageerror", lambda error: self.faults.append(error.stack))
         page.on("console", self._logged)
         page.on("request", self._requested)
@@ -28,7 +30,7 @@ class Console:
             self.faults.append(message.text)
 
     def _requested(self, request):
-        if not request.url.startswith((self.stack.url + "/", "data:")):
+        if not request.url.startswith(self.may_reach):
             self.faults.append(request.url)
 
     async def sign_in(self, key=None):
@@ -48,9 +50,30 @@ class Console:
     def field(self, name):
         return self.page.get_by_label(name, exact=True)
 
+    def row(self, text):
+        return self.rows.filter(has_text=text)
+
+    def card(self, title):
+        return self.page.locator(".card", has=self.page.get_by_role("heading", name=title, exact=True))
+
+    def fact(self, name, within=None):
+        return (within or self.page).locator(f'dt:text-is("{name}") + dd')
+
+    async def download(self):
+        async with self.page.expect_download() as started:
+            await self.press("Download")
+        return (await (await started.value).path()).read_text()
+
+    async def counted(self):
+        """Lets the plan that a dialog waits for run."""
+        await expect(self.button("Counting…")).to_be_disabled()
+        await self.stack.drain()
+
     async def press(self, *names):
         for name in names:
-            await self.button(name).or_(self.link(name)).first.click()
+            # Behind an open dialog, nothing can be pressed.
+            reachable = self.page.locator("dialog, dialog *, body:not(:has(dialog)) *")
+            await self.button(name).or_(self.link(name)).and_(reachable).first.click()
 
     async def sees(self, *texts):
         for text in texts:

@@ -46,7 +46,14 @@ async def test_a_viewer_sees_nothing_to_press_and_is_signed_out_when_revoked(con
     await console.sees("Run held: Test sync")
     await expect(controls).to_have_count(0)
     await console.press("Test sync")
-    await expect(controls).to_have_text(["Review the run", "Look up", "Version 1"])
+    await expect(controls).to_have_text(["Records", "Review the run", "Look up", "Version 1"])
+    for name, value in [
+        ("Destination: list", "Customers"),
+        ("Most writes in one run", "1"),
+        ("Time between sweeps", "1 day"),
+    ]:
+        await expect(console.fact(name)).to_have_text(value)
+    await console.audit("sync-viewer")
     await console.press("Review the run")
     await console.sees("Held: spend cap")
     await expect(controls).to_have_count(0)
@@ -55,6 +62,9 @@ async def test_a_viewer_sees_nothing_to_press_and_is_signed_out_when_revoked(con
     await expect(controls).to_have_count(0)
     await console.visit(f"/syncs/{run['sync_id']}/edit")
     await console.sees("cannot change them")
+    await expect(console.link("API keys")).to_have_count(0)
+    await console.visit("/keys")
+    await console.sees("needs the role owner")
     await console.visit(f"/syncs/{run['id']}")
     await console.sees("There is no such sync")
     await console.audit("not-found")

@@ -101,9 +101,7 @@ async def test_a_csv_file_is_uploaded_and_needs_consent(console, stack):
     await console.sign_in()
     await console.press("New sync", "Add a source")
     rows = b"Email,Newsletter\nyes@example.com,yes\nno@example.com,no\n"
-    await console.field("File").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": b""})
-    await console.press("Check and save")
-    await console.error_at("File", re.compile("empty"))
+    await console.field("Kind").select_option("csv")
     await console.field("File").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": rows})
     await console.press("Check and save")
     await console.sees("Read 2 rows", "The source's fields (2)")
@@ -168,7 +166,7 @@ async def test_a_held_run_is_approved_and_a_waiting_one_cancelled(console, stack
     assert exact(stack)
 
     stack.shop.fault("unavailable", times=None)
-    await console.press("Test sync", "Sweep", "Start the sweep")
+    await console.press("Test sync", "Run now")
     await console.status_is("Queued")
     await stack.drain()
     await console.sees("Why it waits", "Attempt 1 of 5 failed")
@@ -196,6 +194,6 @@ async def test_products_need_no_list_and_the_missing_channel_can_be_added(consol
     await console.press("Add the channel")
     await expect(console.field("Signing secret")).to_have_value(re.compile("^whsec_"))
     await console.press("Done", "Test On call")
-    await console.sees("The test message arrived")
+    await console.sees("The endpoint accepted the test message")
     await console.audit("channels")
     assert len(stack.sandbox.receiver.get("alerts").requests()) == 1

@@ -12,6 +12,8 @@ SELECT workspace_id, id, 1, 'manual', 'succeeded', clock(), clock(),
     jsonb_build_object('counts', jsonb_build_object('delivered', n % 4))
 FROM syncs, generate_series(1, $1::int) AS n
 """
+_OVERFLOWING_TILES = """[...document.querySelectorAll(".tile")]
+    .filter((tile) => tile.scrollWidth > tile.clientWidth).map((tile) => tile.textContent)"""
 
 
 async def thousand_syncs(stack, runs_each):
@@ -36,6 +38,23 @@ async def test_a_thousand_syncs_take_four_requests_and_the_worst_is_first(consol
     await console.button("1 Broken").press("Enter")
     await expect(rows).to_have_count(1)
     await expect(console.button("1 Broken")).to_be_focused()
+    await console.press("1 Broken")
+
+    await console.field("Find by name").fill("copy 7")
+    await console.sees("1 of 111 matching syncs needs attention")
+    await expect(rows.first).to_contain_text("Copy 777")
+    await console.press("Show more")
+    await expect(rows).to_have_count(111)
+    await console.press("1 Broken")
+    await expect(rows).to_have_count(1)
+    await console.press("Copy 777")
+    await console.status_is("Broken")
+    await page.go_back()
+    await expect(rows.get_by_role("link")).to_have_text(["Copy 777"])
+    await expect(console.field("Find by name")).to_have_value("copy 7")
+
+    await page.evaluate("document.documentElement.style.fontSize = '200%'")
+    assert await page.evaluate(_OVERFLOWING_TILES) == []
     await console.press("1 Broken")
     await console.field("Find by name").fill("copy 123")
     await expect(rows.get_by_role("link")).to_have_text(["Copy 123"])

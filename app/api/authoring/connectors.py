@@ -31,6 +31,8 @@ class Connector(Output):
     """What `GET .../connections/{id}/{catalog}` can list."""
     webhooks: bool
     """It takes calls at `/v1/hooks/{connection_id}`."""
+    install: bool
+    """`POST .../installs` can connect it by approval at the vendor, if the operator has an app there."""
 
     @classmethod
     def of(cls, connector: contract.Connector) -> Self:
@@ -43,6 +45,7 @@ class Connector(Output):
             destination=_schema(connector.destination_options),
             catalogs=list(connector.catalogs),
             webhooks=connector.receive is not None,
+            install=connector.install is not None,
         )
 
 

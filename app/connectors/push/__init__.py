@@ -26,7 +26,8 @@ class SourceOptions(Options):
 
 
 async def identify(link: Link[Config, Secret]) -> Account:
-    return Account(f"push:{link.store.identity}", "Pushed records")
+    checked = "Its secret is well formed. Only a push can show that the sender has the same one."
+    return Account(f"push:{link.store.identity}", "Pushed records", {"checked": checked})
 
 
 async def receive(link: Link[Config, Secret], hook: Hook) -> Notice:

@@ -2,81 +2,103 @@
 
 import { client, Problem } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
-import { links } from "./lib/links.js";
+import { currentPath, links } from "./lib/links.js";
 import { signOut, storedKey, takeKeyFromAddress } from "./lib/session.js";
 import { button, heading, linkButton, notice } from "./lib/ui.js";
 import { label } from "./lib/words.js";
+import { auditPage } from "./pages/audit.js";
 import { channelsPage } from "./pages/channels.js";
+import { claimPage } from "./pages/claim.js";
 import { connectionsPage } from "./pages/connections.js";
 import { editorPage } from "./pages/editor.js";
+import { keysPage } from "./pages/keys.js";
 import { overviewPage } from "./pages/overview.js";
+import { peoplePage } from "./pages/people.js";
 import { previewPage } from "./pages/preview.js";
+import { recordsPage } from "./pages/records.js";
 import { runPage } from "./pages/run.js";
 import { signInPage } from "./pages/sign-in.js";
 import { syncPage } from "./pages/sync.js";
+import { usagePage } from "./pages/usage.js";
 import { workspacesPage } from "./pages/workspaces.js";
 
-// A page takes `{me, workspace, api, id, canEdit, signal}` and returns its content.
-const ROUTES = [
-  ["/", overviewPage],
-  ["/workspaces", workspacesPage],
-  ["/w/:workspace", overviewPage],
-  ["/w/:workspace/connections", connectionsPage],
-  ["/w/:workspace/channels", channelsPage],
-  ["/w/:workspace/syncs/new", editorPage],
-  ["/w/:workspace/syncs/:id", syncPage],
-  ["/w/:workspace/syncs/:id/edit", editorPage],
-  ["/w/:workspace/syncs/:id/preview", previewPage],
-  ["/w/:workspace/runs/:id", runPage],
-].map(([path, page]) => [new RegExp(`^${path.replace(/:(\w+)/g, "(?<$1>[0-9a-f-]{36})")}$`), page]);
+const ROLES = ["viewer", "editor", "owner", "operator"];
 
-const NEEDS_EDITOR = [editorPage, previewPage];
+// The path, the page, the least role that may open it, and its name in the menu.
+// A page takes `{me, workspace, api, id, canEdit, isOwner, signal}` and returns its content.
+const ROUTES = [
+  ["/", overviewPage, "operator", "All syncs"],
+  ["/workspaces", workspacesPage, "operator", "Workspaces"],
+  ["/usage", usagePage, "operator", "All usage"],
+  ["/claim", claimPage, "editor"],
+  ["/w/:workspace", overviewPage, "viewer", "Overview"],
+  ["/w/:workspace/connections", connectionsPage, "viewer", "Connections"],
+  ["/w/:workspace/channels", channelsPage, "viewer", "Channels"],
+  ["/w/:workspace/people", peoplePage, "viewer", "People"],
+  ["/w/:workspace/usage", usagePage, "viewer", "Usage"],
+  ["/w/:workspace/keys", keysPage, "owner", "API keys"],
+  ["/w/:workspace/audit", auditPage, "owner", "Audit log"],
+  ["/w/:workspace/syncs/new", editorPage, "editor"],
+  ["/w/:workspace/syncs/:id", syncPage, "viewer"],
+  ["/w/:workspace/syncs/:id/edit", editorPage, "editor"],
+  ["/w/:workspace/syncs/:id/preview", previewPage, "editor"],
+  ["/w/:workspace/syncs/:id/records", recordsPage, "viewer"],
+  ["/w/:workspace/runs/:id", runPage, "viewer"],
+].map(([path, page, role, name]) => {
+  const pattern = new RegExp(`^${path.replace(/:(\w+)/g, "(?<$1>[0-9a-f-]{36})")}$`);
+  return { path, pattern, page, role, name };
+});
+
 const main = document.getElementById("page");
 let visit = new AbortController();
 
-function drawFrame({ me, workspace } = {}) {
-  const places = [];
-  if (me?.role === "operator") places.push(["All syncs", "#/"], ["Workspaces", "#/workspaces"]);
-  if (workspace) {
-    places.push(
-      ["Overview", links.workspace(workspace.id)],
-      ["Connections", links.connections(workspace.id)],
-      ["Channels", links.channels(workspace.id)],
-    );
+const hasRole = (me, role) => ROLES.indexOf(me.role) >= ROLES.indexOf(role);
+
+function drawFrame(me, workspaceId) {
+  function place({ path, name }) {
+    const to = path.replace(":workspace", workspaceId);
+    return h("a", { href: `#${to}`, "aria-current": to === currentPath() && "page" }, name);
   }
-  const here = location.hash || "#/";
-  const place = ([text, href]) => h("a", { href, "aria-current": href === here && "page" }, text);
-  fill(document.getElementById("places"), places.map(place));
+  const isOffered = ({ path, role, name }) =>
+    me && name && hasRole(me, role) && (workspaceId || !path.includes(":"));
+  fill(document.getElementById("places"), ROUTES.filter(isOffered).map(place));
   fill(
     document.getElementById("account"),
     me && [h("span.muted", label(me.role)), button("Sign out", () => signOut(), { look: "bare" })],
   );
 }
 
-async function open(signal) {
+function refuse(me, route, workspace, canEdit) {
+  if (route.role === "editor" && !canEdit) {
+    return workspace?.suspended_at
+      ? "This workspace is suspended, so its syncs cannot be changed. The operator can reinstate it."
+      : "This key can look at syncs and cannot change them.";
+  }
+  return !hasRole(me, route.role) && `This page needs the role ${route.role}, and this key's is ${me.role}.`;
+}
+
+async function open(signal, signedInJustNow) {
   const root = client();
   const me = await root.get("/me");
   signal.throwIfAborted();
-  if (me.workspace_id && ["", "#/"].includes(location.hash)) {
-    history.replaceState(null, "", links.workspace(me.workspace_id));
+  const home = me.workspace_id && links.workspace(me.workspace_id);
+  // The page that an earlier key had open may not be this one's.
+  const isLeftOver = signedInJustNow && !location.hash.startsWith(home) && currentPath() !== "/claim";
+  if (home && (currentPath() === "/" || isLeftOver)) {
+    history.replaceState(null, "", home);
   }
-  const path = location.hash.slice(1) || "/";
-  const [pattern, page] = ROUTES.find(([pattern]) => pattern.test(path)) ?? [];
-  if (!page) throw new Problem({ status: 404, detail: "There is no such page." });
+  drawFrame(me, me.workspace_id ?? currentPath().match(/^\/w\/([0-9a-f-]{36})/)?.[1]);
+  const route = ROUTES.find(({ pattern }) => pattern.test(currentPath()));
+  if (!route) throw new Problem({ status: 404, detail: "There is no such page." });
 
-  const { workspace: workspaceId, id } = path.match(pattern).groups ?? {};
+  const { workspace: workspaceId, id } = currentPath().match(route.pattern).groups ?? {};
   const api = workspaceId ? client(`/workspaces/${workspaceId}`) : root;
   const workspace = workspaceId && (await api.get(""));
   signal.throwIfAborted();
-  const canEdit = me.role === "operator" || (me.role !== "viewer" && !workspace?.suspended_at);
-  drawFrame({ me, workspace });
-  if (NEEDS_EDITOR.includes(page) && !canEdit) {
-    const detail = workspace.suspended_at
-      ? "This workspace is suspended, so its syncs cannot be changed. The operator can reinstate it."
-      : "This key can look at syncs and cannot change them.";
-    throw new Problem({ status: 403, detail });
-  }
-  return page({ me, workspace, api, id, canEdit, signal });
+  const canEdit = me.role === "operator" || (hasRole(me, "editor") && !workspace?.suspended_at);
+  const detail = refuse(me, route, workspace, canEdit);
+  if (detail) throw new Problem({ status: 403, detail });
+  return route.page({ me, workspace, api, id, canEdit, isOwner: hasRole(me, "owner"), signal });
 }
 
 function failure(error) {
@@ -97,12 +119,15 @@ async function show(event) {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   if (storedKey() === null) {
     drawFrame();
+    for (const dialog of document.querySelectorAll("dialog")) dialog.remove();
     fill(document.getElementById("toasts"));
     fill(main, signInPage(event?.detail)).querySelector("input").focus();
     return;
   }
   fill(main, h("p.loading", "Loading…"));
-  const content = await open(signal).catch((error) => !signal.aborted && failure(error));
+  const content = await open(signal, event?.type === "sessionchange").catch(
+    (error) => !signal.aborted && failure(error),
+  );
   if (signal.aborted) return;
   fill(main, content).focus({ preventScroll: true });
   scrollTo(0, 0);

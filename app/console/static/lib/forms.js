@@ -1,7 +1,7 @@
 // Forms whose fields are named as in the API, so that each of its errors appears at its field.
 
 import { fill, h, newId } from "./dom.js";
-import { busy, notice } from "./ui.js";
+import { busy, button, notice } from "./ui.js";
 import { prose } from "./words.js";
 
 export function input(value, attributes) {
@@ -80,45 +80,61 @@ function showErrors(root, problem) {
   return unplaced;
 }
 
-export function form({ body, submit, action, beside, look = "primary" }) {
-  const general = h(".stack", { role: "alert" });
-  const send = h(`button.${look}`, submit);
-
-  async function attempt() {
-    clearErrors(element);
-    fill(general);
-    try {
-      await action();
-    } catch (problem) {
-      fill(
-        general,
-        showErrors(element, problem).map((message) => notice("bad", null, message)),
-      );
-    }
+/** Runs an action of that form, and shows its errors there. */
+async function attempt(element, action) {
+  const general = element.querySelector(":scope > [role=alert]");
+  clearErrors(element);
+  fill(general);
+  try {
+    await action();
+  } catch (problem) {
+    fill(
+      general,
+      showErrors(element, problem).map((message) => notice("bad", null, message)),
+    );
   }
+}
+
+/** A button for a form's other action. */
+export function secondary(text, action) {
+  const control = button(text, () => attempt(control.form, action));
+  return control;
+}
+
+export function form({ body, submit, action, beside, look = "primary" }) {
+  const send = h(`button.${look}`, submit);
 
   function onsubmit(event) {
     event.preventDefault();
-    busy(send, attempt);
+    busy(send, () => attempt(element, action));
   }
 
-  const element = h("form.stack", { onsubmit }, body, general, h(".actions", send, beside));
+  const element = h(
+    "form.stack",
+    { onsubmit },
+    body,
+    h(".stack", { role: "alert" }),
+    h(".actions", send, beside),
+  );
   return element;
 }
 
-/** A form over the page. It closes once `action` has succeeded. */
-export function dialog(title, { action, dismiss = "Cancel", ...rest }) {
+/** A form over the page. It closes once `action` has succeeded, and with `stays` in no other way. */
+export function dialog(title, { action, dismiss = "Cancel", stays, ...rest }) {
   const caption = h("h2", { id: newId() }, title);
   const beside = dismiss && h("button", { type: "button", onclick: () => element.close() }, dismiss);
-  const content = form({ ...rest, beside, action: () => action().then(() => element.close()) });
-  const element = h(
-    "dialog",
-    { "aria-labelledby": caption.id, onclose: () => element.remove() },
-    caption,
-    content,
-  );
+  const content = form({ ...rest, beside, action: () => action().then(() => element.close("done")) });
+
+  function onclose() {
+    // A browser lets a page refuse Escape only once in a row.
+    if (stays && element.isConnected && element.returnValue !== "done") element.showModal();
+    else element.remove();
+  }
+
+  const element = h("dialog", { "aria-labelledby": caption.id, onclose }, caption, content);
   document.body.append(element);
   element.showModal();
+  return element;
 }
 
 export function showOnce(title, name, secret, { submit = "Done", action = async () => {} } = {}) {
@@ -128,5 +144,6 @@ export function showOnce(title, name, secret, { submit = "Done", action = async 
     submit,
     action,
     dismiss: null,
+    stays: true,
   });
 }

@@ -4,6 +4,9 @@ import { notice } from "./ui.js";
 export const SOON = 1000;
 export const LATER = 10_000;
 
+/** Has every live page load again now. */
+export const refresh = () => dispatchEvent(new Event("acted"));
+
 /**
  * Loads and draws now, and again until `signal` aborts: after the delay that `draw` returns, after any
  * action, and when the tab is shown again. A failure of the first load is thrown. A later one leaves the
@@ -15,10 +18,10 @@ export async function live(signal, load, draw) {
   let latest = 0;
 
   function schedule(delay) {
-    if (!signal.aborted) timer = setTimeout(refresh, delay);
+    if (!signal.aborted) timer = setTimeout(reload, delay);
   }
 
-  async function refresh() {
+  async function reload() {
     clearTimeout(timer);
     if (document.hidden) return;
     const turn = ++latest;
@@ -32,8 +35,8 @@ export async function live(signal, load, draw) {
   }
 
   schedule(draw(await load()));
-  addEventListener("acted", refresh, { signal });
-  document.addEventListener("visibilitychange", refresh, { signal });
+  addEventListener("acted", reload, { signal });
+  document.addEventListener("visibilitychange", reload, { signal });
   signal.addEventListener("abort", () => clearTimeout(timer));
   return status;
 }

@@ -8,10 +8,11 @@ export function storeKey(key, lasting = false) {
   (lasting ? localStorage : sessionStorage).setItem(NAME, key);
 }
 
-/** `reason` is shown on the sign-in page. */
+/** `reason` is shown on the sign-in page. Without one, the person asked for it. */
 export function signOut(reason) {
   sessionStorage.removeItem(NAME);
   localStorage.removeItem(NAME);
+  if (!reason) dispatchEvent(new Event("signedout"));
   dispatchEvent(new CustomEvent("sessionchange", { detail: reason }));
 }
 

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
-import { label, prose } from "./words.js";
+import { label, literal, prose } from "./words.js";
 
 const TOAST_MILLISECONDS = 6000;
 const TONE_ICONS = { good: "check", bad: "stop", warn: "warning", info: "info" };
@@ -46,9 +46,15 @@ export function notice(tone, title, ...body) {
   );
 }
 
-export function findings(list) {
-  return list.map(({ blocking, message }) =>
-    blocking ? notice("bad", "This prevents publishing", message) : notice("warn", null, message),
+/** `below` may add something to each. */
+export function findings(list, below) {
+  return list.map((one) =>
+    notice(
+      one.blocking ? "bad" : "warn",
+      one.blocking && "This prevents publishing",
+      one.message,
+      below?.(one),
+    ),
   );
 }
 
@@ -77,6 +83,19 @@ export function facts(list) {
   const fact = ([name, value, note]) =>
     h("div", h("dt", name), h("dd", value ?? "–"), note && h("dd.note", note));
   return h("dl.facts", list.map(fact));
+}
+
+/** Each entry is `[name, value]`. */
+export function pairs(entries) {
+  const pair = ([name, value]) => h("div", h("dt", name), h("dd", literal(value)));
+  return h("dl.pairs", entries.map(pair));
+}
+
+/** Has the browser download it. */
+export function save(name, blob) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
 }
 
 /** On a phone each row becomes a block, and its cells take their column's name. A "#" aligns figures. */
@@ -109,6 +128,7 @@ export function toast(tone, text) {
   [...toasts.children].find((earlier) => earlier.isEqualNode(message))?.remove();
   toasts.append(message);
   if (tone === "good") setTimeout(() => message.remove(), TOAST_MILLISECONDS);
+  return message;
 }
 
 /** Runs `work` unless the control is still busy with it. Live pages then refresh. */

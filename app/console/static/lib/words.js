@@ -10,7 +10,7 @@ const UNITS = [
 ];
 const RELATIVE = new Intl.RelativeTimeFormat("en", { style: "short" });
 const ABSOLUTE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
-const ACRONYMS = /\b(api|ca|id|url)\b/gi;
+const ACRONYMS = /\b(api|ca|id|sms|url)\b/gi;
 
 export const number = (value) => value.toLocaleString("en");
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -19,8 +19,12 @@ export const exactly = (moment) => ABSOLUTE.format(new Date(moment));
 /** `on_new_consent` and `On New Consent` both give "On new consent". */
 export function label(name) {
   const words = name.replaceAll("_", " ").toLowerCase();
-  return (words[0].toUpperCase() + words.slice(1)).replace(ACRONYMS, (word) => word.toUpperCase());
+  return (words[0].toUpperCase() + words.slice(1))
+    .replace(ACRONYMS, (word) => word.toUpperCase())
+    .replace("Oauth", "OAuth");
 }
+
+export const runName = ({ kind }) => `${kind === "opt_outs" ? "Opt-out" : label(kind)} run`;
 
 export function when(moment) {
   if (!moment) return null;
@@ -45,15 +49,26 @@ export function inUnits(seconds) {
   return [seconds / size, unit, size];
 }
 
+export const periodInWords = (seconds) => plural(...inUnits(seconds));
+
 export function scheduleInWords(schedule) {
   if (!schedule) return "No schedule";
   if (schedule.cron) return `${schedule.cron} (${schedule.timezone})`;
-  const [count, unit] = inUnits(schedule.every_seconds);
-  return `Every ${count === 1 ? unit : plural(count, unit)}`;
+  return `Every ${periodInWords(schedule.every_seconds).replace(/^1 /, "")}`;
+}
+
+/** What a connection leads to. */
+export function accountOf({ label: account, details: { file } }) {
+  return file ? `${file.name ?? "A file"}, ${plural(file.rows, "row")}` : account;
 }
 
 /** The API's messages put names in backticks. */
 export const prose = (text) =>
   text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 
-export const literal = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+/** A value, exactly. */
+export function literal(value) {
+  if (typeof value === "string") return value || '""';
+  const isWords = Array.isArray(value) && value.length && value.every((one) => /^[\w.]+$/.test(one));
+  return isWords ? value.join(", ") : JSON.stringify(value);
+}

@@ -1,10 +1,10 @@
 // Where a workspace's alerts are sent.
 
-import { fill, h, redraw } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { dialog, field, input, select, showOnce, textOf } from "../lib/forms.js";
-import { links } from "../lib/links.js";
-import { LATER, live } from "../lib/live.js";
-import { badge, button, empty, heading, rowActions, table, toast } from "../lib/ui.js";
+import { trailTo } from "../lib/links.js";
+import { liveList } from "../lib/lists.js";
+import { badge, button, empty, heading, rowActions, toast } from "../lib/ui.js";
 import { label, when } from "../lib/words.js";
 
 const KINDS = ["email", "slack", "webhook"].map((kind) => [kind, label(kind)]);
@@ -39,9 +39,13 @@ function create(api) {
 function actionsFor(api, channel) {
   const path = `/channels/${channel.id}`;
   async function test() {
-    const delivery = await api.post(`${path}/test`);
-    if (delivery.state === "delivered") toast("good", "The test message arrived.");
-    else toast("bad", `The test message did not arrive. ${delivery.last_error}`);
+    const { state, last_error: error } = await api.post(`${path}/test`);
+    if (state !== "delivered") toast("bad", `${channel.name} failed its test. ${error}`);
+    else
+      toast(
+        "good",
+        `The ${channel.kind === "email" ? "mail server" : "endpoint"} accepted the test message.`,
+      );
   }
   const remove = () =>
     dialog(`Delete ${channel.name}?`, {
@@ -59,23 +63,19 @@ function stateOf({ enabled, last_error: error }) {
 }
 
 export async function channelsPage({ api, workspace, canEdit, signal }) {
-  const list = h(".card");
   const row = (channel) => [
     h("div", h("span.name", channel.name), h("p.note", `${label(channel.kind)} · ${channel.hint}`)),
     stateOf(channel),
     when(channel.last_success_at) ?? "Never",
     ...(canEdit ? [actionsFor(api, channel)] : []),
   ];
-
-  function draw({ items }) {
-    const columns = ["Channel", "State", "Last event", ...(canEdit ? ["#Actions"] : [])];
-    const none = empty("No channels yet", "Without one, nobody here hears when a sync stops.");
-    redraw(list, items.length ? table(columns, items.map(row)) : none);
-    return LATER;
-  }
-
-  const status = await live(signal, () => api.list("/channels"), draw);
+  const list = await liveList(signal, {
+    load: (count) => api.list("/channels", {}, count),
+    columns: ["Channel", "State", "Last event", canEdit && "#Actions"],
+    row,
+    none: () => empty("No channels yet", "Without one, nobody here hears when a sync stops."),
+  });
   const actions = canEdit && button("New channel", () => create(api), { look: "primary" });
-  const trail = [[workspace.name, links.workspace(workspace.id)]];
-  return [heading({ title: "Channels", trail, about: "Where alerts are sent.", actions }), status, list];
+  const about = "Where alerts are sent.";
+  return [heading({ title: "Channels", trail: trailTo(workspace), about, actions }), list];
 }

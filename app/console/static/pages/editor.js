@@ -1,14 +1,15 @@
 // Makes a sync, or edits one. Saving leads to the preview.
 
-import { client, ifMatch } from "../lib/api.js";
+import { endCard } from "../editor/end.js";
+import { mappingCard } from "../editor/mapping.js";
+import { safeguardsCard } from "../editor/safeguards.js";
+import { scheduleCard } from "../editor/schedule.js";
+import { forgetChanges, keptEditor, leave, saveOver } from "../editor/unsaved.js";
+import { client } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { field, form, input, keeping } from "../lib/forms.js";
-import { go, links } from "../lib/links.js";
-import { card, heading, linkButton } from "../lib/ui.js";
-import { endCard } from "../parts/end.js";
-import { mappingCard } from "../parts/mapping.js";
-import { safeguardsCard } from "../parts/safeguards.js";
-import { scheduleCard } from "../parts/schedule.js";
+import { go, links, trailTo } from "../lib/links.js";
+import { button, card, heading } from "../lib/ui.js";
 
 const CONDITIONS = [
   ["filter", "Filter", "Only records for which it holds are written, such as `orders_count > 0`."],
@@ -18,6 +19,11 @@ const CONDITIONS = [
     "Needed to write contacts from a source with no consent of its own, such as `newsletter == 'yes'`.",
   ],
   ["sms_consent", "SMS consent", "The same, for text messages."],
+  [
+    "consent_at",
+    "Time of consent",
+    "When the yes was given, if the source does not say, such as `signed_up_at`.",
+  ],
 ];
 
 function conditionsCard(rule, list) {
@@ -33,7 +39,7 @@ function conditionsCard(rule, list) {
   };
 }
 
-export async function editorPage({ api, workspace, id }) {
+async function editor({ api, workspace, id }, path) {
   const [{ items: connectors }, { items: connections }, sync] = await Promise.all([
     client().get("/connectors"),
     api.list("/connections"),
@@ -59,6 +65,7 @@ export async function editorPage({ api, workspace, id }) {
     const body = {
       name: name.value,
       rule: {
+        ...rule,
         source: await source.read(),
         destination: await destination.read(),
         mapping: mapping.read(),
@@ -66,16 +73,18 @@ export async function editorPage({ api, workspace, id }) {
         limits: safeguards.readLimits(),
       },
       schedule: schedule.read(),
-      policy: safeguards.readPolicy(),
+      policy: { ...sync?.policy, ...safeguards.readPolicy() },
     };
-    const saved = sync
-      ? await api.send("PATCH", `/syncs/${id}`, { body, headers: ifMatch(sync) })
-      : await api.post("/syncs", body);
+    if (sync) await saveOver(api, sync, body, onSaved);
+    else onSaved(await api.post("/syncs", body));
+  }
+
+  function onSaved(saved) {
+    forgetChanges(path);
     go((saved.state === "draft" ? links.preview : links.sync)(workspace.id, saved.id));
   }
 
-  const trail = [[workspace.name, links.workspace(workspace.id)]];
-  if (sync) trail.push([sync.name, links.sync(workspace.id, id)]);
+  const trail = trailTo(workspace, sync);
   const about = sync?.version
     ? "A change to the rule stops the sync until you publish it. The name, schedule and policy apply at once."
     : "Nothing is written until you have seen the preview and published.";
@@ -86,8 +95,10 @@ export async function editorPage({ api, workspace, id }) {
     form({
       body: [h(".card", field("name", "Name of the sync", name)), parts.map((part) => part.element)],
       submit: sync?.version ? "Save" : "Save and preview",
-      beside: linkButton("Cancel", trail.at(-1)[1]),
+      beside: button("Cancel", () => leave(path, trail.at(-1)[1])),
       action,
     }),
   );
 }
+
+export const editorPage = (context) => keptEditor(context.signal, (path) => editor(context, path));

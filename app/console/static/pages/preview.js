@@ -1,6 +1,8 @@
 import { Problem } from "../lib/api.js";
+import { flattened } from "../lib/changes.js";
 import { h } from "../lib/dom.js";
-import { go, links } from "../lib/links.js";
+import { disclosure } from "../lib/forms.js";
+import { go, links, trailTo } from "../lib/links.js";
 import {
   badge,
   button,
@@ -11,11 +13,12 @@ import {
   heading,
   linkButton,
   notice,
+  pairs,
   table,
   toast,
 } from "../lib/ui.js";
-import { literal, number, prose } from "../lib/words.js";
-import { changeTable } from "../parts/versions.js";
+import { number, prose } from "../lib/words.js";
+import { changesView } from "../parts/rule.js";
 
 const FATES = {
   delivered: "Would be delivered",
@@ -25,42 +28,53 @@ const FATES = {
   withdrawn: "Withdrawn",
   removed: "Removed",
 };
+const ONLY_NEW =
+  "Publishing sends only what is new from now on. The records below show how each would be sent.";
 
-const isNested = (value) => value?.constructor === Object && Object.keys(value).length > 0;
+const mapped = ([name, expression]) => h("li", h("code", expression), ` → ${name}`);
 
-/** `{a: {b: 1}}` gives `[["a.b", 1]]`. */
-function flattened(values, prefix = "") {
-  return Object.entries(values).flatMap(([name, value]) =>
-    isNested(value) ? flattened(value, `${prefix}${name}.`) : [[prefix + name, value]],
+function sampleRow({ id, email, outcome, reason, payload, shortened }, fates) {
+  const detail = h(
+    "div",
+    reason && h("p.muted", prose(reason)),
+    payload && pairs(flattened(payload)),
+    shortened && h("p.note", "Long values are shown cut."),
+  );
+  return [
+    h("div", h("code", id), email !== id && h("p.note", email)),
+    badge(outcome, fates[outcome]),
+    detail,
+  ];
+}
+
+function requestsCard(requests) {
+  const one = ({ method, url, headers, body }) =>
+    disclosure(h("code", `${method} ${url}`), pairs(Object.entries(headers)), body && h("code", body));
+  return card(
+    "The requests",
+    h("p.note", "As a run would make them, with secrets hidden. None was made."),
+    requests.map(one),
   );
 }
 
-function pairs(values) {
-  const pair = ([name, value]) => h("div", h("dt", name), h("dd", literal(value) || '""'));
-  return h("dl.pairs", flattened(values).map(pair));
-}
-
-const mapped = ([field, expression]) => h("li", h("code", expression), ` → ${field}`);
-
-function sampleRow({ id, outcome, reason, payload }) {
-  const detail = h("div", reason && h("p.muted", prose(reason)), payload && pairs(payload));
-  return [h("code", id), badge(outcome, FATES[outcome]), detail];
-}
-
-function report({ counts, sample, warnings, rule }, changes) {
-  const fates = Object.entries(FATES).filter(([fate]) => counts[fate] || fate === "delivered");
+function report({ counts, sample, requests, warnings, rule, history }, changes) {
+  const fates = history ? { ...FATES, delivered: "Can be sent" } : FATES;
+  const shown = Object.entries(fates).filter(([fate]) => counts[fate] || fate === "delivered");
+  const rows = sample.map((record) => sampleRow(record, fates));
   return [
     findings(warnings),
+    history && notice("info", "These records are history", ONLY_NEW),
     facts([
       ["Sampled", number(counts.read), counts.total !== null && `of ${number(counts.total)} in the source`],
-      ...fates.map(([fate, name]) => [name, number(counts[fate])]),
+      ...shown.map(([fate, name]) => [name, number(counts[fate])]),
     ]),
-    changes.length > 0 && card("Changes since the last version", changeTable(changes)),
+    changes && card("Changes since the last version", changes),
     rule.mapping && card("Mapping", h("ul.chips", Object.entries(rule.mapping).map(mapped))),
+    requests.length > 0 && requestsCard(requests),
     card(
       "Each record's fate",
-      sample.length
-        ? table(["Source id", "Fate", "What is sent, or why not"], sample.map(sampleRow))
+      rows.length
+        ? table(["Record", "Fate", "What is sent, or why not"], rows)
         : empty("The source gave no records"),
     ),
   ];
@@ -69,33 +83,31 @@ function report({ counts, sample, warnings, rule }, changes) {
 export async function previewPage({ api, workspace, id }) {
   const path = `/syncs/${id}`;
   const sync = await api.get(path);
-  const [preview, diff] = await Promise.all([
+  const [preview, published] = await Promise.all([
     api.post(`${path}/preview`).catch((problem) => problem),
-    sync.version && api.get(`${path}/diff`),
+    sync.version && api.get(`${path}/versions/${sync.version}`),
   ]);
+  // Only another version of a sync that has written can remove or unblock anybody.
+  const isChange = published && published.digest !== preview.digest;
 
-  async function publish() {
-    const published = await api.post(`${path}/publish`, { digest: preview.digest });
+  async function publish(leftovers) {
+    const { version, warnings } = await api.post(`${path}/publish`, { digest: preview.digest, leftovers });
     go(links.sync(workspace.id, id));
-    toast("good", `Version ${published.version} is published.`);
-    for (const warning of published.warnings) toast("warn", warning.message);
+    toast("good", `Version ${version} is published.`);
+    const isNew = ({ message }) => !preview.warnings.some((seen) => seen.message === message);
+    for (const warning of warnings.filter(isNew)) toast("warn", warning.message);
   }
 
+  const ways = button("Publish", () => publish(), { look: "primary" });
   const top = heading({
     title: "Preview",
-    trail: [
-      [workspace.name, links.workspace(workspace.id)],
-      [sync.name, links.sync(workspace.id, id)],
-    ],
+    trail: trailTo(workspace, sync),
     about: "What a run would do with the source's first records. Nothing has been written.",
-    actions: [
-      preview.publishable && button("Publish", publish, { look: "primary" }),
-      linkButton("Edit", links.edit(workspace.id, id)),
-    ],
+    actions: [preview.publishable && ways, linkButton("Edit", links.edit(workspace.id, id))],
   });
   if (preview instanceof Problem) {
     const toConnections = h(".actions", linkButton("Check the connections", links.connections(workspace.id)));
     return [top, notice("bad", "The preview failed", preview.message, toConnections)];
   }
-  return [top, report(preview, diff?.changes ?? [])];
+  return [top, report(preview, isChange && changesView(api, published.rule, preview.rule))];
 }

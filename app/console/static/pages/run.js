@@ -1,11 +1,14 @@
 import { h, redraw } from "../lib/dom.js";
 import { dialog } from "../lib/forms.js";
-import { links } from "../lib/links.js";
+import { links, trailTo } from "../lib/links.js";
 import { LATER, live, SOON } from "../lib/live.js";
-import { button, card, facts, findings, heading, notice, showMore, table } from "../lib/ui.js";
-import { duration, exactly, label, number, prose, when } from "../lib/words.js";
-
-const STEP = 25;
+import { button, card, facts, findings, heading, linkButton, notice, table } from "../lib/ui.js";
+import { duration, exactly, label, number, prose, runName, when } from "../lib/words.js";
+import { auditFacts } from "../parts/drift.js";
+import { planView, whoWouldChange } from "../parts/plan.js";
+import { progress } from "../parts/progress.js";
+import { loadRecords, rejectedCard } from "../parts/records.js";
+import { remedies } from "../parts/remedies.js";
 
 const VERDICTS = {
   complete: "Nothing was found to be missing",
@@ -26,10 +29,25 @@ const COUNTS = {
   removed: "no longer belong",
 };
 
-function stakes({ hold, progress }) {
-  const figures = Object.entries({ ...hold, read_so_far: progress.read, in_the_source: progress.total });
-  const known = figures.filter(([, value]) => typeof value === "number");
-  return facts(known.map(([name, value]) => [label(name), number(value)]));
+function stakes({ hold, progress: { read, total } }) {
+  const figures = Object.entries({ ...hold, read_so_far: read, in_the_source: total });
+  const known = figures.filter(([, value]) => typeof value === "number" && value > 0);
+  const counts = { remove: hold.would_remove, rename: hold.would_rename, unblock: hold.would_unblock };
+  return [
+    facts(known.map(([name, value]) => [label(name), number(value)])),
+    whoWouldChange(counts, hold.examples),
+  ];
+}
+
+function holdNotice({ workspace }, run) {
+  const everyone = linkButton("See them all", links.records(workspace.id, run.sync_id, "waiting"));
+  return notice(
+    "warn",
+    `Held: ${label(run.hold.kind).toLowerCase()}`,
+    run.hold.message,
+    stakes(run),
+    run.hold.kind === "mass_change" && h(".actions", everyone),
+  );
 }
 
 function actionsFor({ api }, run) {
@@ -38,7 +56,12 @@ function actionsFor({ api }, run) {
       body: [
         h("p", run.hold.message),
         stakes(run),
-        h("p.note", "Approving lifts this limit for this run only."),
+        h(
+          "p.note",
+          run.hold.kind === "mass_change"
+            ? "Approving covers these records and no others."
+            : "Approving lifts this limit for this run only.",
+        ),
       ],
       submit: "Approve and continue",
       dismiss: "Not now",
@@ -58,9 +81,10 @@ function actionsFor({ api }, run) {
   ];
 }
 
-function notices(run) {
+function notices(context, run) {
+  const remedy = (trouble) => remedies(context, run.sync_id, trouble);
   return [
-    run.hold && notice("warn", `Held: ${label(run.hold.kind).toLowerCase()}`, run.hold.message),
+    run.hold && holdNotice(context, run),
     run.status === "queued" && notice("info", "Queued", "It starts when a worker is free."),
     run.status === "waiting" &&
       notice("info", "Why it waits", run.wait_reason, h("p", `It goes on at ${exactly(run.wait_until)}.`)),
@@ -69,16 +93,14 @@ function notices(run) {
       notice("info", "Cancelling", "It stops at its next call or batch."),
     !run.hold &&
       run.error &&
-      notice(run.status === "failed" ? "bad" : "warn", label(run.error.code), run.error.message),
-    findings(run.warnings),
+      notice(
+        run.status === "failed" ? "bad" : "warn",
+        label(run.error.code),
+        run.error.message,
+        remedy(run.error),
+      ),
+    findings(run.warnings, remedy),
   ];
-}
-
-function progress({ progress: { read, total }, status }) {
-  const known = total !== null && total >= read && total > 0;
-  const text = known ? `${number(read)} of about ${number(total)} read` : `${number(read)} read so far`;
-  const bar = (known || status === "running") && h("progress", { max: known && total, value: known && read });
-  return h("label.progress", text, bar);
 }
 
 function attempts(run) {
@@ -91,58 +113,48 @@ function attempts(run) {
   return card("Attempts", table(["Attempt", "Started", "Outcome", "#Took"], run.attempts.map(row)));
 }
 
-function rejections(page, more) {
-  const rows = page.items.map((record) => [h("code", record.id), h("span", prose(record.reason ?? "–"))]);
-  const none = h("p.muted", "A later run has handled these records since.");
-  return card(
-    "Rejected records",
-    rows.length ? table(["Source id", "Reason"], rows) : none,
-    showMore(page, more),
-  );
-}
-
 export async function runPage(context) {
   const { api, workspace, id, canEdit, signal } = context;
   const content = h(".stack");
   let sync;
-  let shown = STEP;
 
   async function load() {
     const run = await api.get(`/runs/${id}`);
     sync ??= await api.get(`/syncs/${run.sync_id}`);
-    const query = { state: "rejected", run_id: id };
-    return [run, run.counts.rejected > 0 && (await api.list(`/syncs/${sync.id}/records`, query, shown))];
+    return [run, run.counts.rejected > 0 && (await loadRecords(api, sync, "rejected"))];
   }
 
   function draw([run, rejected]) {
-    const trail = [
-      [workspace.name, links.workspace(workspace.id)],
-      [sync.name, links.sync(workspace.id, sync.id)],
-    ];
     const counts = Object.entries(COUNTS).map(([name, note]) => [
       label(name),
       number(run.counts[name]),
       note,
     ]);
+    const isPlan = run.kind === "plan";
     const unstarted = run.finished_at ? "Never" : "Not yet";
     redraw(
       content,
       heading({
-        title: `${label(run.kind)} run`,
-        trail,
+        title: runName(run),
+        trail: trailTo(workspace, sync),
         state: run.status,
-        about: `Version ${run.version} of the rule`,
+        about: isPlan ? "It reads everything and writes nothing." : `Version ${run.version} of the rule`,
         actions: canEdit && actionsFor(context, run),
       }),
-      notices(run),
+      notices(context, run),
       facts([
         ["Started", when(run.started_at) ?? unstarted, run.started_at && exactly(run.started_at)],
         ["Took", duration(run)],
         ["The read", run.read && label(run.read), VERDICTS[run.read]],
         ["Vendor calls", number(run.counts.vendor_calls)],
       ]),
-      card("Records", !run.finished_at && progress(run), h(".counts", facts(counts))),
-      rejected && rejections(rejected, () => (shown += STEP)),
+      card(
+        "Records",
+        !run.finished_at && progress(run),
+        isPlan ? run.plan && planView(run.plan) : h(".counts", facts(counts)),
+      ),
+      run.audit && card("At the destination", auditFacts(run.audit)),
+      rejected && rejectedCard(context, sync, rejected),
       run.attempts.length > 0 && attempts(run),
     );
     return run.finished_at ? 6 * LATER : SOON;

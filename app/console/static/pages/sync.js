@@ -1,12 +1,27 @@
-import { h, redraw } from "../lib/dom.js";
-import { links } from "../lib/links.js";
+import { fill, h, redraw } from "../lib/dom.js";
+import { links, trailTo } from "../lib/links.js";
 import { LATER, live, SOON } from "../lib/live.js";
 import { badge, card, empty, facts, heading, linkButton, notice, showMore, table } from "../lib/ui.js";
-import { duration, label, number, plural, scheduleInWords, when } from "../lib/words.js";
+import {
+  accountOf,
+  duration,
+  exactly,
+  label,
+  number,
+  plural,
+  runName,
+  scheduleInWords,
+  when,
+} from "../lib/words.js";
 import { alertList } from "../parts/alerts.js";
 import { chart, written } from "../parts/chart.js";
+import { driftCard, loadDrift } from "../parts/drift.js";
 import { lookupCard } from "../parts/lookup.js";
+import { progress } from "../parts/progress.js";
+import { loadRecords, rejectedCard } from "../parts/records.js";
+import { remedies } from "../parts/remedies.js";
 import { repairsCard } from "../parts/repairs.js";
+import { policyView, ruleView } from "../parts/rule.js";
 import { syncActions } from "../parts/sync-actions.js";
 import { versionsCard } from "../parts/versions.js";
 
@@ -14,21 +29,25 @@ const CHART_RUNS = 30;
 const FIRST_ROWS = 8;
 const STEP = 25;
 
-function trouble({ workspace, canEdit }, sync, health) {
+function trouble(context, sync, health) {
+  const { workspace } = context;
   const { last_error: error, consecutive_failures: failures } = health;
   const run = sync.current_run;
   const toRun = (text) => h(".actions", linkButton(text, links.run(workspace.id, run.id)));
-  const toConnections = h(".actions", linkButton("Check the connections", links.connections(workspace.id)));
+  const waited = health.opt_outs_as_of ? exactly(health.opt_outs_as_of) : "it was first published";
   return [
+    health.opt_outs_waiting &&
+      notice("bad", "Opt-outs are waiting", `Anybody who has opted out since ${waited} may still be mailed.`),
     run?.hold && notice("warn", "A run waits for a decision", run.hold.message, toRun("Review the run")),
     run?.wait_reason && notice("info", "A run is waiting", run.wait_reason, toRun("See the run")),
+    run?.status === "running" && notice("info", "A run is under way", progress(run), toRun("See the run")),
     error &&
       notice(
         failures ? "bad" : "warn",
         `Last error: ${label(error.code).toLowerCase()}`,
         error.message,
         h("p", h("b", "What to do. "), error.advice),
-        canEdit && ["connection_invalid", "source_unreadable"].includes(error.code) && toConnections,
+        remedies(context, sync.id, error),
       ),
   ];
 }
@@ -36,7 +55,7 @@ function trouble({ workspace, canEdit }, sync, health) {
 function summary(sync, health, [source, destination]) {
   const failures = health.consecutive_failures;
   return facts([
-    ["From", source.name, sync.rule.source.stream ? label(sync.rule.source.stream) : source.label],
+    ["From", source.name, sync.rule.source.stream ? label(sync.rule.source.stream) : accountOf(source)],
     [
       "To",
       destination.name,
@@ -49,12 +68,13 @@ function summary(sync, health, [source, destination]) {
       failures > 0 && `${plural(failures, "failure")} since`,
     ],
     ["Next run", when(health.next_run_at) ?? "None planned", scheduleInWords(sync.schedule)],
+    ...(health.opt_outs_as_of ? [["Opt-outs carried", when(health.opt_outs_as_of)]] : []),
   ]);
 }
 
 function runTable(runs) {
   const row = (run) => [
-    h("a.name", { href: links.run(run.workspace_id, run.id) }, `${label(run.kind)} run`),
+    h("a.name", { href: links.run(run.workspace_id, run.id) }, runName(run)),
     badge(run.status),
     when(run.created_at),
     number(run.counts.read),
@@ -68,7 +88,8 @@ export async function syncPage(context) {
   const { api, workspace, id, canEdit, signal } = context;
   const path = `/syncs/${id}`;
   const shown = { runs: FIRST_ROWS, versions: FIRST_ROWS, repairs: FIRST_ROWS };
-  const [top, history, side] = [h(".stack"), h(".stack"), h(".stack")];
+  const [top, history, settings, side] = [h(".stack"), h(".stack"), h(".split"), h(".stack")];
+  let drawnRevision;
 
   async function load() {
     const sync = await api.get(path);
@@ -76,16 +97,30 @@ export async function syncPage(context) {
     return Promise.all([
       sync,
       api.get(`${path}/health`, { runs: CHART_RUNS }),
-      api.list(`${path}/runs`, {}, shown.runs),
+      api.list(`${path}/runs`, { skipped: false }, shown.runs),
       api.list(`${path}/versions`, {}, shown.versions),
       api.list(`${path}/repairs`, {}, shown.repairs),
+      loadRecords(api, sync, "rejected"),
+      loadDrift(api, sync),
       Promise.all(ends.map((end) => api.get(`/connections/${end.connection_id}`))),
     ]);
   }
 
-  function draw([sync, health, runs, versions, repairs, ends]) {
-    const trail = [[workspace.name, links.workspace(workspace.id)]];
-    const actions = canEdit && syncActions(context, sync);
+  /** Only when it has changed, since naming a list takes a call to the vendor. */
+  function drawSettings(sync) {
+    if (sync.revision === drawnRevision) return;
+    drawnRevision = sync.revision;
+    fill(settings, card("Rule", ruleView(api, sync.rule)), card("Policy", policyView(sync)));
+  }
+
+  function draw([sync, health, runs, versions, repairs, rejected, drift, ends]) {
+    const trail = trailTo(workspace);
+    const actions = [
+      canEdit && syncActions(context, sync, versions.items[0]),
+      sync.version && linkButton("Records", links.records(workspace.id, id, "delivered")),
+    ];
+    const below = (alert) => remedies(context, id, alert);
+    drawSettings(sync);
     redraw(
       top,
       heading({ title: sync.name, trail, state: health.status, about: health.summary, actions }),
@@ -94,17 +129,19 @@ export async function syncPage(context) {
     );
     redraw(
       history,
+      rejected.items.length > 0 && rejectedCard(context, sync, rejected),
       card(
         "Recent runs",
         health.recent_runs.length > 0 && chart(health.recent_runs, CHART_RUNS, workspace.id),
         runs.items.length ? runTable(runs.items) : empty("No runs yet"),
         showMore(runs, () => (shown.runs += STEP)),
       ),
+      drift && driftCard(context, drift),
       repairs.items.length > 0 && repairsCard(repairs, () => (shown.repairs += STEP)),
     );
     redraw(
       side,
-      health.open_alerts.length > 0 && card("Open alerts", alertList(health.open_alerts)),
+      health.open_alerts.length > 0 && card("Open alerts", alertList(health.open_alerts, { below })),
       versionsCard(
         context,
         sync,
@@ -113,9 +150,9 @@ export async function syncPage(context) {
       ),
     );
     const due = health.next_run_at && new Date(health.next_run_at) < Date.now() + LATER;
-    return due || ["queued", "running"].includes(sync.current_run?.status) ? 2 * SOON : LATER;
+    return due || ["queued", "running"].includes(sync.current_run?.status) ? SOON : LATER;
   }
 
   const status = await live(signal, load, draw);
-  return [status, top, h(".split", history, h(".stack", lookupCard(context), side))];
+  return [status, top, h(".split", history, h(".stack", lookupCard(context), side)), settings];
 }

@@ -3,7 +3,7 @@ import { icon } from "../lib/icons.js";
 import { links } from "../lib/links.js";
 import { label, prose, when } from "../lib/words.js";
 
-const GRAVE = ["sync_paused", "source_unreadable", "sync_silent", "workspace_silent"];
+const GRAVE = ["sync_paused", "source_unreadable", "sync_silent", "workspace_silent", "opt_outs_waiting"];
 
 function linkOf(alert, toSyncs) {
   if (alert.run_id && (alert.kind === "run_held" || !toSyncs))
@@ -12,8 +12,8 @@ function linkOf(alert, toSyncs) {
   return alert.sync_id ? links.sync(alert.workspace_id, alert.sync_id) : links.workspace(alert.workspace_id);
 }
 
-/** With `subjectOf` the alerts are of several syncs: each names and leads to its own. */
-export function alertList(alerts, subjectOf) {
+/** With `subjectOf` the alerts are of several syncs: each names and leads to its own. `below` adds to each. */
+export function alertList(alerts, { subjectOf, below }) {
   function item(alert) {
     const href = linkOf(alert, Boolean(subjectOf));
     const title = [label(alert.kind), subjectOf?.(alert)].filter(Boolean).join(": ");
@@ -23,7 +23,7 @@ export function alertList(alerts, subjectOf) {
     return h(
       GRAVE.includes(alert.kind) ? "li.bad" : "li.warn",
       icon("warning"),
-      h("div", h(href ? "a.name" : "span.name", { href }, title), message),
+      h("div", h(href ? "a.name" : "span.name", { href }, title), message, below?.(alert)),
       when(alert.opened_at),
     );
   }

@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
 import { links } from "../lib/links.js";
-import { exactly, label, number, plural } from "../lib/words.js";
+import { exactly, number, plural, runName } from "../lib/words.js";
 
 const MARKS = {
   wrote: { name: "Wrote changes", tone: "good" },
@@ -72,7 +72,7 @@ function stepWithArrows({ key, target }) {
 export function chart(runs, slots, workspaceId) {
   function link(mark, run, age) {
     const outcome = `${MARKS[markOf(run)].name}, ${number(written(run))} written`;
-    const title = `${outcome}. ${label(run.kind)} run, ${exactly(run.created_at)}`;
+    const title = `${outcome}. ${runName(run)}, ${exactly(run.created_at)}`;
     return h(
       "a",
       { href: links.run(workspaceId, run.id), title, "aria-label": title, tabindex: age ? -1 : 0 },

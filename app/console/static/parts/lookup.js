@@ -18,7 +18,12 @@ export function lookupCard({ api, workspace, id, canEdit }) {
     const other = (one) => h("li", `${one.id}: ${label(one.state)}. `, one.reason);
     return h(
       ".answer",
-      h(".title", badge(record.state), record.id && h("code", record.id)),
+      h(
+        ".title",
+        badge(record.state),
+        record.id && h("code", record.id),
+        record.mailable !== null && h("span.muted", record.mailable ? "Can be mailed" : "Not mailable"),
+      ),
       h("p", prose(record.explanation)),
       record.run_id &&
         h(

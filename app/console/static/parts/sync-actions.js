@@ -6,8 +6,11 @@ import { button, linkButton } from "../lib/ui.js";
 
 const TEST_RECORDS = 10;
 
-export function syncActions({ api, workspace, id }, sync) {
+/** `published` is the latest version, if there is one. */
+export function syncActions({ api, workspace, id }, sync, published) {
   const path = `/syncs/${id}`;
+  // Such as orders. Only a manual run sends those from before the sync was published.
+  const hasHistory = published?.events;
 
   async function start(body) {
     const run = await api.post(`${path}/runs`, body);
@@ -19,6 +22,7 @@ export function syncActions({ api, workspace, id }, sync) {
     dialog("Test run", {
       body: [
         h("p", "It reads a few records and really writes them to the destination."),
+        hasHistory && h("p", "They may be from before this sync was published."),
         field("limit", "Records to read", limit),
         field("from_start", "Read from the beginning", fromStart),
       ],
@@ -34,17 +38,35 @@ export function syncActions({ api, workspace, id }, sync) {
       action: () => start({ kind: "sweep" }),
     });
 
-  const pause = () =>
+  function pause() {
+    const everything = checkbox(false);
+    const risk = "People who opt out meanwhile stay mailable until you publish again.";
     dialog("Pause this sync?", {
-      body: h("p", "It will write nothing, opt-outs included, until it is published again."),
+      body: [
+        h(
+          "p",
+          `It will write nothing${published.audience ? " but opt-outs" : ""} until it is published again.`,
+        ),
+        published.audience && field("everything", "Stop opt-outs too", everything, risk),
+      ],
       submit: "Pause the sync",
-      action: () => api.post(`${path}/pause`),
+      action: () => api.post(`${path}/pause`, { everything: everything.checked }),
+    });
+  }
+
+  const stopOptOuts = () =>
+    dialog("Stop opt-outs too?", {
+      body: h("p", "People who opt out meanwhile stay mailable until you publish again."),
+      submit: "Stop opt-outs",
+      look: "danger",
+      action: () => api.post(`${path}/pause`, { everything: true }),
     });
 
   async function remove() {
     const current = await api.get(path);
+    const effect = "Its runs, versions and ledger go for good. No record is removed at the destination";
     dialog(`Delete ${current.name}?`, {
-      body: h("p", "Its runs, versions and ledger go for good. The destination keeps what was written."),
+      body: h("p", `${effect}${published?.audience ? ", and opt-outs no longer reach it" : ""}.`),
       submit: "Delete the sync",
       look: "danger",
       async action() {
@@ -56,9 +78,19 @@ export function syncActions({ api, workspace, id }, sync) {
 
   const edit = linkButton("Edit", links.edit(workspace.id, id));
   if (sync.state === "active") {
-    const run = button("Run now", () => start({ kind: "manual" }), { look: "primary" });
-    return [run, button("Test", test), button("Sweep", sweep), button("Pause", pause), edit];
+    return [
+      button("Run now", () => start({ kind: hasHistory ? "scheduled" : "manual" }), { look: "primary" }),
+      button("Test", test),
+      button("Sweep", sweep),
+      button("Pause", pause),
+      edit,
+    ];
   }
   const publish = sync.state === "paused" ? "Publish again" : "Preview and publish";
-  return [linkButton(publish, links.preview(workspace.id, id), "primary"), edit, button("Delete", remove)];
+  return [
+    linkButton(publish, links.preview(workspace.id, id), "primary"),
+    edit,
+    published?.audience && !sync.opt_outs_stopped && button("Stop opt-outs too", stopOptOuts),
+    button("Delete", remove),
+  ];
 }

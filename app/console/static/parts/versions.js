@@ -1,23 +1,21 @@
 import { ifMatch } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { dialog } from "../lib/forms.js";
+import { dialog, disclosure } from "../lib/forms.js";
 import { go, links } from "../lib/links.js";
-import { badge, button, card, table } from "../lib/ui.js";
-import { literal, when } from "../lib/words.js";
-
-export function changeTable(changes) {
-  if (!changes.length) return h("p.muted", "The rule is the same.");
-  const side = (tag, value) => (value === null ? h("span.muted", "None") : h(tag, h("code", literal(value))));
-  const row = ({ path, before, after }) => [h("code", path), side("del", before), side("ins", after)];
-  return table(["Setting", "Before", "After"], changes.map(row));
-}
+import { badge, button, card } from "../lib/ui.js";
+import { when } from "../lib/words.js";
+import { changesView, ruleView } from "./rule.js";
 
 async function showVersion({ api, workspace, id, canEdit }, { number, rule }) {
   const sync = await api.get(`/syncs/${id}`);
-  const diff = number > 1 && (await api.get(`/syncs/${id}/diff`, { from: number - 1, to: number }));
-  const body = diff
-    ? [h("p.muted", `What changed since version ${number - 1}.`), changeTable(diff.changes)]
-    : h("pre", JSON.stringify(rule, null, 2));
+  const earlier = number > 1 && (await api.get(`/syncs/${id}/versions/${number - 1}`));
+  const body = earlier
+    ? [
+        h("p.muted", `What changed since version ${number - 1}.`),
+        changesView(api, earlier.rule, rule),
+        disclosure("The whole rule", ruleView(api, rule)),
+      ]
+    : ruleView(api, rule);
 
   async function restore() {
     await api.send("POST", `/syncs/${id}/versions/${number}/restore`, { headers: ifMatch(sync) });

@@ -23,6 +23,7 @@ export function mappingCard(saved) {
     const row = h(".mapped", from, icon("arrow"), field("", "Destination field", target));
     function remove() {
       rows.delete(row);
+      row.dispatchEvent(new Event("input", { bubbles: true }));
       row.remove();
       add.focus();
     }

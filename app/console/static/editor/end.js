@@ -5,8 +5,9 @@ import { fill, h } from "../lib/dom.js";
 import { field, options } from "../lib/forms.js";
 import { schemaFields } from "../lib/schema.js";
 import { button, card, notice } from "../lib/ui.js";
-import { label } from "../lib/words.js";
+import { accountOf, label } from "../lib/words.js";
 import { connectionDialog } from "./connection-dialog.js";
+import { replaceFile, takesFile } from "./upload.js";
 
 /** An option such as `list_id` takes its choices from the account's `lists`. */
 async function choicesFor(api, connection, connector, schema) {
@@ -28,6 +29,7 @@ export function endCard(api, side, { connectors, connections, saved, suggestions
   const known = connections.filter(connectorOf);
   const picker = h("select", { onchange: () => choose(picker.value) });
   const settings = h(".stack", { onchange: describe });
+  const file = h(".actions");
   const trouble = h(".stack", { role: "status" });
   let current = null;
   let drawing;
@@ -38,12 +40,22 @@ export function endCard(api, side, { connectors, connections, saved, suggestions
     drawing = drawOptions();
   }
 
+  function drawFile(connection) {
+    function onReplaced(replaced) {
+      drawFile(Object.assign(connection, replaced));
+      describe();
+    }
+    const replace = button("Replace file", () => replaceFile(api, connection, onReplaced));
+    fill(file, connection && takesFile(connection) && [h("span", accountOf(connection)), replace]);
+  }
+
   async function drawOptions() {
     const turn = ++latest;
     const connection = known.find(({ id }) => id === picker.value);
     current = null;
     fill(trouble);
     fill(settings);
+    drawFile(connection);
     if (!connection) return onFields([]);
     const connector = connectorOf(connection);
     const schema = connector[side];
@@ -77,6 +89,7 @@ export function endCard(api, side, { connectors, connections, saved, suggestions
   function onSaved(connection) {
     known.unshift(connection);
     choose(connection.id);
+    picker.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
   async function read() {
@@ -88,7 +101,7 @@ export function endCard(api, side, { connectors, connections, saved, suggestions
   choose(saved?.connection_id ?? (known.length === 1 ? known[0].id : ""));
   const add = button(`Add a ${side}`, () => connectionDialog(api, usable, { onSaved }));
   const pick = field(`rule.${side}.connection_id`, "Connection", picker);
-  const element = card(label(side), h(".pick", pick, add), settings, trouble);
+  const element = card(label(side), h(".pick", pick, add), file, settings, trouble);
   element.ariaLabel = label(side);
   return { element, read };
 }
