@@ -21,7 +21,7 @@ define install
 endef
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo serve test test-shipping check openapi chaos bench pins
+.PHONY: help demo serve test test-shipping ghost check openapi chaos bench pins
 .NOTPARALLEL:
 
 help: ## List these commands
@@ -41,6 +41,9 @@ test: .venv/.dev ## Run the tests
 
 test-shipping: .venv/.dev ## Run the slow tests: the wheel, a TypeScript client, the demo and the examples
 	$(BIN)/python -m pytest -m shipping $(ARGS)
+
+ghost: .venv/.dev ## Install the real Ghost that its tests need (npm and MariaDB first)
+	$(BIN)/python -m tests.support.ghost_server install
 
 check: .venv/.dev ## Check lint, format, types and import layers
 	$(BIN)/ruff check .

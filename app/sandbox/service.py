@@ -18,7 +18,11 @@ class ServiceProcess:
 
     def __init__(self, sandbox: Urls, log: Path, port: int = 0, **settings: object) -> None:
         settings = {"allow_networks": "127.0.0.0/8"} | settings
-        settings |= {"shopify_url": sandbox.shopify_url, "brevo_url": sandbox.brevo_url}
+        settings |= {
+            "shopify_url": sandbox.shopify_url,
+            "brevo_url": sandbox.brevo_url,
+            "klaviyo_url": sandbox.klaviyo_url,
+        }
         self._environment = {name: value for name, value in os.environ.items() if "SYNCWARD_" not in name}
         self._environment |= {f"SYNCWARD_{name.upper()}": str(value) for name, value in settings.items()}
         self.log = log

@@ -11,6 +11,7 @@ def sandbox_settings(sandbox, **overrides):
     defaults = {
         "shopify_url": sandbox.shopify_url,
         "brevo_url": sandbox.brevo_url,
+        "klaviyo_url": sandbox.klaviyo_url,
         "allow_networks": "127.0.0.0/8",
         "admin_token": ADMIN_TOKEN,
         "secret_key": SECRET_KEY,

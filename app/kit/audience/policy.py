@@ -120,6 +120,9 @@ class Policy:
                     yield self._remember(Note(address, "opted_out_at_destination", channel, "add", theirs))
                 elif block.open_calls == 1:
                     landed = replace(block, open_calls=0, lifted=False)
+                    if self.unlists_by_blocking:
+                        # A reader's own removal is no echo there, so a late one of ours is safe to adopt.
+                        landed = replace(landed, since=self.now, echo=None)
                     yield self._remember(Note(address, "blocked", channel, "set", landed))
             elif block and channel not in standing.noes and not moving:
                 if not block.ours:
