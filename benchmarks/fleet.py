@@ -42,7 +42,8 @@ def shop_syncs(rig: Rig, count: int = 1, customers: int = 20) -> list[ShopSync]:
 
 
 # A copy keeps its original's workspace key, so the sealed secrets and cursor still open.
-# Its connection ids are its own, so no copy finds its rule already compiled.
+# Its connection ids are its own, so no copy finds its rule already compiled. So are its accounts' identities,
+# so each workspace is paced alone.
 _COPY = """
 CREATE TABLE fleet AS
 SELECT n, gen_random_uuid() AS id, md5('workspace' || n % {workspaces})::uuid AS workspace_id,
@@ -58,7 +59,7 @@ WHERE n < {workspaces};
 
 INSERT INTO connections (id, workspace_id, kind, name, config, secret, identity, label, details, state)
 SELECT CASE WHEN c.id = v.source_id THEN f.source_id ELSE f.destination_id END, f.workspace_id,
-    kind, name, config, secret, identity, label, details, state
+    kind, name, config, secret, identity || f.workspace_id, label, details, state
 FROM fleet f JOIN versions v ON v.sync_id = original
 JOIN connections c ON c.id IN (v.source_id, v.destination_id)
 WHERE n < {workspaces};
@@ -82,8 +83,9 @@ INSERT INTO versions (
     sync_id, number, digest, draft, rule, destination_schema, source_id, source_identity, source_place,
     destination_id, destination_identity, destination_place, events, audience
 )
-SELECT c.id, number, digest, c.rule, c.rule, destination_schema, c.source_id, source_identity, source_place,
-    c.destination_id, destination_identity, destination_place, events, audience
+SELECT c.id, number, digest, c.rule, c.rule, destination_schema, c.source_id,
+    source_identity || c.workspace_id, source_place, c.destination_id, destination_identity || c.workspace_id,
+    destination_place, events, audience
 FROM copies c JOIN versions v ON v.sync_id = original;
 
 INSERT INTO cursors SELECT id, lane, position FROM fleet JOIN cursors ON sync_id = original;

@@ -14,8 +14,8 @@ from benchmarks.workloads.rows import table_sync
 SYNCS = 25_000
 RUNS_A_SECOND = 300
 WINDOW_SECONDS = 60
-# One of these shops has a new customer, so one run in 20 writes.
-SHOPS = 20
+# One of these shops has a new customer, so one run in 100 writes.
+SHOPS = 100
 _API_PAUSE = 0.05
 NEIGHBOURS, NEIGHBOURS_A_SECOND = 3000, 10
 QUIET_SYNCS, QUIET_EVERY_SECONDS = 20, 300
@@ -28,6 +28,10 @@ def steady(rig: Rig) -> Sample:
     syncs = rig.scaled(SYNCS, least=100)
     seconds = min(WINDOW_SECONDS, syncs / RUNS_A_SECOND)
     fleet.multiply(rig, originals, syncs)
+    for sync in originals:
+        # Each stands for many accounts, which would not share its limits.
+        sync.shop("configure", unlimited=True)
+        sync.brevo("configure", unlimited=True)
     changed, watched = originals[:2]
     changed.shop("add_customer")
     paths = itertools.cycle(("/syncs", f"/syncs/{watched.id}", "/runs", f"/syncs/{watched.id}/records"))
