@@ -13,6 +13,7 @@ from app.api.common.paging import Page, Paging, encode_cursor
 from app.api.common.schemas import Input, Moment, Output
 from app.contract import Finding
 from app.db import tables
+from app.rules.rule import Rule
 from app.services.running import history, runs
 from app.services.tenancy.ownership import owned
 from app.watch.health import LIMIT_REACHED
@@ -33,6 +34,8 @@ class NewRun(Input):
     """Read at most this many records."""
     from_start: bool = False
     """Read from the beginning, not from where the last manual run ended."""
+    rule: Rule | None = None
+    """For a plan: count this rule, and save nothing. By default it counts the sync's own."""
 
 
 class RunError(Output):
@@ -192,7 +195,7 @@ async def runs_page(rt: Rt, paging: Paging, filters: history.Filters, *, example
 async def start_run(sync_id: UUID, rt: Rt, actor: Editor, body: NewRun | None = None) -> Run:
     """If another run is in progress, this one ends as `skipped`."""
     body = body or NewRun()
-    return Run.of(await runs.start(rt, actor, sync_id, body.kind, body.limit, body.from_start))
+    return Run.of(await runs.start(rt, actor, sync_id, body.kind, body.limit, body.from_start, body.rule))
 
 
 @router.get("/syncs/{sync_id}/runs")

@@ -44,7 +44,7 @@ def _stored_policy(rt: Runtime, stored: Mapping[str, Any], change: Policy) -> di
     return {name: value for name, value in merged.items() if value is not None}
 
 
-async def _stored_rule(rt: Runtime, workspace_id: UUID, rule: Rule, before: object = None) -> dict[str, Any]:
+async def stored_rule(rt: Runtime, workspace_id: UUID, rule: Rule, before: object = None) -> dict[str, Any]:
     async with rt.db.session() as session:
         ends = await drafts.ends_of(session, workspace_id, rule)
     rule = drafts.normalised(rt, rule, ends)
@@ -82,7 +82,7 @@ async def unsaved(
 ) -> Sync:
     """Checked, and as it would be stored."""
     sync = unchecked(rt, actor.workspace_id, name, rule, schedule, policy)
-    sync.rule = await _stored_rule(rt, actor.workspace_id, rule)
+    sync.rule = await stored_rule(rt, actor.workspace_id, rule)
     return sync
 
 
@@ -108,7 +108,7 @@ async def update(
     if "schedule" in given:
         values["schedule"] = _stored_schedule(rt, given["schedule"])
     if "rule" in given:
-        values["rule"] = await _stored_rule(rt, actor.workspace_id, given["rule"], seen.rule)
+        values["rule"] = await stored_rule(rt, actor.workspace_id, given["rule"], seen.rule)
 
     async with rt.db.session() as session, session.begin():
         sync = await current(session, actor, sync_id, expected, lock=True)

@@ -8,10 +8,11 @@ from app.db.erased import email_hasher
 from app.db.tables import Run, Sync
 from app.engine.queue import runs
 from app.engine.queue.kinds import KINDS
+from app.rules.rule import Rule
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
-from app.services.authoring import publishing
+from app.services.authoring import publishing, syncs
 from app.services.problems import Problem, invalid
 from app.services.running import history
 from app.services.running.records import record_id_of
@@ -29,10 +30,17 @@ _ERASED = "SELECT ARRAY(SELECT email_hash FROM erasures WHERE workspace_id = $1 
 
 
 async def start(
-    rt: Runtime, actor: Actor, sync_id: UUID, kind: str, limit: int | None, from_start: bool
+    rt: Runtime,
+    actor: Actor,
+    sync_id: UUID,
+    kind: str,
+    limit: int | None,
+    from_start: bool,
+    rule: Rule | None = None,
 ) -> Run:
-    _check_options(kind, limit, from_start)
-    draft = await _draft(rt, actor, sync_id) if KINDS[kind].writes == "nothing" else None
+    """A plan counts `rule` if it is given, and otherwise the sync's draft."""
+    _check_options(kind, limit, from_start, rule)
+    draft = await _draft(rt, actor, sync_id, rule) if KINDS[kind].writes == "nothing" else None
     async with rt.db.session() as session, session.begin():
         sync = await owned(session, Sync, actor.workspace_id, sync_id, lock=True)
         if draft is None and sync.state != "active":
@@ -45,7 +53,9 @@ async def start(
     return run
 
 
-def _check_options(kind: str, limit: int | None, from_start: bool) -> None:
+def _check_options(kind: str, limit: int | None, from_start: bool, rule: Rule | None) -> None:
+    if rule is not None and KINDS[kind].writes != "nothing":
+        raise invalid("rule", "Only a plan takes a rule. Every other run follows the one that was published.")
     if limit is not None and KINDS[kind].reads == "everything":
         raise invalid("limit", f"A {kind} reads everything, so it takes no limit.")
     if KINDS[kind].on_schedule and (limit is not None or from_start):
@@ -53,9 +63,11 @@ def _check_options(kind: str, limit: int | None, from_start: bool) -> None:
         raise invalid(field, "A scheduled run reads all that is new since the last one. Start a manual run.")
 
 
-async def _draft(rt: Runtime, actor: Actor, sync_id: UUID) -> dict[str, Any]:
+async def _draft(rt: Runtime, actor: Actor, sync_id: UUID, rule: Rule | None) -> dict[str, Any]:
     async with rt.db.session() as session:
         sync = await owned(session, Sync, actor.workspace_id, sync_id)
+    if rule is not None:
+        sync.rule = await syncs.stored_rule(rt, actor.workspace_id, rule)
     return (await publishing.would_publish(rt, sync)).model_dump(mode="json", exclude={"created_at"})
 
 
