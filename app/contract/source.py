@@ -97,6 +97,10 @@ class Source(ABC):
     async def describe(self) -> list[Field]:
         """Every field that a rule may use. Empty where they cannot be known in advance."""
 
+    async def on_offer(self) -> list[Field]:
+        """Further fields, which a rule can have by naming them in the source's options."""
+        return []
+
     @abstractmethod
     def read(
         self, cursor: Json, *, since: datetime | None = None, page_size: int | None = None

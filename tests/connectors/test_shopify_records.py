@@ -233,9 +233,8 @@ async def test_a_metafield_has_the_type_of_its_definition(rig, kind, text, type,
     chosen = ["custom.tier", "other.un-set"]
     record = await one(rig, "customers", id, metafields=chosen)
     assert record.fields["metafields"] == {"custom": {"tier": value}, "other": {"un-set": None}}
-    for options in ({}, {"metafields": chosen}):
-        types = {field.name: field.type for field in await rig.source(**options).describe()}
-        assert types["metafields.custom.tier"] == type
+    for fields in (await rig.source().on_offer(), await rig.source(metafields=chosen).describe()):
+        assert {field.name: field.type for field in fields}["metafields.custom.tier"] == type
 
 
 async def test_metafields_are_asked_for_only_by_a_rule_that_uses_them(rig, queries):

@@ -6,12 +6,12 @@ from app.connectors.shopify import errors
 from app.connectors.shopify.client import Client
 from app.connectors.shopify.config import ShopLink
 from app.connectors.shopify.streams.table import PAGE_INFO, next_cursor, page_cost, short_id
-from app.contract import Account, Json
+from app.contract import Account
 
 _SHOP = "{ shop { id name myshopifyDomain currencyCode } currentAppInstallation { accessScopes { handle } } }"
 _DEFINITIONS = (
     "($after: String) { metafieldDefinitions(ownerType: CUSTOMER, first: 250, after: $after) "
-    f"{{ nodes {{ namespace key name type {{ name }} }} {PAGE_INFO} }} }}"
+    f"{{ nodes {{ namespace key type {{ name }} }} {PAGE_INFO} }} }}"
 )
 
 
@@ -33,15 +33,15 @@ async def look_up(client: Client) -> Account:
         return Account(details["shop_id"], f"{shop['name']} ({details['domain']})", details)
 
 
-async def metafield_definitions(client: Client) -> dict[str, Json]:
-    """Those for customers, by "namespace.key"."""
-    found: dict[str, Json] = {}
+async def metafield_types(client: Client) -> dict[str, str]:
+    """The type of each customer metafield that the shop defines, by "namespace.key"."""
+    found: dict[str, str] = {}
     after = None
     while True:
         data = (await client.query(_DEFINITIONS, {"after": after}, cost=page_cost(2, 250))).data
         with errors.well_formed():
             page = data["metafieldDefinitions"]
-            found |= {f"{node['namespace']}.{node['key']}": node for node in page["nodes"]}
+            found |= {f"{node['namespace']}.{node['key']}": node["type"]["name"] for node in page["nodes"]}
             after = next_cursor(page, after)
         if after is None:
             return found

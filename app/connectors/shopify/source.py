@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from app.connectors.shopify import errors
-from app.connectors.shopify.account import granted, look_up, metafield_definitions
+from app.connectors.shopify.account import granted, look_up, metafield_types
 from app.connectors.shopify.client import Client
 from app.connectors.shopify.config import ShopLink, SourceOptions
 from app.connectors.shopify.reading.cursor import Cursor
@@ -53,7 +53,6 @@ class ShopifySource(Source):
         self._client = Client(link)
         self._stream = stream
         self._metafields = options.metafields
-        self._offers_metafields = stream.name == "customers" and (used is None or "metafields" in used)
         self._selection = Selection(stream, used)
         self._lean = Selection(stream, used, lean=True) if stream.optional else self._selection
         self._used = {column.name for column in self._selection.columns}
@@ -68,11 +67,18 @@ class ShopifySource(Source):
 
     async def describe(self) -> list[Field]:
         fields = [Field(c.name, c.type, c.description, c.parts, c.choices) for c in self._stream.columns]
-        if self._offers_metafields:
-            definitions = await metafield_definitions(self._client)
-            with errors.well_formed():
-                fields += metafields.fields_of(definitions, self._metafields)
+        if "metafields" in self._used:
+            types = await metafield_types(self._client)
+            fields += [metafields.field_of(name, types.get(name)) for name in self._metafields]
         return fields
+
+    async def on_offer(self) -> list[Field]:
+        types = await metafield_types(self._client) if self._stream.name == "customers" else {}
+        return [
+            metafields.field_of(name, kind, f'To use it, add "{name}" to the source\'s metafields.')
+            for name, kind in types.items()
+            if name not in self._metafields
+        ]
 
     async def total(self) -> int:
         return (await self._search.counts([Span(None, None)]))[0]

@@ -84,7 +84,7 @@ async def fields(rt: Runtime, connection: Connection, side: Side, given: Mapping
         if side == "destination":
             return await (await open_destination(rt, connection, options)).describe()
         async with reading(rt, connection, options) as source:
-            return await source.describe()
+            return [*await source.describe(), *await source.on_offer()]
 
 
 def require_consent(rule: Rule, source: Source, destination: Destination) -> None:

@@ -1,6 +1,6 @@
 """A customer's metafields: `custom.tier` becomes the field `metafields.custom.tier`, in its own type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
@@ -63,13 +63,9 @@ def column_of(names: Sequence[str]) -> Column:
     return Column("metafields", "object", "By namespace, and then by key.", paths, read)
 
 
-def fields_of(definitions: Mapping[str, Json], chosen: Sequence[str]) -> list[Field]:
-    """Those that the shop defines, and those that the source names without a definition."""
-    fields = []
-    for name, definition in definitions.items():
-        kind = definition["type"]["name"]
-        advice = "" if name in chosen else f' To use it, add "{name}" to the source\'s metafields.'
-        type: FieldType = "list" if kind.startswith("list.") else _TYPES.get(kind, _TEXT)[0]
-        fields.append(Field(f"metafields.{name}", type, f"{definition['name']}.{advice}"))
-    undefined = [name for name in chosen if name not in definitions]
-    return fields + [Field(f"metafields.{name}", "any", "The shop does not define it.") for name in undefined]
+def field_of(name: str, kind: str | None, description: str = "") -> Field:
+    """`kind` is None for a metafield that the shop does not define."""
+    if kind is None:
+        return Field(f"metafields.{name}", "any", "The shop does not define it.", guessed=True)
+    type: FieldType = "list" if kind.startswith("list.") else _TYPES.get(kind, _TEXT)[0]
+    return Field(f"metafields.{name}", type, description)
