@@ -30,7 +30,7 @@ class Reader:
         self._since = since
         self._follow_orders = follow_orders
         # Records with lines or variants are large, so fewer of them are held ahead.
-        self._slice_pages = 4 if search.selection.nested_text else 12
+        self._slice_pages = 3 if search.selection.nested_text else 8
         self._slice_size = self._slice_pages * page_size
 
     @property

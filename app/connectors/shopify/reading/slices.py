@@ -11,7 +11,7 @@ from app.connectors.shopify import errors
 from app.connectors.shopify.reading.search import Search, Span
 from app.core.ahead import ReadAhead
 
-MAX_LANES = 8
+MAX_LANES = 12
 MOST_WAYS = 48
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ async def _pieces(
 
 
 async def _divide(search: Search, start: int, end: int, count: int, size: int) -> list[tuple[int, int, int]]:
-    ways = min(MOST_WAYS, end - start, max(4, 3 * count // size))
+    ways = min(MOST_WAYS, end - start, max(4, 2 * count // size))
     bounds = list(pairwise(start + (end - start) * step // ways for step in range(ways + 1)))
     try:
         counts = await search.counts([Span(*pair) for pair in bounds])
