@@ -51,6 +51,7 @@ BODIES: dict[str, dict[str, Any]] = {
     "upload_file": {"Two columns": "id,email\n1,someone@example.com\n"},
     "start_install": {"A shop": {"kind": "shopify", "name": "Shop", "config": {"shop": "acme"}}},
     "receive_hook": {"Pushed records": {"records": [{"id": 1, "email": "someone@example.com"}]}},
+    "receive_shopify_hook": {"A customer changed": {"id": 706405506930370}},
     "create_sync": {
         "Buyers to a list": {"name": "Buyers", "rule": _RULE, "schedule": {"every_seconds": 900}},
     },
