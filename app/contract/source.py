@@ -78,6 +78,9 @@ class Page:
     total: int | None = None
     # For the run's page, such as a history that the source cuts short.
     warnings: tuple[Finding, ...] = ()
+    # Only on the last page of `read_changes`: what to pass to the next one, and how many records it left out.
+    checksums: Json = None
+    unchanged: int = 0
 
 
 class Source(ABC):
@@ -110,6 +113,14 @@ class Source(ABC):
         Nothing last changed before `since` is read. No page is larger than `page_size`.
         A page that came with an error is never yielded.
         """
+
+    def read_changes(self, checksums: Json, ids: Sequence[str]) -> AsyncGenerator[Page, None]:
+        """`read` from the beginning, for a source that is not incremental.
+
+        It may leave out records that it proves to be just as they were in the read that gave these
+        `checksums`, except those with these `ids`. Without checksums it leaves out none.
+        """
+        return self.read(None)
 
     @abstractmethod
     async def fetch(self, ids: Sequence[str]) -> list[Record]:

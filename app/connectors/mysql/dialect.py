@@ -56,11 +56,14 @@ class MySql(Dialect):
             native, kind, parse = _PARSED[type]
             return column(native, kind, ref, _text(ref), parse)
         if type == TYPE.JSON or (is_json and charset != "binary"):
-            return column("json", "any", ref, _text(ref), parsers.document, wide=True, garbled=_garbled(ref))
+            halves = _garbled(_text(ref))
+            return column("json", "any", ref, _text(ref), parsers.document, wide=True, garbled=halves)
         if charset == "binary":
             text = f"CONCAT({self.literal(chr(92) + 'x')}, LOWER(HEX({ref})))"
             return column("binary", "text", ref, text, _hex, wide=True)
-        garbled = _garbled(ref) if charset.startswith(("utf", "ucs")) else None
+        garbled = _garbled(ref) if charset.startswith("utf8") else None
+        if charset == "ucs2":
+            garbled = _garbled(_text(ref))
         return column("text", "text", ref, _text(ref), wide=True, can_be_empty=True, garbled=garbled)
 
     def literal(self, text: str) -> str:
@@ -123,9 +126,9 @@ def _sorted_bytes(sql: str) -> str:
     return f"LEFT(IF(LENGTH({sql}) > {_SORTED_BYTES}, {shortened}, {sql}), {_SORTED_BYTES + 32})"
 
 
-def _garbled(ref: str) -> str:
+def _garbled(utf8: str) -> str:
     """The server stores halves of UTF-16 pairs, as some Java programs write emoji. UTF-8 forbids them."""
-    raw = f"CAST({_text(ref)} AS BINARY)"
+    raw = f"CAST({utf8} AS BINARY)"
     halves = " OR ".join(f"LOCATE(X'ED{second:X}', {raw})" for second in range(0xA0, 0xC0))
     return f"(LOCATE(X'ED', {raw}) AND ({halves}))"
 

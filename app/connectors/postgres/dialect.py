@@ -9,7 +9,8 @@ from asyncpg.types import Type
 
 from app.contract import FieldType
 from app.kit.sql import parsers
-from app.kit.sql.dialect import Column, Dialect
+from app.kit.sql.checksums import Summing
+from app.kit.sql.dialect import Column
 
 _TEXT = ("text", "varchar", "bpchar", "name", "citext")
 _NATIVE: dict[str, FieldType] = {"bool": "boolean", "int2": "integer", "int4": "integer", "int8": "integer"}
@@ -35,6 +36,10 @@ _WALL_CLOCK = (
     "(now() + interval '1 hour')::timestamp - interval '1 hour')"
 )
 _NOW = {_INSTANT: "now()", "date": f"{_WALL_CLOCK} - interval '1 day'"}
+# Hashing their bytes is cheaper than spelling them out.
+_SENT_AS_BYTES = {_INSTANT: "timestamptz_send", "timestamp without time zone": "timestamp_send"}
+# Calls that nest much deeper would use up the server's stack.
+_MOST_NESTED = 100
 _UTF8 = (
     r"^(?:[\x01-\x7f]|[\xc2-\xdf][\x80-\xbf]"
     r"|(?:\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|[\xe1-\xec\xee\xef][\x80-\xbf])[\x80-\xbf]"
@@ -42,7 +47,7 @@ _UTF8 = (
 )
 
 
-class Postgres(Dialect):
+class Postgres(Summing):
     def __init__(self, server_encoding: str) -> None:
         self._encoding = server_encoding
 
@@ -106,6 +111,46 @@ class Postgres(Dialect):
             return super().among(parts, choices)
         listed = ", ".join(f"({', '.join(choice)})" for choice in choices)
         return f"({', '.join(parts)}) IN (VALUES {listed})"
+
+    def bucket_sums(self, rows: str, id: str, columns: Sequence[Column], buckets: int, seed: int) -> str:
+        return f"""
+            SELECT coalesce(sum(size), 0)::bigint,
+                   string_agg(int8send(coalesce(total % {2**63 - 1}, 0)::bigint), '' ORDER BY bucket)
+            FROM generate_series(0, {buckets - 1}) AS bucket LEFT JOIN (
+                SELECT {self._bucket(id, buckets)} AS bucket, count(*) AS size,
+                       sum({self._row_hash(columns, seed)}) AS total
+                FROM {rows} GROUP BY 1
+            ) AS sums USING (bucket)"""
+
+    def in_buckets(self, id: str, chosen: Sequence[int], buckets: int) -> str:
+        bits = bytearray(buckets // 8 + 1)
+        for bucket in chosen:
+            bits[bucket // 8] |= 1 << bucket % 8
+        return f"get_bit(decode('{bits.hex()}', 'hex'), {self._bucket(id, buckets)}) = 1"
+
+    def _row_hash(self, columns: Sequence[Column], seed: int) -> str:
+        """Each value is hashed with the hash so far as its seed.
+
+        The server's own hash of a row would confuse null with 0, 2^32 with 1, and 1.0 with 1.00.
+        """
+        if len(columns) > _MOST_NESTED:
+            row = f"ROW({', '.join(column.value for column in columns)})::text"
+            return f"hashtextextended({self.exactly(row)}, {seed})"
+        hashed = f"{seed}::bigint"
+        for column in columns:
+            hashed = f"{hashed} # num_nulls({column.ref})"
+            if column.type == "integer":
+                number = f"coalesce({column.ref}, 0)::bigint"
+                hashed = f"hashint8extended({number} >> 32, hashint8extended({number}, {hashed}))"
+                continue
+            text = f"({column.value})::text"
+            if send := _SENT_AS_BYTES.get(column.native):
+                text = f"encode({send}({column.ref}), 'hex')"
+            hashed = f"hashtextextended(coalesce({self.exactly(text)}, ''), {hashed})"
+        return hashed
+
+    def _bucket(self, id: str, buckets: int) -> str:
+        return f"(hashtext({self.exactly(id)}) & {buckets - 1})"
 
     def _garbled(self, sql: str) -> str | None:
         """The server fails a whole statement over one value that it cannot send as UTF-8."""

@@ -6,18 +6,25 @@ from app.kit.sql.session import timed_out
 
 _TIMEOUTS = (604, 625, 630)
 _NO_WAREHOUSE = 606
+_NO_SCHEMA = (90105, 90106)
 _SIGN_IN = range(390100, 395000)
 
 
-def codes(error: Exception) -> tuple[int, str]:
+def _codes(error: Exception) -> tuple[int, str]:
     """Its number and its SQLSTATE."""
     number, state = getattr(error, "errno", None), getattr(error, "sqlstate", None)
     return number if isinstance(number, int) else 0, state if isinstance(state, str) else ""
 
 
+def is_about_the_query(error: Exception) -> bool:
+    """For an error in compiling. One about data is not, since the compiler knows some of a table's values."""
+    number, state = _codes(error)
+    return state.startswith(("02", "0A", "42")) or number in _NO_SCHEMA
+
+
 def sign_in_fault(error: Exception) -> Fault:
     """No row is involved yet, but the driver's text may name the user. It only chooses our words."""
-    number, state = codes(error)
+    number, state = _codes(error)
     words = str(error).lower()
     if "not exist or not authorized" in words or "is not granted" in words:
         message = "Snowflake has no such role, warehouse or database, or this user may not use it."
@@ -33,7 +40,7 @@ def sign_in_fault(error: Exception) -> Fault:
 
 
 def read_fault(error: Exception) -> Fault:
-    number, state = codes(error)
+    number, state = _codes(error)
     if number in _TIMEOUTS or state == "57014":
         return timed_out()
     if number == _NO_WAREHOUSE:

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from app.connectors.snowflake.dialect import FORMATS, Snowflake
-from app.connectors.snowflake.errors import codes, read_fault, sign_in_fault
+from app.connectors.snowflake.errors import is_about_the_query, read_fault, sign_in_fault
 from app.connectors.snowflake.models import SnowflakeLink
 from app.contract import Fault, Finding, Invalid
 from app.kit.sql.options import QueryOptions, bad_query
@@ -19,8 +19,6 @@ from app.kit.sql.session import Row, Session, Stream, unseen_writers
 T = TypeVar("T")
 _SIGN_IN_SECONDS = 30
 _CLOSE_SECONDS = 5
-# SQLSTATE classes of errors that arise while a statement is compiled.
-_NOT_COMPILED = ("02", "0A", "22", "42")
 _UNSEEN = unseen_writers("Snowflake does not show other sessions' open transactions.")
 
 
@@ -30,7 +28,7 @@ def load_driver() -> Any:
     except ImportError:
         message = (
             "This service was installed without Snowflake's driver. Its operator adds it with "
-            "`pip install 'syncward[snowflake]'`, and restarts."
+            "`pip install '.[snowflake]'` in Syncward's folder, and restarts."
         )
         raise Invalid("connection_invalid", message, field="kind") from None
 
@@ -146,7 +144,7 @@ class SnowflakeSession(Session):
                 self._cursor().describe(f"SELECT 1 FROM (\n{text}\n) AS t")
                 return text, self._cursor().describe(text)
             except Exception as error:
-                if not codes(error)[1].startswith(_NOT_COMPILED):
+                if not is_about_the_query(error):
                     raise
                 words = str(getattr(error, "msg", ""))
         if "syntax error" in words.lower():

@@ -30,11 +30,11 @@ class Layout:
         self._names = [column.name for column in selected]
         self._parsed = [(column.name, column.parse) for column in selected if column.parse]
         # Fingerprints are hashed with it: another spelling would have every stored row compared afresh.
-        self._spelling = repr([(column.name, column.native) for column in selected])
+        self.spelling = repr([(column.name, column.native) for column in selected])
         self.id, self.cursor, self.problem = range(len(selected), len(selected) + 3)
 
     def records(self, rows: list[Row]) -> Unparsed:
-        return Unparsed(list(map(itemgetter(self.id), rows)), rows, self._spelling, self._record)
+        return Unparsed(list(map(itemgetter(self.id), rows)), rows, self.spelling, self._record)
 
     def is_placed(self, row: Row, *, by_cursor: bool) -> bool:
         """Whether a read can resume after it. The others come last, and again after a resumption."""

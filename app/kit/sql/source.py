@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from app.contract import Field, Finding, Json, Link, Page, Record, Retry, Source
+from app.kit.sql.checksums import Summing
 from app.kit.sql.cursor import Position, Renumbered, next_start
 from app.kit.sql.options import QueryOptions
 from app.kit.sql.session import Rebuilt, Session
@@ -68,6 +69,9 @@ class SqlSource(Source):
     ) -> AsyncGenerator[Page, None]:
         return spooled(partial(self._read, since=since, page_size=page_size), cursor)
 
+    def read_changes(self, checksums: Json, ids: Sequence[str]) -> AsyncGenerator[Page, None]:
+        return spooled(partial(self._read, known=(checksums, ids)))
+
     async def fetch(self, ids: Sequence[str]) -> list[Record]:
         return [record async for page in self.fetch_pages(ids) for record in page]
 
@@ -85,7 +89,11 @@ class SqlSource(Source):
             await spare.close()
 
     async def _read(
-        self, cursor: Json, since: datetime | None, page_size: int | None
+        self,
+        cursor: Json,
+        since: datetime | None = None,
+        page_size: int | None = None,
+        known: tuple[Json, Sequence[str]] | None = None,
     ) -> AsyncGenerator[Page, None]:
         async def window(session: Session, cursor: Json) -> AsyncGenerator[Page, None]:
             statements = await self._begin(session)
@@ -96,7 +104,12 @@ class SqlSource(Source):
                 position = replace(position, then=then)
                 statements = await self._begin(session)
             hidden = await session.hidden_rows(statements.query)
-            async for page in Reader(session, statements, page_size).window(position):
+            reader = Reader(session, statements, page_size)
+            # A read that resumes has another snapshot, so it reads all the rest and gives no checksums.
+            summed = cursor is None and isinstance(statements.query.dialect, Summing)
+            async for page in (
+                reader.changes(position, *known) if known and summed else reader.window(position)
+            ):
                 yield replace(page, warnings=(hidden,)) if hidden else page
 
         async with aclosing(self._pages(window, cursor)) as pages:

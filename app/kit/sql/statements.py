@@ -63,7 +63,7 @@ class Statements:
         self._unplaced = _any([self._keyless, self._cursorless])
         self._id = self._joined([key.text for key in query.keys])
         made_up = sql.concat([f"'{KEYLESS}'", sql.digest(sql.row_text(query.columns))])
-        self._any_id = f"CASE WHEN {self._keyless} THEN {made_up} ELSE {self._id} END"
+        self.any_id = f"CASE WHEN {self._keyless} THEN {made_up} ELSE {self._id} END"
         self._wide = [column for column in dict.fromkeys([*self.selected, *query.keys]) if column.wide]
         self._width = f"({' + '.join(map(sql.size, self._wide)) or '0'})"
         self._garbled = _any(column.garbled for column in self.selected)
@@ -82,7 +82,7 @@ class Statements:
     def having_ids(self, ids: Sequence[str], *, indexed: bool) -> str:
         """A scope. `indexed` casts the ids to the key's type, which may fail for one that no row can have."""
         sql, keys = self._sql, self.query.keys
-        exact = sql.among([sql.exactly(self._any_id)], [[sql.exactly(sql.literal(id))] for id in ids])
+        exact = sql.among([sql.exactly(self.any_id)], [[sql.exactly(sql.literal(id))] for id in ids])
         if not indexed or any(id.startswith(KEYLESS) for id in ids):
             return exact
         values = [list(map(sql.typed, keys, texts)) for texts in map(self.key_of, ids) if texts]
@@ -195,7 +195,7 @@ class Statements:
             SELECT {_outputs([*values, "id", "place", problem, *ending])}
             FROM (SELECT q.*, COUNT(*) OVER ({same_id}) AS copies, {leader},
                          ROW_NUMBER() OVER ({same_id_by_age}) AS nth
-                  FROM (SELECT q.*, {self._any_id} AS id, {self._width} AS width
+                  FROM (SELECT q.*, {self.any_id} AS id, {self._width} AS width
                         FROM {self.query.rows} WHERE {scope}) AS q) AS q
             WHERE {ahead} OR {unplaced}
             ORDER BY CASE WHEN {unplaced} THEN 1 ELSE 0 END, {", ".join(order)}, nth"""

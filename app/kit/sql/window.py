@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 
 from app.contract import Evidence, Invalid, Json, Page, Unparsed, Witness
+from app.kit.sql import checksums
 from app.kit.sql.cursor import Position, Renumbered
 from app.kit.sql.options import QueryOptions
 from app.kit.sql.rows import Layout, Merger
@@ -63,17 +64,33 @@ class Reader:
         if scope != EVERY_ROW and await self._session.rows(statements.any_twin(scope)):
             scope = statements.with_twins(scope)
             census = await self._census(scope, position.after)
-        select = await self._select(scope, position.after, census)
-        read = before = position.read
-        while not select.ended:
-            rows = await select.next_page()
-            read, total = read + len(rows), before + select.expected
-            if select.ended:
-                evidence = Evidence(read, total, Witness.INSIDE, restart)
-                yield Page(self._layout.records(rows), end, evidence, total=total)
-            elif rows:
-                position = self._after(position, rows)
-                yield Page(self._layout.records(rows), position.dump(), total=total)
+        async for page in self._pages(scope, position, census, end, restart):
+            yield page
+
+    async def changes(
+        self, position: Position, stored: Json, ids: Sequence[str]
+    ) -> AsyncGenerator[Page, None]:
+        """A window without a cursor column, less the rows that checksums show to be the same."""
+        session, statements = self._session, self._statements
+        before = checksums.Checksums.load(stored, statements)
+        now = before and await checksums.take(session, statements, before.buckets, before.seed)
+        if before and now and now.rows and not now.outgrown:
+            scope = checksums.scope_of(statements, now.differing(before), now.buckets, ids)
+            census = await self._census(scope) if scope else None
+            if not (scope and census and census.total):
+                evidence = Evidence(0, 0, Witness.OLDER, None)
+                yield Page([], None, evidence, now.rows, checksums=now.dump(), unchanged=now.rows)
+                return
+            async for page in self._pages(scope, position, census, None, None):
+                if page.evidence:
+                    page = replace(page, checksums=now.dump(), unchanged=now.rows - census.total)
+                yield replace(page, total=now.rows)
+            return
+        async for page in self.window(position):
+            if page.evidence:
+                now = await checksums.take_afresh(session, statements, page.evidence.read)
+                page = replace(page, checksums=now.dump())
+            yield page
 
     async def having_ids(self, ids: Sequence[str], options: QueryOptions) -> AsyncGenerator[Unparsed, None]:
         if not ids:
@@ -88,6 +105,21 @@ class Reader:
             select = await self._select(scope, None, census)
             while not select.ended:
                 yield self._layout.records(await select.next_page())
+
+    async def _pages(
+        self, scope: str, position: Position, census: Census, end: Json, restart: Json
+    ) -> AsyncGenerator[Page, None]:
+        select = await self._select(scope, position.after, census)
+        read = before = position.read
+        while not select.ended:
+            rows = await select.next_page()
+            read, total = read + len(rows), before + select.expected
+            if select.ended:
+                evidence = Evidence(read, total, Witness.INSIDE, restart)
+                yield Page(self._layout.records(rows), end, evidence, total=total)
+            elif rows:
+                position = self._after(position, rows)
+                yield Page(self._layout.records(rows), position.dump(), total=total)
 
     async def _census(
         self, scope: str, after: list[str] | None = None, floors: Sequence[str | None] = (None, None)

@@ -197,12 +197,15 @@ async def test_a_user_who_sees_no_transactions_is_warned_and_waits_a_run(run, te
         assert "2" in ids((await read_all(reader, last.cursor))[0])
 
 
-async def test_a_read_only_server_counts_as_a_replica_and_a_text_cursor_is_refused(run, source):
-    run("CREATE TABLE t (id int, name text); SET GLOBAL read_only = 1")
+@pytest.mark.parametrize(
+    "sign", ["SET GLOBAL read_only = 1", "CHANGE MASTER TO master_host = '127.0.0.1'; START SLAVE SQL_THREAD"]
+)
+async def test_a_replica_is_pointed_out_and_a_text_cursor_is_refused(run, source, sign):
+    run(f"CREATE TABLE t (id int, name text); {sign}")
     try:
         assert [finding.code for finding in await source(cursor_column="id").check()] == ["replica"]
     finally:
-        run("SET GLOBAL read_only = 0")
+        run("SET GLOBAL read_only = 0; STOP SLAVE; RESET SLAVE ALL")
     assert [finding.blocking for finding in await source(cursor_column="name").check()] == [True]
 
 

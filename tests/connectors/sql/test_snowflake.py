@@ -158,4 +158,4 @@ def test_the_account_names_no_other_host_and_the_key_must_be_one():
 async def test_without_the_extra_choosing_the_kind_says_what_to_install(stack):
     body = {"kind": "snowflake", "name": "x", "config": CONFIG, "secret": {"private_key": private_key()}}
     answer = await stack.api.post("/connections", json=body)
-    assert answer.status_code == 422 and "pip install 'syncward[snowflake]'" in answer.text
+    assert answer.status_code == 422 and "pip install '.[snowflake]'" in answer.text
