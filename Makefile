@@ -21,7 +21,7 @@ define install
 endef
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo serve test test-shipping ghost check openapi chaos bench pins
+.PHONY: help demo serve test test-shipping test-live ghost check openapi chaos bench pins
 .NOTPARALLEL:
 
 help: ## List these commands
@@ -44,6 +44,9 @@ test-shipping: .venv/.dev ## Run the slow tests: the wheel, a TypeScript client,
 
 ghost: .venv/.dev ## Install the real Ghost that its tests need (npm and MariaDB first)
 	$(BIN)/python -m tests.support.ghost_server install
+
+test-live: .venv/.runtime ## Check a development store and a Brevo test account against the sandbox's assumptions
+	$(BIN)/python -m livecheck $(ARGS)
 
 check: .venv/.dev ## Check lint, format, types and import layers
 	$(BIN)/ruff check .

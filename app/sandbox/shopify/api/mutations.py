@@ -17,7 +17,7 @@ def _edit(read: Read, id: str, **fields: Any) -> Json:
 def _create_customer(read: Read, args: Json, _: None) -> Json:
     given = args["input"]
     state = given.get("emailMarketingConsent", {}).get("marketingState", "NOT_SUBSCRIBED")
-    id = read.store.add_customer(email=given.get("email"), email_state=state)
+    id = read.store.add_customer(email=given.get("email"), phone=given.get("phone"), email_state=state)
     return _DONE | {"customer": read.node(id)}
 
 
