@@ -110,24 +110,20 @@ def _after_ordinary_run(sync: SyncRow, move: Move) -> dict[str, Any]:
     if move.read_to_the_end and sync["state"] == "active":
         due = earliest(sync["next_run_at"], sweep_at, sync["wake_at"], sync["recheck_at"])
         return {"opt_outs_error": None, "next_opt_outs_at": due}
-    if not _leaves_opt_outs_unread(move):
-        return {}
-    # A source that has just failed would only fail again.
-    soon = now + _WHILE_FAILING if move.tally.read == "unreadable" else now
-    if move.kind.reads == "everything":
-        sweep_at = earliest(sweep_at, soon)
-    elif sync["opt_outs_as_of"] and sync["opt_outs_as_of"] > move.run["created_at"]:
-        return {}
-    due = sync["next_opt_outs_at"] if sync["opt_outs_error"] else earliest(sync["next_opt_outs_at"], soon)
-    return {"next_opt_outs_at": due, "next_opt_outs_sweep_at": sweep_at}
+    changes = {}
+    capped = move.to.hold is not None and move.to.hold["kind"] == "spend_cap"
+    if move.kind.reads == "everything" and (move.stopped_short or capped):
+        changes["next_opt_outs_sweep_at"] = earliest(sweep_at, now)
+    if _missed_its_turn(sync, move) and not sync["opt_outs_error"]:
+        # A source that has just failed would only fail again.
+        soon = now + _WHILE_FAILING if move.tally.read == "unreadable" else now
+        changes["next_opt_outs_at"] = earliest(sync["next_opt_outs_at"], soon)
+    return changes
 
 
-def _leaves_opt_outs_unread(move: Move) -> bool:
-    """A person who cancels a run, or stops the sync under their own, is not given another at once."""
-    if move.is_trial:
+def _missed_its_turn(sync: SyncRow, move: Move) -> bool:
+    """A tick, a sweep or a webhook was due, and the run for it has failed."""
+    if move.to.status != "failed" or move.run["by_person"] or sync["state"] != "active":
         return False
-    if move.to.hold:
-        return bool(move.to.hold["kind"] == "spend_cap")
-    if move.to.status == "cancelled":
-        return not move.run["by_person"] and move.sync["state"] != "active"
-    return move.to.status == "failed"
+    as_of = sync["opt_outs_as_of"]
+    return move.kind.reads == "everything" or as_of is None or as_of <= move.run["created_at"]

@@ -229,14 +229,15 @@ async def _leave(
         "state_since": now,
         "next_run_at": None,
         "updated_at": now,
-        # A sweep that this cuts short is owed as soon as the sync runs again.
-        "next_sweep_at": now if cut_short["sweeping"] else sync["next_sweep_at"],
     }
     if cut_short["silent"]:
         # Silence is counted afresh once it is active again, and must not be forgotten meanwhile.
         changes["left_undone"] = sorted({*sync["left_undone"], SCHEDULED})
     await sync_rows.write(sql, {sync_id: changes})
     await opt_outs.review(sql, settings, sync_id, tick=sync["next_run_at"])
+    if cut_short["sweeping"]:
+        # It is owed as soon as the sync runs again.
+        await sync_rows.write(sql, {sync_id: {"next_sweep_at": now}})
     await _end_runs(sql, settings, sync_id, runs_end, lambda kind: kind.writes == "everything")
 
 
