@@ -13,9 +13,9 @@ from app.contract import Fault, Halt, Wait
 from app.core import metrics
 from app.core.shares import tenant
 from app.db.database import OUTAGE
+from app.engine.claim import Claim
 from app.engine.queue import lease, reaper, runs, ticks
 from app.engine.queue.transitions import Transition
-from app.engine.run.context import Claim
 from app.engine.run.runner import execute
 from app.engine.stop_reasons import GiveWay, LeaseLost
 from app.runtime import Runtime

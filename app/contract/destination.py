@@ -129,6 +129,10 @@ class Destination(ABC):
     audience: bool = False
     # False where nothing can be taken back (orders).
     removes: bool = True
+    # It is no audience, yet takes only records that say yes to email.
+    needs_consent: bool = False
+    # A record that it has, or may have, is never written again.
+    once: bool = False
     # A write may be accepted now and applied later. Its rows are then stored until `resolve` has spoken.
     queues: bool = False
     # False where `write` needs only each write's `body`. Its `data` is then None, which saves memory.
@@ -198,6 +202,10 @@ class Destination(ABC):
     @abstractmethod
     async def write(self, writes: Sequence[Write]) -> None:
         """Set each write's `outcome`. Those left in doubt are passed in again, with the same keys."""
+
+    async def rehearse(self, writes: Sequence[Write]) -> None:
+        """For a plan: set `refused` as the outcome of each write that would not be made. Writes nothing."""
+        return
 
     async def resolve(self, handle: Json, writes: Sequence[Write]) -> None:
         """Set the outcome of pending writes by reading, never by writing: their values may be stale.

@@ -53,6 +53,8 @@ class Record(Struct, gc=False):
     changed_at: datetime | None = None
     # With a repeated key: the fields of the other rows that have it, so that a no among them is carried.
     rivals: tuple[dict[str, Any], ...] = ()
+    # An event that is history whenever it took place, such as one that was imported.
+    history: bool = False
 
 
 _SPELLING = orjson.OPT_SORT_KEYS | orjson.OPT_UTC_Z

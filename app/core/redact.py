@@ -4,7 +4,6 @@ It cannot find a name, so it never makes text fit for a log, an alert or a run's
 """
 
 import re
-from collections.abc import Iterator, Mapping
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/]+@")
@@ -51,33 +50,3 @@ def scrub(text: str, limit: int = 500) -> str:
     line = _TOKEN.sub("[secret]", line)
     line = _PHONE.sub("[number]", line)
     return line if len(line) <= limit else line[: limit - 1] + "…"
-
-
-def without_values(text: str, record: Mapping[str, object]) -> str:
-    """Where `text` quotes one of the record's own texts, such as a name, the field's name stands instead."""
-    lowered = text.lower()
-    quoted = {
-        value.lower(): field
-        for field, value in _texts("", record)
-        # A bare number or a single letter is more likely the message's own.
-        if len(value) > 1 and not value.isdecimal() and value.lower() in lowered
-    }
-    if not quoted:
-        return text
-    values = "|".join(map(re.escape, sorted(quoted, key=len, reverse=True)))
-    pattern = rf"(?<![\w\[])(?:{values})(?!\w)"
-    return re.sub(
-        pattern, lambda found: f"[{quoted.get(found[0].lower(), 'value')}]", text, flags=re.IGNORECASE
-    )
-
-
-def _texts(field: str, value: object) -> Iterator[tuple[str, str]]:
-    """Nested keys are data too, so all below a field goes by its name."""
-    if isinstance(value, str):
-        yield field, value.strip()
-    elif isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _texts(field or str(name), item)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _texts(field, item)

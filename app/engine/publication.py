@@ -1,12 +1,14 @@
 """A publication, and the source and destination that it names."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any
 from uuid import UUID
 
-from app.contract import Destination, Json, Source
+from app.contract import Destination, Json, Source, to_json
+from app.db.database import Sql, jsonb
 from app.db.tables import Version
 from app.engine.connections import Permit, StoredConnection, load_connections, open_link
 from app.engine.stop_reasons import other_account
@@ -14,35 +16,91 @@ from app.rules.program import Program
 from app.rules.rule import Rule
 from app.runtime import Runtime
 
-_PUBLICATION = """
-SELECT s.workspace_id, s.ledger_id, s.began_at, s.restored_at, v.number,
-    v.rule::text, v.destination_schema,
-    v.source_identity, v.destination_identity, v.destination_place, v.source_id, v.destination_id
-FROM syncs s JOIN versions v ON v.sync_id = s.id AND v.number = coalesce($2, s.version)
+_PLACES = ("source_identity", "source_place", "destination_identity", "destination_place")
+# A run that succeeded has acted on what happened before it began, unless it took longer than this.
+_CONSENT_NEWS_SINCE = "s.last_success_at - interval '1 hour'"
+# $3 is a draft's version, which is not stored. With other places than the published, it has an empty ledger.
+_PUBLICATION = f"""
+SELECT s.workspace_id, s.restored_at, s.policy, v.number, v.rule::text, v.destination_schema, v.field_types,
+    v.consent_edits, v.source_identity, v.destination_identity, v.destination_place, v.source_id,
+    v.destination_id, CASE WHEN same THEN s.ledger_id ELSE 0 END AS ledger_id,
+    CASE WHEN same THEN s.began_at END AS began_at,
+    coalesce(s.last_success_at < v.created_at, true) AS first_load,
+    EXISTS (SELECT FROM waiting_changes WHERE sync_id = s.id) AS changes_wait,
+    since, v.audience AND (
+        EXISTS (SELECT FROM blocks b WHERE workspace_id = s.workspace_id AND ours AND b.since > lately.since)
+        OR EXISTS (SELECT FROM noes WHERE workspace_id = s.workspace_id AND answered_at > lately.since)
+    ) AS consent_news
+FROM syncs s, LATERAL (
+    SELECT * FROM versions WHERE $3::jsonb IS NULL AND sync_id = s.id AND number = coalesce($2, s.version)
+    UNION ALL SELECT * FROM jsonb_populate_record(NULL::versions, $3) WHERE $3 IS NOT NULL
+) v, LATERAL (
+    SELECT $3 IS NULL OR EXISTS (
+        SELECT FROM versions c WHERE c.sync_id = s.id AND c.number = s.version
+            AND {" AND ".join(f"c.{name} = coalesce(v.{name}, c.{name})" for name in _PLACES)}
+    ) AS same, coalesce({_CONSENT_NEWS_SINCE}, s.created_at) AS since
+) lately
 WHERE s.id = $1
 """
+_AS_STORED = (
+    "workspace_id",
+    "number",
+    "ledger_id",
+    "began_at",
+    "restored_at",
+    "policy",
+    "field_types",
+    "consent_edits",
+    "destination_place",
+    "first_load",
+    "changes_wait",
+    "consent_news",
+)
+_PIN_TYPES = "UPDATE versions SET field_types = $3 WHERE sync_id = $1 AND number = $2 AND field_types IS NULL"
 
 
 @dataclass(frozen=True)
 class Publication:
     sync_id: UUID
     workspace_id: UUID
+    number: int
     ledger_id: int
     began_at: datetime | None
     restored_at: datetime | None
+    policy: dict[str, Any]
     # The rule as it is stored, which its compiled form is cached by.
     stored_rule: str
     schema: Json
+    # None for a version that was published before types were pinned. Its first run pins them.
+    field_types: dict[str, str] | None
+    consent_edits: dict[str, int]
     destination_place: Json
     source: StoredConnection
     destination: StoredConnection
+    # No run of this version has succeeded, so whoever it adds was not just now subscribing.
+    first_load: bool
+    # Earlier runs left changes that the guard has to count.
+    changes_wait: bool
+    # A no was answered or a block made since then, so some record's yes may count now.
+    consent_news: bool
+    consent_news_since: datetime
 
     @property
     def rule(self) -> Rule:
         return _parsed(self.stored_rule)
 
-    def program(self, has_consent: bool) -> Program:
-        return _compiled(self.stored_rule, has_consent)
+    def program(self, has_consent: bool, today: date | None = None) -> Program:
+        return _compiled(self.stored_rule, has_consent, today)
+
+    def account(self, block_scope: str) -> str:
+        """What a block at the destination covers."""
+        return f"{self.destination.kind}/{self.destination.identity}/{block_scope}"
+
+    @property
+    def source_rows(self) -> str:
+        """The same for two syncs whose consent expressions speak for the same rows."""
+        rule = self.rule
+        return sha256(to_json([self.source.identity, rule.source.options, rule.consent])).hexdigest()[:32]
 
 
 @lru_cache(maxsize=256)
@@ -51,8 +109,8 @@ def _parsed(stored: str) -> Rule:
 
 
 @lru_cache(maxsize=256)
-def _compiled(stored: str, has_consent: bool) -> Program:
-    return Program(_parsed(stored), has_consent=has_consent)
+def _compiled(stored: str, has_consent: bool, today: date | None) -> Program:
+    return Program(_parsed(stored), has_consent=has_consent, today=today)
 
 
 def consent_edits(current: Version | None, new: Version) -> dict[str, int]:
@@ -74,9 +132,11 @@ def _consent_parts(version: Version) -> dict[str, Any]:
     }
 
 
-async def load_publication(rt: Runtime, sync_id: UUID, version: int | None = None) -> Publication:
+async def load_publication(
+    rt: Runtime, sync_id: UUID, version: int | None = None, draft: Json = None
+) -> Publication:
     """Raises `Forbidden` unless both connections still point at the accounts that were published."""
-    row = await rt.db.pool.fetchrow(_PUBLICATION, sync_id, version)
+    row = await rt.db.pool.fetchrow(_PUBLICATION, sync_id, version, jsonb(draft))
     if row is None:
         raise LookupError("The sync was deleted, or was never published.")
     connections = await load_connections(rt, row["source_id"], row["destination_id"])
@@ -85,17 +145,18 @@ async def load_publication(rt: Runtime, sync_id: UUID, version: int | None = Non
         if connection is None or connection.identity != row[f"{end}_identity"]:
             raise other_account(end)
     return Publication(
-        sync_id,
-        row["workspace_id"],
-        row["ledger_id"],
-        row["began_at"],
-        row["restored_at"],
-        row["rule"],
-        row["destination_schema"],
-        row["destination_place"],
-        connections[row["source_id"]],
-        connections[row["destination_id"]],
+        sync_id=sync_id,
+        stored_rule=row["rule"],
+        schema=row["destination_schema"],
+        source=connections[row["source_id"]],
+        destination=connections[row["destination_id"]],
+        consent_news_since=row["since"],
+        **{name: row[name] for name in _AS_STORED},
     )
+
+
+async def pin_types(sql: Sql, publication: Publication, types: dict[str, str]) -> None:
+    await sql.execute(_PIN_TYPES, publication.sync_id, publication.number, jsonb(types))
 
 
 async def open_source(

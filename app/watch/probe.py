@@ -8,10 +8,10 @@ import structlog
 
 from app.contract import Fault, Halt, Json, Source, Wait
 from app.db.database import OUTAGE
-from app.engine.ledger.queries import knows_a_record
+from app.engine.ledger.keys import key_range
+from app.engine.ledger.lookup import any_record, sealed_cursor
 from app.engine.publication import Publication, load_publication, open_ends
 from app.engine.queue.kinds import SCHEDULED
-from app.engine.run.read import sealed_cursor
 from app.engine.run.read_check import falsehood
 from app.runtime import Runtime
 from app.watch.resume import PAUSED_BY_FAILURES, Pause, lift
@@ -40,7 +40,7 @@ _MARK = "UPDATE alerts SET probed_at = clock() WHERE sync_id = $1 AND kind = 'sy
 
 async def _reads(rt: Runtime, publication: Publication, source: Source) -> bool:
     """Whether the source yields a record, or is believably empty."""
-    must_hold_a_record = not source.events and await knows_a_record(rt, publication)
+    must_hold_a_record = not source.events and await any_record(rt.db.pool, key_range(publication.ledger_id))
     sealed = await sealed_cursor(rt.db.pool, publication.sync_id, SCHEDULED)
     cursor: Json = sealed and (await rt.vault(publication.workspace_id)).open_json(sealed)
     async with aclosing(source.read(cursor, since=publication.began_at if source.events else None)) as pages:

@@ -145,7 +145,6 @@ async def test_from_an_endpoint(stack, assert_no_marker):
     await assert_no_marker(sync)
 
 
-@pytest.mark.xfail(strict=True, reason="A run's error still quotes a reason, which is stored in the clear.")
 @pytest.mark.parametrize("refusal", ["listed", "422", "brevo"])
 async def test_from_the_reason_for_rejecting_a_record(refusal, stack, watching, assert_no_marker):
     ids = await customers(stack, 12)

@@ -10,7 +10,6 @@ import pytest
 import structlog
 
 from app.core.logging import configure_logging
-from app.core.redact import without_values
 from app.db.embedded import binary
 from tests.support.hooks import PUSH_SECRET, listening_shop, push, push_connection, send
 from tests.support.links import ADMIN_TOKEN, SECRET_KEY
@@ -166,9 +165,3 @@ async def test_no_secret_or_person_reaches_logs_metrics_or_a_dump(log, stack, da
 
 def test_the_search_finds_bytes_as_a_dump_writes_them():
     assert found_in("1\t\\\\x00" + b"Canaryann".hex(), [MARK])
-
-
-def test_a_reason_keeps_its_meaning_without_the_records_values():
-    record = {"name": "Ann", "count": "400", "billing": {"streets": ["1 Test (Old) Way"]}}
-    reason = "HTTP 400: ANN at 1 Test (Old) Way cannot be planned"
-    assert without_values(reason, record) == "HTTP 400: [name] at [billing] cannot be planned"

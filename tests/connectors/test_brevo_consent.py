@@ -73,8 +73,8 @@ def opt_out_before_call(brevo, calls):
     pace.call = interrupted
 
 
-# The list, the attributes, the new address and the old one.
-READS = 4
+# The new address and the old one, the list and the attributes, and the old address once more.
+READS = 5
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,18 @@ class TestBrevoDestination(DestinationContract):
 
         async with connect(self.kind, {}, {"api_key": "synthetic-key"}) as link:
             options |= {"object": request.param}
-            yield DestinationRig(registered()[self.kind], link, options, fail, sample, held)
+            yield DestinationRig(
+                registered()[self.kind],
+                link,
+                options,
+                fail,
+                sample,
+                held,
+                mailable=lambda: {
+                    each["email"].partition("@")[0] for each in account.contacts() if each["mailable"]
+                },
+                opt_out=lambda id: account.unsubscribe(f"{id}@example.com"),
+            )
 
 
 class TestHttpDestination(DestinationContract):

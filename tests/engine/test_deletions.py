@@ -1,6 +1,6 @@
 """What a whole read did not meet is looked for, by the run that read and under its guard."""
 
-from app.engine.run.pipeline import Pipeline
+from app.engine.run.runner import Runner
 from tests.support.scenes import abandoned_import, from_csv, succeeds, upload
 from tests.support.shops import exact, to_receiver
 
@@ -10,17 +10,17 @@ async def test_a_superseded_run_marks_nothing(stack, monkeypatch):
     sync, _ = await to_receiver(stack, source=source)
     await succeeds(stack, sync)
     other = await stack.connect("http", config={"url": stack.sandbox.receiver_url("other")})
-    take = Pipeline.take
+    take = Runner._take
 
     async def republished_first(self, records, position, *rest):
         if position and position.ended:
-            monkeypatch.setattr(Pipeline, "take", take)
+            monkeypatch.setattr(Runner, "_take", take)
             rule = (await stack.sync(sync))["rule"] | {"destination": {"connection_id": other["id"]}}
             (await stack.api.patch(f"/syncs/{sync['id']}", json={"rule": rule})).raise_for_status()
             await stack.publish(sync)
         await take(self, records, position, *rest)
 
-    monkeypatch.setattr(Pipeline, "take", republished_first)
+    monkeypatch.setattr(Runner, "_take", republished_first)
     await stack.run(sync)
     await stack.drain()
     left = await stack.rt.db.pool.fetch("SELECT key, cause FROM rechecks")

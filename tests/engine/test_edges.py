@@ -102,10 +102,10 @@ async def test_a_steady_stream_of_marks_does_not_keep_a_run_from_ending(stack, m
     sync, _ = await to_receiver(stack)
     due, rounds = rechecks.due, iter(range(30))
 
-    async def never_empty(*arguments):
+    async def never_empty(*arguments, **options):
         if next(rounds, None) is not None:
             await stack.post(f"/syncs/{sync['id']}/records/resend", ids=[customer])
-        return await due(*arguments)
+        return await due(*arguments, **options)
 
     monkeypatch.setattr(rechecks, "due", never_empty)
     run = await stack.run(sync)

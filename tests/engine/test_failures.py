@@ -124,7 +124,9 @@ async def test_a_rejected_record_blocks_nobody_and_arrives_once_the_cause_is_fix
     await stack.drain()
     (run,) = await stack.runs(sync)
     assert (run["status"], run["counts"]["delivered"], run["counts"]["rejected"]) == ("partial", 1, 1)
-    assert "unknown region" in run["error"]["message"]
+    assert "unknown region" not in run["error"]["message"]
+    (record,) = await stack.every(f"/syncs/{sync['id']}/records", state="rejected")
+    assert "unknown region" in record["reason"]
 
     tries = []
     for _ in range(8):
@@ -155,7 +157,7 @@ async def test_a_large_batch_rejected_for_one_reason_fails_the_run_and_blames_no
     endpoint.reject([each["id"].rpartition("/")[2] for each in stack.shop.customers()], "table is locked")
     run = await stack.run(sync)
     assert (run["status"], run["error"]["code"]) == ("failed", "destination_unavailable")
-    assert "table is locked" in run["error"]["message"]
+    assert "for one reason" in run["error"]["message"] and "locked" not in run["error"]["message"]
     assert await stack.rt.db.pool.fetchval("SELECT count(*) FROM ledger") == 0
     endpoint.accept_all()
     assert (await stack.run(sync))["counts"]["delivered"] == 120

@@ -58,6 +58,8 @@ async def test_the_same_text_is_sent_again_under_another_type_or_another_rule(st
     await succeeds(stack, sync)
     assert endpoint.state()["1"] == {"n": False}
     await execute("ALTER TABLE t ALTER name TYPE numeric USING name::numeric")
+    assert (await stack.run(sync))["error"]["code"] == "field_retyped"
+    await stack.publish(sync)
     await succeeds(stack, sync)
     assert endpoint.state()["1"] == {"n": True}
     await republish(stack, sync, mapping={"m": "name"})

@@ -98,7 +98,7 @@ async def test_cancelling_a_held_deletion_deletes_nothing(stack, mostly_deleted)
     assert len(endpoint.state()) == 300
 
 
-async def test_a_filter_that_drops_most_records_is_held_at_the_guards_limit(stack):
+async def test_a_filter_that_drops_most_records_is_held_before_any_is_removed(stack):
     stack.shop.seed_customers(300)
     sync, endpoint = await to_receiver(stack, batching={"batch_size": 20})
     await stack.run(sync)
@@ -106,7 +106,7 @@ async def test_a_filter_that_drops_most_records_is_held_at_the_guards_limit(stac
     await stack.publish(sync)
     await stack.drain()
     (run,) = await stack.runs(sync, kind="sweep")
-    assert (run["status"], len(endpoint.state())) == ("held", 200)
+    assert (run["status"], len(endpoint.state())) == ("held", 300)
     assert (await approved(stack, run))["counts"]["removed"] == 300
 
 

@@ -14,7 +14,7 @@ from app.connectors.shopify.reading.cursor import Cursor
 from app.contract import Channel, Consent, Destination, Former, Record, Write, to_json
 from app.core.crypto import Vault
 from app.engine.ledger.keys import Keys
-from app.engine.ledger.queries import Reserved
+from app.engine.ledger.reserve import Reserved
 from app.engine.ledger.rows import Doubt, Row
 from app.engine.run.batch import Position
 from app.engine.run.decide import Decider

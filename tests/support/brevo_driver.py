@@ -9,6 +9,7 @@ import orjson
 from app.connectors.brevo import CONNECTOR
 from app.contract import Channel, Consent, Field, Former, Write, to_json
 from app.kit.testing import linked
+from app.kit.testing.memory import LocalMemory
 from tests.support.brevo_spec import validate_requests
 
 CUSTOMER = {
@@ -28,12 +29,12 @@ _keys = itertools.count()
 class Driver:
     def __init__(self, link, account):
         self.link, self.account = link, account
-        self.list_id = account.create_list()
+        self.list_id, self.memory = account.create_list(), LocalMemory()
 
     def restart(self):
         """A new attempt, as in another process."""
         self.destination = CONNECTOR.destination(self.link, self.options)
-        self.destination.schema = self.schema
+        self.destination.schema, self.destination.memory = self.schema, self.memory
 
     async def inspect(self, mapping=None, fields=CUSTOMER, source=None, **options):
         if options.get("object", "contacts") == "contacts":

@@ -28,7 +28,7 @@ Verdict = Literal["complete", "quiet", "unproven", "short", "unreadable"]
 
 
 class NewRun(Input):
-    kind: Literal["manual", "test", "sweep", "scheduled"] = "manual"
+    kind: Literal["manual", "test", "sweep", "scheduled", "plan"] = "manual"
     """`scheduled` is the next scheduled run, now. A `plan` writes nothing, and works in any state."""
     limit: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     """Read at most this many records."""

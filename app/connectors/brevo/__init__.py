@@ -14,7 +14,7 @@ def _destination(link: Link[Config, Secret], target: Target) -> Destination:
         case "contacts":
             return Contacts(Client(link), target)
         case "orders":
-            return Orders(Client(link))
+            return Orders(Client(link), target)
         case "products":
             return Products(Client(link))
 

@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from app.contract import Json, Model, Options
+from app.contract import Json, Model
 from app.core.settings import BaseUrl, SettingsGroup
+from app.kit.audience import AudienceOptions
 
 
 class BrevoSettings(SettingsGroup):
@@ -27,15 +28,9 @@ class Secret(Model):
     )
 
 
-class Target(Options):
+class Target(AudienceOptions):
     object: Literal["contacts", "orders", "products"] = Field("contacts", description="What to write.")
     list_id: int | None = Field(None, gt=0, lt=2**53, description="The list that contacts are put on.")
-    on_withdraw: Literal["block", "unlist"] = Field(
-        "block", description="Block someone who withdraws consent, or only take them off the list."
-    )
-    resubscribe: Literal["never", "on_new_consent"] = Field(
-        "never", description="Whether newly given consent lifts a block in Brevo."
-    )
 
     @model_validator(mode="after")
     def _list_goes_with_contacts(self) -> Self:

@@ -1,17 +1,17 @@
 """What a batch leaves behind, and the one statement that commits it on condition of the lease."""
 
 from dataclasses import dataclass, field
+from uuid import UUID
 
 from msgspec.structs import astuple
 
 from app.contract import Json
 from app.db.database import jsonb
 from app.db.statement import Statement
-from app.engine.ledger.queries import Reserved
+from app.engine.ledger.handle import Ledger
+from app.engine.ledger.reserve import Reserved
 from app.engine.ledger.rows import Row
-from app.engine.queue.lease import HOLDS_LEASE
-from app.engine.run.batch import Batch, Position
-from app.engine.run.context import Context
+from app.engine.queue.lease import ADVANCE
 from app.engine.stop_reasons import LeaseLost
 
 # The fields of `Row`, in order.
@@ -29,48 +29,58 @@ _ROW = {
     "addresses": "bytea",
     "deleted": "bool",
     "fingerprint": "int8",
+    "sealed_reason": "bytea",
+    "consent_version": "int8",
+    "consent_inputs": "bytea",
+    "filled": "bytea",
+    "expected": "int8",
+    "drift": "text",
 }
 _STORED = [name for name in _ROW if name != "deleted"]
 _OVERWRITE = "ON CONFLICT (key) DO UPDATE SET " + ", ".join(
     f"{name} = excluded.{name}" for name in (*_STORED[1:], "deleted_at", "run_id", "updated_at")
 )
-_PROOF = f"""
-UPDATE runs r SET tally = $3, cursor = coalesce($4, cursor), lease_until = clock() + make_interval(secs => $5)
-WHERE {HOLDS_LEASE} RETURNING sync_id
-"""
 
 
 @dataclass
 class Settlement:
     rows: list[Row] = field(default_factory=list)
     all_new: bool = True
-    # (key, asked) of the marks that are answered, and (key, cause, seconds or None, asked) of new ones.
-    clear: list[tuple[bytes, int]] = field(default_factory=list)
-    mark: list[tuple[bytes, str, float | None, int]] = field(default_factory=list)
+    # New fingerprints for rows that need nothing else.
+    fingerprints: dict[bytes, int] = field(default_factory=dict)
+    # (key, asked) of the rechecks that are answered, and (key, cause, seconds or None, asked) of new ones.
+    answered: list[tuple[bytes, int]] = field(default_factory=list)
+    rechecks: list[tuple[bytes, str, float | None, int]] = field(default_factory=list)
+    # (key, kind, edited) of the changes that wait for the guard, and the keys of those that no longer do.
+    waiting: list[tuple[bytes, str, bool]] = field(default_factory=list)
+    done_waiting: list[bytes] = field(default_factory=list)
+
+    # The batch's reservation ends, unless some of its writes are still pending.
+    reservation: UUID | None = None
     pending: Reserved = field(default_factory=lambda: Reserved([], []))
-    position: Position | None = None
-    # One name for each point that it adds to the run's tally, once it is committed.
-    gains: list[str] = field(default_factory=list)
+    handle: Json = None
+    check_in: float = 0
+
+    # The run's own position, and the stored cursor that it moves: its lane and its value.
+    position: Json = None
+    cursor: tuple[str, Json] | None = None
 
 
-async def commit(ctx: Context, batch: Batch, settlement: Settlement, tally: Json) -> None:
-    """Rows, marks, counts and cursor move together or not at all. Every part depends on `proof`."""
-    lease, position = ctx.run.lease, settlement.position
-    cursor = position and ctx.vault.seal_json(tuple(position))
-    sql = Statement(lease.run_id, lease.token, jsonb(tally), cursor, float(ctx.rt.settings.lease_seconds))
-    sql.add("proof", _PROOF)
-    _lane(sql, ctx, position)
-    _reservation(sql, ctx, batch, settlement.pending)
-    _marks(sql, settlement)
-    _rows(sql, ctx, batch, settlement)
-    if not await ctx.rt.db.pool.fetchval(sql.ending("SELECT true FROM proof"), *sql.arguments):
+async def commit(ledger: Ledger, settlement: Settlement, tally: Json, lease_seconds: float) -> None:
+    """Rows, rechecks, counts and cursor move together or not at all. Every part depends on `proof`."""
+    position = settlement.position and ledger.vault.seal_json(settlement.position)
+    sql = Statement(*ledger.proof, jsonb(tally), position, float(lease_seconds))
+    sql.add("proof", ADVANCE)
+    for add_part in (_cursor, _reservation, _rechecks, _waiting, _rows):
+        add_part(sql, ledger, settlement)
+    if not await ledger.pool.fetchval(sql.ending("SELECT true FROM proof"), *sql.arguments):
         raise LeaseLost
 
 
-def _lane(sql: Statement, ctx: Context, position: Position | None) -> None:
-    if position and ctx.lane:
-        sealed = ctx.vault.seal_json(position.restart if position.short else position.cursor)
-        lane, cursor = sql.value(ctx.lane, "text"), sql.value(sealed, "bytea")
+def _cursor(sql: Statement, ledger: Ledger, settlement: Settlement) -> None:
+    if settlement.cursor:
+        name, value = settlement.cursor
+        lane, cursor = sql.value(name, "text"), sql.value(ledger.vault.seal_json(value), "bytea")
         sql.add(
             "lane",
             f"""INSERT INTO cursors SELECT sync_id, {lane}, {cursor} FROM proof
@@ -78,47 +88,64 @@ def _lane(sql: Statement, ctx: Context, position: Position | None) -> None:
         )
 
 
-def _reservation(sql: Statement, ctx: Context, batch: Batch, pending: Reserved) -> None:
-    if not batch.reservation:
+def _reservation(sql: Statement, ledger: Ledger, settlement: Settlement) -> None:
+    if not settlement.reservation:
         return
-    this = f"id = {sql.value(batch.reservation, 'uuid')}"
-    if not pending.goals:
+    this = f"id = {sql.value(settlement.reservation, 'uuid')}"
+    if not settlement.pending.goals:
         sql.add("completed", f"DELETE FROM reservations USING proof WHERE {this}")
         return
     sql.add(
         "pending",
         f"""UPDATE reservations
-        SET check_at = clock() + make_interval(secs => {sql.value(float(batch.check_in), "float8")}),
-            writes = {sql.value(pending.sealed(ctx), "bytea")},
-            handle = {sql.value(ctx.vault.seal_json(batch.handle), "bytea")}
+        SET check_at = clock() + make_interval(secs => {sql.value(float(settlement.check_in), "float8")}),
+            writes = {sql.value(settlement.pending.sealed(ledger.vault), "bytea")},
+            handle = {sql.value(ledger.vault.seal_json(settlement.handle), "bytea")}
         FROM proof WHERE {this}""",
     )
 
 
-def _marks(sql: Statement, settlement: Settlement) -> None:
-    if settlement.clear:
-        keys, asked = zip(*settlement.clear, strict=True)
-        # The planner is shown these keys, since its statistics of marks are never current.
+def _rechecks(sql: Statement, _: Ledger, settlement: Settlement) -> None:
+    if settlement.answered:
+        keys, asked = zip(*settlement.answered, strict=True)
+        # The planner is shown these keys, since its statistics of rechecks are never current.
         listed, numbers = sql.value(keys, "bytea[]"), sql.value(asked, "int8[]")
         sql.add(
-            "cleared",
+            "answered",
             f"""DELETE FROM rechecks m USING proof, unnest({listed}, {numbers}) c(key, asked)
             WHERE m.key = ANY({listed}) AND m.key = c.key AND m.asked = c.asked""",
         )
-    if settlement.mark:
-        new = sql.rows({"key": "bytea", "cause": "text", "wait": "float8", "asked": "int8"}, settlement.mark)
+    if settlement.rechecks:
+        columns = {"key": "bytea", "cause": "text", "wait": "float8", "asked": "int8"}
         sql.add(
-            "marked",
+            "rechecked",
             f"""INSERT INTO rechecks AS m (key, sync_id, cause, due_at, asked)
-            SELECT key, sync_id, cause, clock() + make_interval(secs => wait), asked FROM proof, {new} n
-            ON CONFLICT (key) DO UPDATE SET due_at = excluded.due_at, cause = excluded.cause
+            SELECT key, sync_id, cause, clock() + make_interval(secs => wait), asked
+            FROM proof, {sql.rows(columns, settlement.rechecks)} n
+            ON CONFLICT (key) DO UPDATE
+            SET due_at = excluded.due_at, cause = excluded.cause, opt_outs_seen = false
             WHERE m.asked = excluded.asked OR excluded.cause = 'overtaken'""",
         )
 
 
-def _rows(sql: Statement, ctx: Context, batch: Batch, settlement: Settlement) -> None:
-    if batch.fingerprints:
-        new = sql.rows({"key": "bytea", "fingerprint": "int8"}, list(batch.fingerprints.items()))
+def _waiting(sql: Statement, _: Ledger, settlement: Settlement) -> None:
+    if settlement.done_waiting:
+        keys = sql.value(settlement.done_waiting, "bytea[]")
+        sql.add("done_waiting", f"DELETE FROM waiting_changes USING proof WHERE key = ANY({keys})")
+    if settlement.waiting:
+        new = sql.rows({"key": "bytea", "kind": "text", "edited": "bool"}, settlement.waiting)
+        sql.add(
+            "waiting",
+            f"""INSERT INTO waiting_changes AS w (key, sync_id, kind, edited, run_id)
+            SELECT key, sync_id, kind, edited, $1 FROM proof, {new} n
+            ON CONFLICT (key) DO UPDATE SET kind = excluded.kind, edited = excluded.edited, run_id = $1,
+                approved = w.approved AND w.run_id = $1 AND w.kind = excluded.kind""",
+        )
+
+
+def _rows(sql: Statement, ledger: Ledger, settlement: Settlement) -> None:
+    if settlement.fingerprints:
+        new = sql.rows({"key": "bytea", "fingerprint": "int8"}, list(settlement.fingerprints.items()))
         sql.add(
             "fingerprinted",
             f"""UPDATE ledger SET fingerprint = n.fingerprint FROM {new} n
@@ -126,8 +153,7 @@ def _rows(sql: Statement, ctx: Context, batch: Batch, settlement: Settlement) ->
         )
     if settlement.rows:
         stored, new = ", ".join(_STORED), sql.rows(_ROW, list(map(astuple, settlement.rows)))
-        ledger_id = sql.value(ctx.publication.ledger_id, "int8")
-        workspace_id = sql.value(ctx.run.workspace_id, "uuid")
+        ledger_id, workspace_id = sql.value(ledger.id, "int8"), sql.value(ledger.workspace_id, "uuid")
         # Only the lease holder adds rows, so those that it found missing meet no conflict, which is cheaper.
         sql.add(
             "written",

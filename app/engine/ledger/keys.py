@@ -1,6 +1,6 @@
 """Ledger keys, digests and delivery keys, which are stored or sent and may never change; and fingerprints."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from struct import Struct
 from typing import Any
@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from msgspec import msgpack
 
 from app import __version__
+from app.contract import Json, to_json
 from app.core.crypto import TO_BIGINT, Vault
 from app.db.erased import email_hasher
 
@@ -54,6 +55,9 @@ class RowKeys:
             return self._plain + raw
         return self._sealed + self._cipher.encrypt(record_id[: LONGEST_ID + 1].encode(), None)
 
+    def is_own(self, key: bytes) -> bool:
+        return key.startswith((self._plain, self._sealed))
+
     def record_id(self, key: bytes) -> str:
         rest = key[_LEDGER_BYTES + 1 :]
         return (rest if key.startswith(self._plain) else self._cipher.decrypt(rest, None)).decode()
@@ -64,7 +68,7 @@ class Keys(RowKeys):
 
     def __init__(self, vault: Vault, ledger_id: int, sync_id: UUID, source_identity: str) -> None:
         super().__init__(vault, ledger_id)
-        self._sync_id = sync_id
+        self.sync_id = sync_id
         self.email_hash = email_hasher(vault)
         self._payload = vault.short_hasher(f"payload/{sync_id}")
         self._front, self._back = (
@@ -74,9 +78,13 @@ class Keys(RowKeys):
     def digest(self, payload: bytes) -> int:
         return self._payload(payload) - TO_BIGINT
 
-    def fingerprints(self, version: int, layout: str, rows: Iterable[Any]) -> list[int]:
+    def values_digest(self, values: Mapping[str, Json]) -> int:
+        """Of what an audience should show of a record."""
+        return self.digest(to_json(values))
+
+    def fingerprints(self, salt: str, layout: str, rows: Iterable[Any]) -> list[int]:
         """A row gives the same plan for as long as its layout, the rule and our own code are the same."""
-        keyed = self._vault.short_hasher(f"fingerprint/{self._sync_id}/{version}/{__version__}/{layout}")
+        keyed = self._vault.short_hasher(f"fingerprint/{self.sync_id}/{salt}/{__version__}/{layout}")
         return [each - TO_BIGINT for each in map(keyed, map(_pack, rows))]
 
     def delivery_key(self, record_id: str, version: int, digest: int) -> str:

@@ -5,11 +5,10 @@ from uuid import UUID
 
 from app.db.database import Sql
 from app.db.tables import LedgerRow
-from app.engine.ledger.rows import UNKNOWN_CONSENT, UNREAD, Doubt
+from app.engine.ledger.consent_state import DISTRUST
+from app.engine.ledger.rows import Doubt
 from app.engine.queue import sync_rows
 
-# With no consent counted as read, none is seen to turn on, so no block is lifted.
-_NEVER_READ = UNKNOWN_CONSENT << UNREAD
 _UNCONFIRMED = (
     "The service was restored from a backup before this write was confirmed. It will be sent again."
 )
@@ -29,7 +28,7 @@ SELECT DISTINCT sync_id FROM asked
 # Without a digest a row's next write is certain and takes a new version. What was taken off the
 # destination has no next write, so it is repaired instead.
 _DISTRUST = f"""
-UPDATE ledger SET fingerprint = NULL, consent = consent | {_NEVER_READ},
+UPDATE ledger SET fingerprint = NULL, consent = consent | {DISTRUST},
     digest = CASE WHEN state IN ('removed', 'withdrawn') THEN digest END,
     doubt = CASE WHEN state IN ('removed', 'withdrawn') THEN {Doubt.REPAIR:d} ELSE doubt END
 """

@@ -1,23 +1,20 @@
-"""A ledger row, and what an outcome makes of it. Pure."""
+"""A ledger row, and what a write's outcome makes of it. Pure."""
 
+from dataclasses import replace as changed
 from enum import IntEnum
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from app.contract import Channel, Outcome
+from app.contract import Outcome
+from app.contract.consent import join_filled
 from app.core.crypto import Vault
+from app.engine.ledger.consent_state import NOT_ASKED, ConsentState
 
-# Before consent was ever read, assume it was on: only a change that we saw may lift a block.
-UNKNOWN_CONSENT = int(Channel.EMAIL | Channel.SMS)
-# A row's consent has, this many bits further up, the channels that its rule has never read.
-UNREAD = UNKNOWN_CONSENT.bit_length()
-# Above those: a withdrawal of email consent was read and is not confirmed yet.
-OWED = 1 << 2 * UNREAD
 IN_DOUBT_REASON = "The destination did not confirm the last write. It will be sent again with the same key."
 PENDING_REASON = "The destination has accepted it and has not applied it yet."
-# A row in such a state needs nothing for as long as its record is the same, unless it is marked or repaired.
+# A row in such a state needs nothing while its record is the same, unless it is rechecked or repaired.
 AT_REST = ("delivered", "filtered", "refused")
 _MOST_TRIES = 30
 
@@ -39,7 +36,7 @@ class Row(Struct, array_like=True, gc=False):
     digest: int | None = None
     version: int = 0
     at_destination: bool = False
-    consent: int = UNKNOWN_CONSENT
+    consent: int = NOT_ASKED
     doubt: int = 0
     tries: int = 0
     email_hash: int | None = None
@@ -47,11 +44,21 @@ class Row(Struct, array_like=True, gc=False):
     deleted: bool = False
     # Never read back, so that no copy of a row keeps that of an older record.
     fingerprint: int | None = None
+    sealed_reason: bytes | None = None
+    consent_version: int | None = None
+    consent_inputs: bytes | None = None
+    filled: bytes | None = None
+    expected: int | None = None
+    drift: str | None = None
 
 
 def reason_of(vault: Vault, stored: Any) -> str | None:
     """The reason of a row as the database returns it, with `reason` and `sealed_reason`."""
     return vault.open(stored["sealed_reason"]).decode() if stored["sealed_reason"] else stored["reason"]
+
+
+def either_filled(one: bytes | None, other: bytes | None) -> bytes | None:
+    return None if one is None or other is None else join_filled((one, other))
 
 
 def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addresses: bytes | None) -> Row:
@@ -60,40 +67,50 @@ def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addres
     `doubted`: some call that carried it went unanswered. `addresses`: those before and those of the goal.
     """
     doubt = max(goal.doubt, Doubt.LINGERS) if doubted else goal.doubt
+    reason = " ".join(filter(None, (goal.reason, outcome.reason))) or None
     if outcome.state == "delivered":
-        reason = " ".join(filter(None, (goal.reason, outcome.reason))) or None
         return replace(goal, reason=reason, doubt=doubt)
-    before = before or Row(goal.key, "unseen")
+    before = before or Row(goal.key, "unseen", consent=0, filled=b"")
     if outcome.state == "refused":
-        reason = " ".join(filter(None, (goal.reason, outcome.reason)))
+        still_there = goal.at_destination and (before.at_destination or doubted)
         return replace(
             goal,
             state="refused",
             reason=reason,
-            at_destination=goal.at_destination and before.at_destination,
+            at_destination=still_there,
             doubt=doubt,
+            addresses=goal.addresses
+            if not goal.at_destination
+            else addresses
+            if doubted
+            else before.addresses,
+            filled=before.filled,
+            fingerprint=None,
         )
     may_have_landed = goal.at_destination and (doubted or outcome.state != "rejected")
-    # A change of consent stays to be acted on until its write is confirmed.
-    consent = before.consent
-    if goal.at_destination and not before.at_destination:
-        # What was never written cannot be lost.
-        consent &= goal.consent
-        consent |= goal.consent & ~UNKNOWN_CONSENT
-    if outcome.state == "rejected":
-        # By the time that it is tried again, a renewed consent is no longer fresh.
-        consent |= goal.consent
     tries = before.tries if before.digest == goal.digest else 0
     return replace(
         goal,
         state=outcome.state,
         reason=outcome.reason or (PENDING_REASON if outcome.state == "pending" else IN_DOUBT_REASON),
         at_destination=before.at_destination or may_have_landed,
-        consent=consent,
+        consent=_unconfirmed_consent(before, goal, outcome.state == "rejected"),
         # An upsert in doubt is sent again until it is confirmed, and that is its repair too.
         doubt=doubt if goal.at_destination and outcome.state == "in_doubt" else max(doubt, before.doubt),
         tries=min(tries + (outcome.state == "rejected"), _MOST_TRIES),
         email_hash=before.email_hash if before.at_destination and not may_have_landed else goal.email_hash,
         addresses=addresses if may_have_landed else before.addresses,
         deleted=False,
+        filled=either_filled(goal.filled, before.filled if before.addresses else b""),
     )
+
+
+def _unconfirmed_consent(before: Row, goal: Row, rejected: bool) -> int:
+    """A change of consent stays to be acted on until its write is confirmed.
+
+    The write may have landed, so its yes counts as written. By the time that a rejected one is tried
+    again, its yes is no longer new.
+    """
+    old, new = ConsentState.of(before.consent), ConsentState.of(goal.consent)
+    no = old.no & ~new.yes if rejected else old.no
+    return changed(old, yes=old.yes | new.yes, no=no, false_since_edit=new.false_since_edit).bits

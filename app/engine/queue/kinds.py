@@ -48,7 +48,7 @@ KINDS = {
     "test": Kind("sample", reads_history=True),
     "sweep": Kind("everything", thorough=True),
     "recheck": Kind("rechecks", live=True),
-    "plan": Kind("everything", writes="nothing", thorough=True),
+    "plan": Kind("everything", writes="nothing", reads_history=True, thorough=True),
     "opt_outs": Kind("changes", writes="opt_outs"),
 }
 

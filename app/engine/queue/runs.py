@@ -9,6 +9,7 @@ import asyncpg
 
 from app.core.settings import Settings
 from app.db.database import Sql, jsonb
+from app.engine.claim import Claim
 from app.engine.ledger import rechecks, waiting
 from app.engine.queue import finish, opt_outs, standing, sync_rows
 from app.engine.queue.kinds import KINDS, ORDINARY, SCHEDULED, names
@@ -17,7 +18,6 @@ from app.engine.queue.policy import effective_policy
 from app.engine.queue.standing import Move
 from app.engine.queue.sync_state import pause
 from app.engine.queue.transitions import Transition, transition
-from app.engine.run.context import Claim
 from app.engine.tally import Tally
 
 TEST_LIMIT = 10
@@ -207,6 +207,7 @@ async def cancel_run(sql: Sql, settings: Settings, run_id: UUID) -> bool:
     await sql.execute(_ASK_TO_CANCEL, run_id)
     if run["status"] == "held":
         await rechecks.drop_missing(sql, run["sync_id"])
+        await waiting.decline(sql, run_id)
     if run["status"] != "running":
         await finish.store(sql, settings, [Move(sync, run, Transition("cancelled"), Tally(**run["tally"]))])
     return True

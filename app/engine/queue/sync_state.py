@@ -23,12 +23,6 @@ from app.rules.rule import Rule
 
 _PLACES = ("source_identity", "source_place", "destination_identity", "destination_place")
 
-# What another expression makes of a record is no consent seen turning on, so it must lift no block.
-FORGET_REFUSALS = """
-UPDATE ledger
-SET fingerprint = NULL, consent = consent | CASE WHEN addresses IS NULL THEN $2::int ELSE $2::int << 2 END
-WHERE ledger_id = $1 AND consent & $2::int = 0
-"""
 _VERSION = "SELECT * FROM versions WHERE sync_id = $1 AND number = $2"
 _UNFINISHED_RUNS = "SELECT * FROM runs WHERE sync_id = $1 AND finished_at IS NULL FOR NO KEY UPDATE"
 _HAS_CURSOR = "SELECT EXISTS (SELECT FROM cursors WHERE sync_id = $1)"
@@ -128,9 +122,6 @@ async def _carry_over(sql: Sql, sync: SyncRow, new: Any, choice: leftovers.Choic
             await leftovers.keep(sql, sync_id, old, new, choice)
         changes |= dict.fromkeys(("began_at", "last_read", "last_read_run_id", "last_news_at"))
         changes["ledger_id"] = await sql.fetchval(_NEW_LEDGER, sync_id)
-    for name, channel in (("consent", 1), ("sms_consent", 2)):
-        if old and same_ledger and new["audience"] and old["rule"].get(name) != new["rule"].get(name):
-            await sql.execute(FORGET_REFUSALS, sync["ledger_id"], channel)
     if not same_ledger or _reads(old) != _reads(new):
         await sql.execute(_FORGET_CURSORS, sync_id)
     return changes

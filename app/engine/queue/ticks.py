@@ -78,7 +78,8 @@ async def start_due(rt: Runtime) -> int:
         syncs = await sql.fetch(_DUE)
         if syncs:
             await _start(sql, rt.settings, syncs)
-    return len(syncs)
+        stalled = await sql.fetch(_START_OPT_OUTS) if await sql.fetchval(_ANY_OPT_OUTS_DUE) else []
+    return len(syncs) + len(stalled)
 
 
 async def _start(sql: Sql, settings: Settings, syncs: list[Any]) -> None:

@@ -1,138 +1,119 @@
-"""All that one attempt of a run works with."""
+"""All that one attempt of a run works with, and how it is opened."""
 
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
-from uuid import UUID
 
-from app.contract import Destination, Source
-from app.core.crypto import Vault
+from app.contract import Channel, Destination, Source
+from app.core.clock import Clock
+from app.core.settings import Settings
+from app.engine.claim import Claim
+from app.engine.ledger.consents import Consents
+from app.engine.ledger.handle import Ledger
 from app.engine.ledger.keys import Keys
-from app.engine.publication import Publication, load_publication, open_ends
-from app.engine.queue.lease import Lease
+from app.engine.publication import Publication, open_destination, open_source
+from app.engine.queue.kinds import KINDS, Kind
+from app.engine.run.consent import ConsentReader
 from app.engine.run.decide import Decider
 from app.engine.run.plan import Planner
-from app.engine.stop_reasons import Hold
-from app.engine.tally import Tally
+from app.engine.supervisor import Supervisor
+from app.rules.program import Program
 from app.runtime import Runtime
 
 
 @dataclass
-class Passage:
-    """How far the batch that this task delivers has got."""
-
-    # A cancel stops only the batches that have made no call yet.
-    begun: bool = False
-    # No cap holds back a withdrawal.
-    withdrawing: bool = False
-
-
-passage: ContextVar[Passage | None] = ContextVar("passage", default=None)
-
-
-@dataclass
-class Claim:
-    """A run that this process has taken."""
-
-    lease: Lease
-    workspace_id: UUID
-    sync_id: UUID
-    version: int
-    kind: str
-    by_person: bool
-    record_limit: int | None
-    from_start: bool
-    approved: list[str]
-    cursor: bytes | None
-    tally: Tally
-    # For a plan: the version that publishing the draft would make, as JSON.
-    draft: dict[str, Any] | None = None
-    # Seconds since it was due, if this is its first start.
-    start_lag: float | None = None
-    # Set by the worker when other tenants are waiting for its slot.
-    crowded: bool = False
-
-
-@dataclass
-class Meter:
-    """Stands before every vendor call."""
-
-    rt: Runtime
-    run: Claim
-    max_calls: int | None
-
-    def refusal(self) -> Hold | None:
-        if self.max_calls is None or self.run.tally.counts["vendor_calls"] < self.max_calls:
-            return None
-        return Hold(
-            "spend_cap",
-            f"The run has made the {self.max_calls} vendor calls that its rule allows, and has more to do. "
-            "Nothing is lost. Approve it to let it finish, or cancel it.",
-            max_calls=self.max_calls,
-        )
-
-    async def may_read(self) -> None:
-        batch = passage.get()
-        if not (batch and batch.withdrawing) and (hold := self.refusal()):
-            raise hold
-        self.run.tally.counts["vendor_calls"] += 1
-
-    async def may_write(self) -> None:
-        await self.run.lease.prove(self.rt.db.pool)
-        if (batch := passage.get()) and not batch.begun:
-            self.run.lease.stop_if_cancelled()
-            batch.begun = True
-        await self.may_read()
-
-
-@dataclass
 class Context:
-    rt: Runtime
+    settings: Settings
+    clock: Clock
     run: Claim
+    kind: Kind
+    supervisor: Supervisor
     publication: Publication
-    vault: Vault
-    keys: Keys
-    meter: Meter
+    program: Program
+    ledger: Ledger
+    consents: Consents
     source: Source
     destination: Destination
-    planner: Planner = field(init=False)
-    decider: Decider = field(init=False)
+    # Channels whose expression reads a field that has changed its type, so that its false means nothing.
+    unreadable: Channel = Channel.NONE
 
-    def __post_init__(self) -> None:
-        began_at = self.publication.began_at
-        self.planner = Planner(self.publication.program(self.source.has_consent), self.destination)
-        self.decider = Decider(
-            self.keys,
-            self.vault,
+    @cached_property
+    def planner(self) -> Planner:
+        only_noes = self.kind.writes == "opt_outs"
+        return Planner(self.program, self.destination, only_noes=only_noes, unreadable=self.unreadable)
+
+    @cached_property
+    def decider(self) -> Decider:
+        publication, settings, keys = self.publication, self.settings, self.ledger.keys
+        began_at = publication.began_at
+        decider = Decider(
+            keys,
+            self.ledger.vault,
             self.destination,
             # What happened between a backup and its restore may have been sent already.
-            max(began_at, self.publication.restored_at or began_at).timestamp() if began_at else None,
-            thorough=self.run.kind == "sweep",
+            max(began_at, publication.restored_at or began_at).timestamp() if began_at else None,
+            thorough=self.kind.thorough,
+            only_noes=self.kind.writes == "opt_outs",
+            consent=ConsentReader(keys, self.program.consent_fields, publication.consent_edits),
         )
         if not self.run.by_person:
-            settings = self.rt.settings
             late = 2 * settings.request_timeout_seconds + settings.worker_timeout_seconds
-            self.decider.late_milliseconds = round(late * 1000)
+            decider.late_milliseconds = round(late * 1000)
+        return decider
 
     @cached_property
     def whole(self) -> bool:
         """The run reads everything in scope, so what it does not meet may have been deleted."""
-        if self.run.record_limit or self.run.kind in ("test", "recheck") or self.source.events:
+        if self.run.record_limit is not None or self.source.events or self.kind.writes == "opt_outs":
             return False
-        return self.run.kind == "sweep" or not self.source.incremental
+        return self.kind.reads == "everything" or (
+            self.kind.reads == "changes" and not self.source.incremental
+        )
 
-    @property
+    @cached_property
+    def fingerprint_salt(self) -> str | None:
+        """All that a plan depends on besides its record. A run that reads only part of each has none."""
+        if self.kind.writes == "opt_outs":
+            return None
+        return f"{self.publication.number}/{self.program.today if self.program.uses_today else ''}"
+
+    @cached_property
     def lane(self) -> str | None:
-        """The stored cursor that the run moves. Tests, sweeps and whole reads have only their own."""
-        return self.run.kind if self.run.kind in ("scheduled", "manual") and self.source.incremental else None
+        """The stored cursor that the run moves. Other runs have only their own position."""
+        has_cursor = self.kind.reads == "changes" and self.source.incremental
+        return self.run.kind if has_cursor and self.kind is KINDS[self.run.kind] else None
 
 
-async def open_context(rt: Runtime, run: Claim) -> Context:
-    await run.lease.prove(rt.db.pool)
-    publication = await load_publication(rt, run.sync_id, run.version)
+async def open_context(rt: Runtime, supervisor: Supervisor, publication: Publication, kind: Kind) -> Context:
+    """`kind` is the run's own, or a narrower one that it has to fall back on."""
+    run, rule, today = supervisor.run, publication.rule, rt.clock.now().date()
     vault = await rt.vault(run.workspace_id)
-    meter = Meter(rt, run, None if "spend_cap" in run.approved else publication.rule.limits.max_calls)
-    source, destination = await open_ends(rt, publication, meter.may_read, meter.may_write)
+    program = publication.program(False, today)
+    fields = program.opt_out_fields if kind.writes == "opt_outs" else program.fields
+    source = await open_source(
+        rt, publication.source, rule.source.options, fields, supervisor.before_source_call
+    )
+    destination = await open_destination(
+        rt, publication.destination, rule.destination.options, supervisor.before_destination_call
+    )
     keys = Keys(vault, publication.ledger_id, run.sync_id, publication.source.identity)
-    return Context(rt, run, publication, vault, keys, meter, source, destination)
+    ledger = Ledger(rt.db.pool, vault, keys, run.lease, publication.ledger_id, run.sync_id, run.workspace_id)
+    account = publication.account(destination.block_scope)
+    consents = Consents(
+        ledger, publication.number, account, publication.source.identity, publication.source_rows
+    )
+    destination.schema, destination.memory = publication.schema, consents
+    destination.first_load = publication.first_load
+    program = publication.program(source.has_consent, today)
+    return Context(
+        rt.settings,
+        rt.clock,
+        run,
+        kind,
+        supervisor,
+        publication,
+        program,
+        ledger,
+        consents,
+        source,
+        destination,
+    )

@@ -1,101 +1,54 @@
 """What a plan asks of the destination, given the record's ledger row. Pure."""
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from app.contract import Channel, Consent, Destination, Former, Op, Write, to_json
+from app.contract import Channel, Destination, Former, Op, Write, to_json
+from app.contract.consent import filled
 from app.core.crypto import Vault
+from app.engine.ledger.consent_state import ConsentState
+from app.engine.ledger.consents import Known
 from app.engine.ledger.keys import Keys
-from app.engine.ledger.rows import AT_REST, OWED, UNREAD, Doubt, Row
-from app.engine.run.plan import Plan
+from app.engine.ledger.rows import AT_REST, Doubt, Row, either_filled
+from app.engine.run.batch import Guarded, Heard, Send, Skip, Step
+from app.engine.run.consent import EMAIL, NONE, SMS, ConsentReader, Reading
+from app.engine.run.plan import NO_CONSENT, Plan
 
 WITHDRAWN = "This person's consent to marketing email ended at the source."
+KEPT_OUT = "Another record with this address says no, and a no beats a yes."
 _UNSEEN = Row(b"", "unseen")
 _UNCONFIRMED = ("in_doubt", "rejected")
-# The marks that ask for a write even though nothing has changed.
-_AGAIN = ("resend", "overtaken")
+# The rechecks that ask for a write even though nothing has changed.
+_AGAIN = ("resend", "overtaken", "consent", "drift")
 # Only a restore leaves these states without a digest.
 _DISTRUSTED = ("delivered", "in_doubt")
 _PARKED = frozenset({"refused", "filtered", "rejected"})
-_EMAIL = int(Channel.EMAIL)
-_ANY = int(Channel.EMAIL | Channel.SMS)
-_CHANNELS = [Channel(bits) for bits in range(_ANY + 1)]
-_UPSERTS = [b"u%d" % bits for bits in range(_ANY + 1)]
 _COUNTS = {"upsert": "delivered", "withdraw": "withdrawn", "remove": "removed"}
-
-
-class Step(Struct, gc=False):
-    """A record that needs no write: nothing at all, or a new ledger row (`goal`)."""
-
-    key: bytes
-    # The run's count that it adds to, if all goes well.
-    count: str | None
-    before: Row | None = None
-    goal: Row | None = None
-    # Its last write is still pending, so it is fetched again when that ends.
-    deferred: bool = False
-    # The record's fingerprint, where the row needs nothing else.
-    fingerprint: int | None = None
-
-
-class Send(Struct, gc=False):
-    """A record that needs a write, which leads from its row `before` to the row `goal`."""
-
-    key: bytes
-    count: str
-    before: Row | None
-    goal: Row
-    write: Write
-    # No cap holds it back. An upsert can be one too, for someone who keeps email and gives up SMS.
-    withdrawal: bool = False
-    # Why a payload that was confirmed is written again, as `db.tables.Repair` records it.
-    repair: str | None = None
-    # A call that carried the write went unanswered.
-    doubted: bool = False
-
-
-def _consent(consent: Consent | None, row: Row | None) -> tuple[int, int, int]:
-    """The row's next consent, the channels that the source calls withdrawn, and those that were lost."""
-    old = row or _UNSEEN
-    if consent is None:
-        if old.consent & OWED:
-            # The record can no longer say so, but its withdrawal was read.
-            return old.consent & ~(OWED | _EMAIL), 0, _EMAIL
-        return old.consent, 0, 0
-    granted = int(consent.granted)
-    if unread := int(consent.unread):
-        granted |= old.consent & (unread | unread << UNREAD) if row else unread << UNREAD
-    had = old.consent | (_EMAIL if old.at_destination or old.consent & OWED else 0) if old.addresses else 0
-    return granted, int(consent.withdrawn), had & ~granted & _ANY
-
-
-def _noted(stored: int, read: int) -> int:
-    """The consent to keep where nothing is written. The first reading of SMS is not worth a new row."""
-    unread = stored >> UNREAD & _ANY & ~_EMAIL
-    return read if (stored ^ read) & ~(unread | unread << UNREAD) else stored
-
-
-def _fingerprinted(step: Step, fingerprint: int | None) -> Step:
-    if step.goal:
-        step.goal.fingerprint = fingerprint
-    elif step.before and step.before.state in AT_REST:
-        step.fingerprint = fingerprint
-    return step
+_REMOVAL = Guarded("remove")
 
 
 class Decider:
     def __init__(
-        self, keys: Keys, vault: Vault, destination: Destination, began_at: float | None, *, thorough: bool
+        self,
+        keys: Keys,
+        vault: Vault,
+        destination: Destination,
+        began_at: float | None,
+        *,
+        thorough: bool,
+        only_noes: bool = False,
+        consent: ConsentReader | None = None,
     ) -> None:
         """`thorough` (a sweep) makes repairs and tries rejected records without waiting for their turn."""
         self._keys = keys
         self._vault = vault
-        self._audience = destination.audience
-        self._removes = destination.removes
+        self._destination = destination
+        self._consent = consent or ConsentReader(keys, {}, {})
+        # What an upsert's digest begins with, by the channels that the source itself says no to.
+        self._upserts = [b"u%d%b" % (bits, destination.framing) for bits in range((EMAIL | SMS) + 1)]
         self._removal = keys.digest(b"r")
-        self._needs_data = destination.needs_data
         self._began_at = began_at
         self._thorough = thorough
+        self._only_noes = only_noes
         # New versions follow the clock, so they never repeat: not after pruning, nor after a restore.
         self.version = 0
         # For this long after a newer write the doubtful one may yet land, so a repair is not final.
@@ -108,76 +61,136 @@ class Decider:
         row: Row | None,
         cause: str | None = None,
         fingerprint: int | None = None,
-    ) -> Step | Send:
-        """`cause` is that of the mark that the record was fetched for."""
+        known: Known | None = None,
+    ) -> Step:
+        """`cause` is that of the recheck that the record was fetched for. `known` is of its address."""
+        if not self._destination.audience:
+            if row and self._destination.once and (row.at_destination or row.doubt):
+                pending = row.state == "pending"
+                return Skip(key, None if pending else "unchanged", row, deferred=pending)
+            return self._step(plan, key, row, cause, fingerprint, None)
+
+        reading = self._consent.read(plan.record, plan.consent, key, row, known)
+        if reading.kept_out and plan.data is not None:
+            plan, fingerprint = (
+                replace(plan, outcome="refused", reason=KEPT_OUT, data=None, body=b"null"),
+                None,
+            )
+        elif reading.meaning.bits & _FALSE_SINCE_EDIT and plan.outcome == "refused":
+            plan.reason = NO_CONSENT
+        if known and cause not in _AGAIN and self._consent_asks_again(plan, key, row, reading, known):
+            cause = "consent"
+        step = self._step(plan, key, row, cause, fingerprint, reading)
+        if self._only_noes and not (isinstance(step, Send) and step.write.op == "withdraw"):
+            step, reading.answers = Skip(key, None, row), ()
+        if reading.meaning.no or reading.answers or (row and row.consent & _OWED):
+            self._hear(step, plan, reading, known)
+        return step
+
+    def _consent_asks_again(
+        self, plan: Plan, key: bytes, row: Row | None, reading: Reading, known: Known
+    ) -> bool:
+        """Whether what others said or did makes a write due, though the record may be the same."""
+        standing = known.standing
+        if plan.data is None:
+            return EMAIL in reading.meaning.no and standing.listed and (row or _UNSEEN).state != "pending"
+        if row is None or plan.consent is None:
+            return False
+        if reading.meaning.first_yes and (block := standing.blocks.get(EMAIL)) and not block.ours:
+            # We saw the block before we first read this yes.
+            reading.meaning = reading.meaning._replace(renewed=reading.meaning.renewed | EMAIL)
+        if reading.answers or self._destination.owes(standing, plan.consent):
+            return True
+        return EMAIL not in standing.noes | standing.kept_out and any(
+            (row.state == "refused" or no.this_sync) and no.answered_at.timestamp() * 1000 > row.version
+            for no in known.noes
+            if no.answered_at and no.channel is EMAIL and no.answered_by != key
+        )
+
+    def _step(
+        self,
+        plan: Plan,
+        key: bytes,
+        row: Row | None,
+        cause: str | None,
+        fingerprint: int | None,
+        reading: Reading | None,
+    ) -> Step:
         old = row or _UNSEEN
-        granted, explicit, lost = _consent(plan.consent, row)
         again = cause in _AGAIN or (self._thorough and old.doubt == Doubt.REPAIR)
+        own = reading.meaning.own.value if reading else 0
 
         op: Op
         if plan.data is not None:
             op = "upsert"
-            digest = self._keys.digest(_UPSERTS[explicit] + plan.body)
-        elif lost or (explicit and plan.addresses) or self._repeats_withdrawal(old, again):
+            digest = self._keys.digest(self._upserts[own] + plan.body)
+        elif reading and self._withdraws(plan, old, reading, again):
             op = "withdraw"
-            digest = self._keys.digest(b"w%d%b" % (explicit, to_json(plan.addresses)))
-        elif (
-            plan.outcome != "rejected"
-            and self._removes
-            and (old.at_destination or self._repeats_removal(old, again))
-        ):
+            digest = self._keys.digest(b"w%d%b" % (own, to_json(plan.addresses)))
+        elif self._removes(plan, old, again):
             op = "remove"
             digest = self._removal
         else:
-            return _fingerprinted(self._park(plan, key, row, _noted(old.consent, granted)), fingerprint)
+            return _fingerprinted(self._park(plan, key, row, reading), fingerprint)
 
         same = digest == old.digest
         if old.state == "pending" and (same or op != "withdraw"):
-            return Step(key, None, row, deferred=True)
+            return Skip(key, None, row, deferred=True)
+        lost = bool(reading and reading.meaning.lost)
         if same and not (again or lost) and old.state != "in_doubt":
             if old.state != "rejected" or not old.tries:
-                return _fingerprinted(self._unchanged(plan, old, granted), fingerprint)
+                return _fingerprinted(self._unchanged(plan, old, reading), fingerprint)
             if not (cause or self._thorough):
-                return Step(key, "rejected", row)
+                return Skip(key, "rejected", row)
 
-        version = self.version if self.version > old.version else old.version + 1
-        repair = None
-        if same and old.state in _UNCONFIRMED:
-            version = old.version
-        elif again and (same or (op != "upsert" and old.state in ("removed", "withdrawn"))):
-            repair = cause if cause in _AGAIN else "late_write"
-        elif row and old.digest is None and old.state in _DISTRUSTED:
-            repair = "restore"
+        repeat = same and old.state in _UNCONFIRMED
+        version = old.version if repeat else self.version if self.version > old.version else old.version + 1
         record = plan.record
-        data = plan.data if self._needs_data else None
+        data = plan.data if self._destination.needs_data else None
         write = Write(
             self._keys.delivery_key(record.id, version, digest), record.id, version, op, data, plan.body
         )
-        # A doubtful withdrawal of someone whom we never wrote cannot have created them.
-        write.held = old.at_destination or (old.doubt != 0 and not old.consent & OWED)
-        if record.consent is not None:
-            write.granted = record.consent.granted
-        if record.occurred_at is not None:
-            write.history = self._began_at is None or record.occurred_at.timestamp() < self._began_at
-            if record.changed_at and old.state == "delivered":
-                write.history |= record.changed_at.timestamp() * 1000 <= old.version
-        goal = Row(
-            key, "delivered", plan.reason, digest, version, True, granted, 0, 0, self._email(plan, old)
-        )
+        goal = Row(key, "delivered", plan.reason, digest, version, True, email_hash=self._email(plan, old))
+        send = Send(key, _COUNTS[op], row, goal, write, op == "withdraw" or (lost and op == "upsert"))
+        if row:
+            # A doubtful withdrawal of someone whom we never wrote cannot have created them.
+            write.held = row.at_destination or (row.doubt != 0 and not row.consent & _OWED)
+            write.resend = cause == "resend"
+            if row.doubt or row.state == "pending":
+                goal.doubt = self._doubt(row, same)
+            if not repeat:
+                send.repair = _repair(row, op, same, cause if again else None, again)
+        if record.consent is not None or record.occurred_at is not None:
+            self._describe(write, plan, old)
         if op == "upsert":
             goal.fingerprint = fingerprint
-        if old.doubt or old.state == "pending":
-            goal.doubt = self._doubt(old, same)
         if plan.addresses or old.addresses or op != "upsert":
-            self._address(plan, old, write, goal, explicit, lost)
-        return Send(key, _COUNTS[op], row, goal, write, op == "withdraw" or lost != 0, repair)
+            self._address(send, plan, old, reading, repeat)
+        if reading:
+            self._consent_of(send, plan, old, reading, repeat)
+        return send
 
-    def _repeats_withdrawal(self, old: Row, again: bool) -> bool:
-        return again and old.state == "withdrawn" and old.addresses is not None
+    def _withdraws(self, plan: Plan, old: Row, reading: Reading, again: bool) -> bool:
+        meaning = reading.meaning
+        if EMAIL in meaning.lost or (EMAIL in meaning.own and plan.addresses):
+            return True
+        # A repair repeats a withdrawal for as long as no yes has followed it.
+        stands = EMAIL in ConsentState.of(meaning.bits).no
+        return (
+            again
+            and stands
+            and (EMAIL in meaning.block or (old.state == "withdrawn" and bool(old.addresses)))
+        )
 
-    def _repeats_removal(self, old: Row, again: bool) -> bool:
-        """Like any other write, a repeated removal goes under its key until it is confirmed."""
-        return old.digest == self._removal if old.state in _UNCONFIRMED else again and old.state == "removed"
+    def _removes(self, plan: Plan, old: Row, again: bool) -> bool:
+        """A rejected record keeps its last good value, but in an audience only while it says yes."""
+        if plan.outcome == "rejected" and (plan.consent is None or EMAIL in plan.consent.granted):
+            return False
+        # Like any other write, a repeated removal goes under its key until it is confirmed.
+        repeats = (
+            old.digest == self._removal if old.state in _UNCONFIRMED else again and old.state == "removed"
+        )
+        return self._destination.removes and (old.at_destination or repeats)
 
     def _doubt(self, old: Row, same: bool) -> int:
         if not same:
@@ -186,59 +199,162 @@ class Decider:
         final = self.version - old.version >= self.late_milliseconds
         return Doubt.NONE if repairing and final else old.doubt
 
-    def _address(self, plan: Plan, old: Row, write: Write, goal: Row, explicit: int, lost: int) -> None:
-        """Say where the write goes, what it retires and blocks, and what the row is afterwards."""
-        had: list[str] = self._vault.open_json(old.addresses) if old.addresses else []
-        write.block = _CHANNELS[explicit | lost]
+    def _describe(self, write: Write, plan: Plan, old: Row) -> None:
+        """What a source says of a record that is no part of its payload."""
+        record = plan.record
+        if record.consent is not None:
+            write.granted, write.withdrawn = record.consent.granted, record.consent.withdrawn
+        if record.occurred_at is not None:
+            before = self._began_at is None or record.occurred_at.timestamp() < self._began_at
+            write.history = record.history or before
+            if record.changed_at and old.state == "delivered":
+                write.history |= record.changed_at.timestamp() * 1000 <= old.version
+
+    def _had(self, old: Row) -> list[str]:
+        return self._vault.open_json(old.addresses) if old.addresses else []
+
+    def _address(self, send: Send, plan: Plan, old: Row, reading: Reading | None, repeat: bool) -> None:
+        """Say where the write goes, which addresses it leaves, and what the row is afterwards."""
+        write, goal, had = send.write, send.goal, self._had(old)
         if write.op == "upsert":
             write.addresses = plan.addresses
-            write.renewed = _CHANNELS[goal.consent & ~(old.consent | old.consent >> UNREAD) & _ANY]
             # A late write can bring a former address back, so the repair must still know of it.
             kept = [*plan.addresses, *had] if goal.doubt else plan.addresses
             goal.addresses = self._vault.seal_json(list(dict.fromkeys(kept)))
+            if had and (reading or old.at_destination) and set(had).isdisjoint(plan.addresses):
+                send.guarded = Guarded("rename", bool(reading and reading.source_edited))
         else:
-            was_there = old.at_destination or old.state == "removed" or write.op == "remove"
             goal.at_destination, goal.addresses, goal.deleted = False, old.addresses, plan.record.deleted
-            goal.state = "removed" if was_there else plan.outcome
+            goal.state, goal.filled = "removed", old.filled
+            if write.op == "remove" and old.at_destination and not repeat:
+                send.guarded = _REMOVAL
         if write.op == "withdraw":
-            write.addresses = tuple(address for address in plan.addresses if explicit or address in had)
-            if not goal.consent & _EMAIL and (had or explicit & _EMAIL):
-                write.block |= Channel.EMAIL
-                goal.state, goal.reason = "withdrawn", plan.reason if explicit & _EMAIL else WITHDRAWN
-        write.former = tuple(Former(address) for address in had if address not in write.addresses)
-        if write.op == "withdraw" and Channel.EMAIL not in write.block:
-            # It only leaves the list, so who else holds its present address matters too.
-            write.former += tuple(map(Former, write.addresses))
+            assert reading
+            own = EMAIL in reading.meaning.own
+            write.addresses = tuple(address for address in plan.addresses if own or not had or address in had)
+            goal.state, goal.reason = (
+                "withdrawn",
+                plan.reason if own and plan.outcome == "withdrawn" else WITHDRAWN,
+            )
+        write.former = tuple([Former(address) for address in had if address not in write.addresses])
+
+    def _consent_of(self, send: Send, plan: Plan, old: Row, reading: Reading, repeat: bool) -> None:
+        """For an audience: what the write blocks and may lift, and which values it may clear."""
+        write, goal, meaning = send.write, send.goal, reading.meaning
+        goal.consent, goal.consent_version, goal.consent_inputs = (
+            meaning.bits,
+            reading.version,
+            reading.inputs,
+        )
+        if write.op == "withdraw":
+            write.block = meaning.block | EMAIL
+        elif plan.data is not None and plan.consent:
+            write.block, write.renewed = meaning.block, meaning.renewed
+            write.granted, write.consent_at = plan.consent.granted, plan.consent.at
+            write.filled = old.filled if old.addresses else b""
+            self._note_values(goal, plan)
+            if goal.doubt:
+                # A late write can bring back a value that this one clears.
+                goal.filled = either_filled(goal.filled, write.filled)
+        counted_before = repeat and all(answer.record == send.key for answer in reading.answers)
+        if reading.answers and not counted_before and (write.op == "upsert" or not send.guarded):
+            send.guarded = _reversal(reading)
+
+    def _note_values(self, goal: Row, plan: Plan) -> None:
+        assert plan.data is not None
+        values = self._destination.values(plan.data)
+        goal.filled, goal.expected = filled(tuple(values)), self._keys.values_digest(values)
+
+    def _hear(self, step: Step, plan: Plan, reading: Reading, known: Known | None) -> None:
+        """Add what the stored noes must learn, and the block that cannot wait for the record's own write."""
+        meaning, old = reading.meaning, step.before or _UNSEEN
+        said = [no for no in known.noes if no.record == step.key and not no.answered_at] if known else []
+        stored = Channel(sum({no.channel for no in said if no.blocks or no.channel not in meaning.block}))
+        email_hash = self._keys.email_hash(plan.addresses[0]) if plan.addresses else None
+        heard = step.heard = Heard(email_hash, meaning.no & ~stored, meaning.own, reading.answers)
+        if isinstance(step, Send) and step.write.op == "withdraw":
+            return
+        if isinstance(step, Skip) and reading.answers and not step.deferred:
+            step.guarded = _reversal(reading)
+        block = meaning.new & SMS if self._destination.blocks or old.at_destination else NONE
+        if known and (there := known.standing.blocks.get(SMS)) and not (there.lifted or there.open_calls):
+            block = NONE
+        if step.guarded and old.consent & _OWED:
+            block |= EMAIL
+        addresses = tuple(self._had(old)) or (plan.addresses if block & meaning.own else ())
+        if block and addresses:
+            key = self._keys.delivery_key(plan.record.id, self.version, block.value)
+            heard.block = Write(
+                key, plan.record.id, self.version, "withdraw", None, b"null", addresses, block=block
+            )
+            heard.block.held, heard.block.stays = old.at_destination, EMAIL not in block
 
     def _email(self, plan: Plan, old: Row) -> int | None:
-        if self._audience and plan.addresses:
+        if self._destination.audience and plan.addresses:
             return self._keys.email_hash(plan.addresses[0])
-        email = plan.record.fields.get("email") or (plan.data and plan.data.get("email"))
+        email = plan.record.fields.get("email") or (plan.data.get("email") if plan.data else plan.email)
         return self._keys.email_hash(email) if email and isinstance(email, str) else old.email_hash
 
-    def _unchanged(self, plan: Plan, row: Row, granted: int) -> Step:
+    def _unchanged(self, plan: Plan, row: Row, reading: Reading | None) -> Skip:
         count = row.state if row.state in _PARKED else "unchanged"
-        if granted != row.consent:
-            granted = _noted(row.consent, granted)
-        if granted == row.consent and plan.record.deleted == row.deleted:
-            return Step(row.key, count, row)
-        return Step(row.key, count, row, replace(row, consent=granted, deleted=plan.record.deleted))
+        if reading is None and plan.record.deleted == row.deleted:
+            return Skip(row.key, count, row)
+        goal = _with_consent(replace(row, deleted=plan.record.deleted), reading)
+        if reading and plan.data is not None and row.expected is None and row.state == "delivered":
+            self._note_values(goal, plan)
+        return Skip(row.key, count, row, None if goal == row else goal)
 
-    def _park(self, plan: Plan, key: bytes, row: Row | None, granted: int) -> Step:
+    def _park(self, plan: Plan, key: bytes, row: Row | None, reading: Reading | None) -> Skip:
         """Nothing is to be written. The row says why."""
         state = "refused" if plan.outcome == "withdrawn" else plan.outcome
         count = None if state == "removed" else state
         if row is None and plan.record.deleted:
-            return Step(key, count)
+            return Skip(key, count)
         old = row or _UNSEEN
         if old.state == "pending":
-            return Step(key, None, row, deferred=True)
-        goal = replace(old, key=key, state=state, reason=plan.reason, consent=granted, tries=0)
+            return Skip(key, None, row, deferred=True)
+        goal = replace(old, key=key, state=state, reason=plan.reason, sealed_reason=None, tries=0)
+        goal = _with_consent(goal, reading)
         goal.deleted = plan.record.deleted
-        if (old.state, state) in (("withdrawn", "refused"), ("removed", "filtered"), ("removed", "removed")):
-            goal.state, goal.reason = old.state, old.reason if old.state == "withdrawn" else plan.reason
+        if (old.state, state) == ("withdrawn", "refused") and EMAIL in ConsentState.of(goal.consent).no:
+            goal.state, goal.reason, goal.sealed_reason = old.state, old.reason, old.sealed_reason
+        elif old.state == "removed" and state != "rejected":
+            goal.state = old.state
         else:
             goal.digest = None
         if not old.at_destination:
             goal.email_hash = self._email(plan, old)
-        return Step(key, count, row, None if goal == row else goal)
+        return Skip(key, count, row, None if goal == row else goal)
+
+
+_OWED = ConsentState(withdrawal_owed=True).bits
+_FALSE_SINCE_EDIT = ConsentState(false_since_edit=EMAIL).bits
+
+
+def _with_consent(goal: Row, reading: Reading | None) -> Row:
+    if reading:
+        goal.consent, goal.consent_version, goal.consent_inputs = (
+            reading.meaning.bits,
+            reading.version,
+            reading.inputs,
+        )
+    return goal
+
+
+def _reversal(reading: Reading) -> Guarded:
+    email = any(answer.channel == EMAIL for answer in reading.answers)
+    return Guarded("unblock" if email else "unblock_sms", reading.edited)
+
+
+def _repair(old: Row, op: Op, same: bool, cause: str | None, again: bool) -> str | None:
+    if again and (same or (op != "upsert" and old.state in ("removed", "withdrawn"))):
+        return cause if cause in _AGAIN else "late_write"
+    return "restore" if old.digest is None and old.state in _DISTRUSTED else None
+
+
+def _fingerprinted(skip: Skip, fingerprint: int | None) -> Skip:
+    if skip.goal:
+        skip.goal.fingerprint = fingerprint
+    elif skip.before and skip.before.state in AT_REST:
+        skip.fingerprint = fingerprint
+    return skip

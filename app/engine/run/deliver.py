@@ -1,125 +1,171 @@
-"""Take a reserved batch to the destination, until every write has an answer or something stops it."""
+"""Take a batch to the destination, until every write has an answer or something stops it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
-from app.contract import Former, Retry, Wait, Write
-from app.engine.ledger import queries
+from app.contract import Channel, Former, Retry, Wait, Write
+from app.engine.ledger import lookup
+from app.engine.ledger import reserve as reservations
+from app.engine.ledger.consents import Consents, SaidNo
+from app.engine.ledger.handle import Ledger
 from app.engine.pace import LONGEST_SLEEP
-from app.engine.run.batch import Batch
-from app.engine.run.context import Context, Passage, passage
-from app.engine.run.decide import Send
+from app.engine.publication import Publication
+from app.engine.run.batch import Batch, Send, Step
+from app.engine.run.context import Context
 
 _ROUNDS = 4
 # A queued write is awaited this long, and then the run frees its worker.
 _PATIENCE_SECONDS = 60
 # So many rejections for one reason, and nothing accepted, are not the records' fault.
 _LARGE_BATCH = 100
-# The kinds of run that carry live events.
-KEEP_UP = ("scheduled", "recheck")
 STILL_PENDING = "The destination has accepted the writes and has not applied them yet."
 
 
-def _having(writes: Sequence[Write], state: str) -> list[Write]:
-    return [write for write in writes if write.outcome and write.outcome.state == state]
+def _is_open(write: Write, *states: str) -> bool:
+    """It was never sent, or its outcome is one of these."""
+    return not write.outcome or write.outcome.state in states
 
 
-def _open(sends: list[Send], *states: str) -> list[Send]:
-    """Those that were never sent, or whose outcome is one of these."""
-    return [send for send in sends if not send.write.outcome or send.write.outcome.state in states]
-
-
-async def share_addresses(ctx: Context, batch: Batch) -> None:
+async def share_addresses(ledger: Ledger, publication: Publication, batch: Batch) -> None:
     """The ledger is per record and an audience per address: say which former ones others still hold."""
-    writes = batch.writes() if ctx.destination.audience else []
-    retiring = [write for write in writes if write.former]
-    if not retiring:
+    writes = batch.writes()
+    leaving = [write for write in writes if write.former]
+    if not leaving:
         return
-    hashes = {former.address: ctx.keys.email_hash(former.address) for w in retiring for former in w.former}
+    hashes = {former.address: ledger.keys.email_hash(former.address) for w in leaving for former in w.former}
     rewritten = {send.key for send in batch.sends}
-    holders = await queries.holders(ctx.rt.db.pool, ctx.publication, list(hashes.values()))
-    held = [row for row in holders if row[1] not in rewritten]
-    in_account = {email_hash for email_hash, _, _ in held}
-    in_place = {email_hash for email_hash, _, here in held if here}
+    place = (ledger.workspace_id, publication.destination.identity, publication.destination_place)
+    others = [
+        row
+        for row in await lookup.holders(ledger.pool, *place, list(hashes.values()))
+        if row[1] not in rewritten
+    ]
+    in_account = {email_hash for email_hash, _, _ in others}
+    in_place = {email_hash for email_hash, _, here in others if here}
     claimed = {address for write in writes if write.op == "upsert" for address in write.addresses}
 
     def shared(former: Former) -> Former:
         here = former.address in claimed or hashes[former.address] in in_place
         return replace(former, in_place=here, in_account=here or hashes[former.address] in in_account)
 
-    for write in retiring:
+    for write in leaving:
         write.former = tuple(map(shared, write.former))
 
 
+async def store_noes(consents: Consents, blocks: bool, batch: Batch) -> None:
+    """Before any call, so that another sync either sees a no or has its write seen by this one."""
+    steps: list[Step] = [step for steps in (batch.sends, batch.skips) for step in steps if step.heard]
+    noes = {step.key: list(_noes(consents.ledger, step, blocks)) for step in steps}
+    await consents.answer([answer for step in steps if step.heard for answer in step.heard.answers])
+    await consents.add_noes([no for some in noes.values() for no in some])
+    await consents.recheck_listed(
+        [no for skip in batch.skips if not skip.waits for no in noes.get(skip.key, ())]
+    )
+
+
+def _noes(ledger: Ledger, step: Step, blocks: bool) -> Iterator[SaidNo]:
+    """A no binds every sync at each address where it blocks. Elsewhere it only keeps the person out."""
+    heard = step.heard
+    assert heard
+    if heard.email_hash is not None:
+        for channel in heard.no:
+            own = channel in heard.own
+            yield SaidNo(heard.email_hash, channel.value, step.key, own, own and blocks)
+    write = step.write if isinstance(step, Send) and step.write.block else heard.block
+    if write:
+        left = [former for former in write.former if write.op == "withdraw" and not former.in_place]
+        addresses = [
+            *write.addresses,
+            *(each.address for each in left if not (each.in_account and write.addresses)),
+        ]
+        for channel in write.block:
+            binds = blocks or (channel is Channel.SMS and Channel.EMAIL not in write.block)
+            for address in addresses:
+                yield SaidNo(
+                    ledger.keys.email_hash(address), channel.value, step.key, channel in heard.own, binds
+                )
+
+
+async def reserve(ctx: Context, batch: Batch) -> None:
+    """Commit the batch's delivery keys and repairs, unless the lease or the publication no longer holds."""
+    reserved = reservations.Reserved(
+        [s.goal for s in batch.sends], batch.writes() if ctx.destination.queues else []
+    )
+    repairs = [(send.key, send.goal.version, send.repair) for send in batch.sends if send.repair]
+    batch.reservation, ctx.supervisor.status = await reservations.reserve(ctx.ledger, reserved, repairs)
+
+
 async def deliver(ctx: Context, batch: Batch) -> None:
-    """In a task of its own."""
+    """Withdrawals go first."""
     withdrawals: list[Send] = []
     others: list[Send] = []
+    blocks = batch.lone_blocks()
     for send in batch.sends:
         # An upsert that changes its address stays with the others, since two of them may swap.
         ahead = send.withdrawal and not (send.write.op == "upsert" and send.write.former)
         (withdrawals if ahead else others).append(send)
-    progress = Passage(withdrawing=True)
-    passage.set(progress)
-    if withdrawals:
-        await _send(ctx, batch, withdrawals)
-    progress.withdrawing = all(send.withdrawal for send in others)
-    if others:
-        try:
-            await _send(ctx, batch, others)
-        except Wait as wait:
-            if not _only_history_waits(ctx, others):
-                raise
-            batch.postponed = batch.check_in = wait.seconds
-        _absolve(others)
+        if send.heard and send.heard.block and send.write.op == "remove":
+            blocks.append(send.heard.block)
+    with ctx.supervisor.uncapped():
+        await _send(ctx, batch, blocks, [])
+        await _send(ctx, batch, [send.write for send in withdrawals], withdrawals)
+    if not others:
+        return
+    try:
+        with ctx.supervisor.uncapped() if all(send.withdrawal for send in others) else nullcontext():
+            await _send(ctx, batch, [send.write for send in others], others)
+    except Wait as wait:
+        # History can wait an hour for a quota. In a run that carries live events, it is parked instead.
+        still_open = [send.write for send in others if _is_open(send.write, "pending", "in_doubt")]
+        if not (ctx.kind.live and all(write.history for write in still_open)):
+            raise
+        batch.postponed = batch.check_in = wait.seconds
+    _blame_destination(others)
 
 
-def _only_history_waits(ctx: Context, sends: list[Send]) -> bool:
-    """History can wait an hour for a quota. In a run that carries live events, it is parked instead."""
-    return ctx.run.kind in KEEP_UP and all(send.write.history for send in _open(sends, "pending", "in_doubt"))
-
-
-async def _send(ctx: Context, batch: Batch, sends: list[Send]) -> None:
+async def _send(ctx: Context, batch: Batch, writes: list[Write], sends: list[Send]) -> None:
+    """`sends` are those of the writes that have a ledger row to remember a doubt by."""
     for _ in range(_ROUNDS):
-        writes = [send.write for send in sends]
+        if not writes:
+            return
         for write in writes:
             write.outcome = None
         try:
             await ctx.destination.write(writes)
         finally:
-            sends = _open(sends, "pending", "in_doubt")
+            sends = [send for send in sends if _is_open(send.write, "pending", "in_doubt")]
             for send in sends:
                 if send.write.outcome and send.write.outcome.state == "in_doubt":
                     send.doubted = True
         if ctx.destination.queues:
             await await_pending(ctx, batch, writes)
-        sends = _open(sends, "in_doubt")
-        if not sends:
-            return
-    raise Retry(
-        "destination_unavailable",
-        f"The destination left {len(sends)} of the writes unconfirmed. The cursor has not moved, "
-        "and they will be sent again with the same keys.",
-    )
+        writes = [write for write in writes if _is_open(write, "in_doubt")]
+    if writes:
+        raise Retry(
+            "destination_unavailable",
+            f"The destination left {len(writes)} of the writes unconfirmed. The cursor has not moved, "
+            "and they will be sent again with the same keys.",
+        )
 
 
 async def await_pending(ctx: Context, batch: Batch, writes: Sequence[Write]) -> None:
     """Accepted is not confirmed: ask until the destination shows each write, or shows that it has not."""
-    deadline = ctx.rt.clock.time() + _PATIENCE_SECONDS
-    while writes := _having(writes, "pending"):
+    deadline = ctx.clock.time() + _PATIENCE_SECONDS
+    while writes := [write for write in writes if write.outcome and write.outcome.state == "pending"]:
         outcome = writes[0].outcome
         assert outcome
         batch.check_in = outcome.check_in
         if outcome.handle != batch.handle:
             batch.handle = outcome.handle
-            await queries.note_handle(ctx, batch)
-        if batch.check_in > LONGEST_SLEEP or ctx.rt.clock.time() > deadline:
+            await reservations.note_handle(ctx.ledger, batch.reservation, batch.handle)
+        if batch.check_in > LONGEST_SLEEP or ctx.clock.time() > deadline:
             raise Wait(batch.check_in, STILL_PENDING)
-        await ctx.rt.clock.sleep(batch.check_in)
+        await ctx.clock.sleep(batch.check_in)
         await ctx.destination.resolve(batch.handle, writes)
 
 
-def _absolve(sends: list[Send]) -> None:
+def _blame_destination(sends: list[Send]) -> None:
     """One reason for every record of a large batch points at the destination, so none of them is parked."""
     first = sends[0].write.outcome
     if not first or first.state != "rejected" or any(send.write.outcome != first for send in sends):
@@ -131,5 +177,5 @@ def _absolve(sends: list[Send]) -> None:
     raise Retry(
         "destination_unavailable",
         f"The destination rejected all {len(sends)} records of a batch for one reason, so the fault is "
-        f"unlikely to be theirs. The cursor has not moved. The reason: {first.reason}",
+        "unlikely to be theirs. The cursor has not moved. Start a test run: its records show the reason.",
     )

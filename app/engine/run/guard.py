@@ -1,23 +1,41 @@
 """The spend cap and the mass-change guard. Neither ever holds back a withdrawal."""
 
-from app.engine.ledger import queries
-from app.engine.run.context import Context
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from app.contract import Channel
+from app.engine.ledger import lookup, waiting
+from app.engine.ledger.handle import Ledger
+from app.engine.run.batch import Skip, Step
 from app.engine.stop_reasons import Hold
+from app.engine.supervisor import Supervisor
+from app.rules.rule import Limits
 
-# A run is held if it would remove more than this many records, and more than this share of them.
-_MANY = 100
-_SHARE = 1 / 5
+# More than this many that are more than this share of the whole.
+_TOO_MANY = ((100, 1 / 5), (10, 1 / 2))
+_FEW = min(most for most, _ in _TOO_MANY)
+_REVERSALS = {"unblock": Channel.EMAIL, "unblock_sms": Channel.SMS}
+_VERBS = {
+    "would_remove": "remove {:,} of the sync's {out_of:,} records from the destination",
+    "would_rename": "change the address of {:,} records",
+    "would_unblock": "make {:,} people who said no mailable again",
+}
 
 
-class Guards:
-    def __init__(self, ctx: Context) -> None:
-        limits, approved = ctx.publication.rule.limits, ctx.run.approved
-        self._ctx = ctx
-        self._max_writes = None if "spend_cap" in approved else limits.max_writes
-        self._guards_mass = limits.guard_mass_change and "mass_change" not in approved
-        self._removals = ctx.run.tally.counts["removed"]
-        self._spent = self._removals + ctx.run.tally.counts["delivered"]
-        self._population: int | None = None
+def is_mass(number: int, out_of: int) -> bool:
+    return any(number > most and number > out_of * share for most, share in _TOO_MANY)
+
+
+class Guard:
+    def __init__(self, limits: Limits, supervisor: Supervisor) -> None:
+        run = supervisor.run
+        self._supervisor = supervisor
+        self._tally = run.tally
+        self._max_writes = None if "spend_cap" in run.approved else limits.max_writes
+        self._spent = run.tally.counts["removed"] + run.tally.counts["delivered"]
+        self.counts_first = limits.guard_mass_change
 
     def spend(self) -> Hold | None:
         """Count one more write, or say why not."""
@@ -28,31 +46,59 @@ class Guards:
                 "Nothing is lost. Approve it to let it finish, or cancel it.",
                 max_writes=self._max_writes,
             )
-        if self._ctx.meter.max_calls is not None and (hold := self._ctx.meter.refusal()):
+        if self._supervisor.max_calls is not None and (hold := self._supervisor.over_call_cap()):
             return hold
         self._spent += 1
         return None
 
-    async def too_many(self, removals: int) -> Hold | None:
-        """Whether the run may remove this many more."""
-        wanted = self._removals + removals
-        if not self._guards_mass or not removals or wanted <= _MANY:
-            return None
-        if self._population is None:
-            self._population = await queries.count_held(self._ctx) + self._ctx.run.tally.counts["removed"]
-        if wanted <= self._population * _SHARE:
-            return None
-        return Hold(
-            "mass_change",
-            f"The run would remove at least {wanted} of the sync's {self._population} records from the "
-            "destination. If the source is right, approve it. If not, cancel it and they stay.",
-            would_remove=wanted,
-            out_of=self._population,
-        )
+    def put_off(self, step: Step, released: Mapping[bytes, str]) -> Step:
+        """A guarded change waits for the count, unless that has let it through. A no in it does not wait."""
+        assert step.guarded
+        if not self.counts_first or released.get(step.key) == step.guarded.kind:
+            return step
+        heard = step.heard and replace(step.heard, answers=())
+        return Skip(step.key, None, step.before, guarded=step.guarded, heard=heard, waits=True)
 
-    async def remove(self, removals: int) -> Hold | None:
-        """Count these removals, or say why not."""
-        hold = await self.too_many(removals)
-        if hold is None:
-            self._removals += removals
-        return hold
+    async def count(self, ledger: Ledger) -> bool:
+        """Whether any of the run's changes wait. Raises `Hold` if they are too many."""
+        changes, edited = await waiting.count(ledger)
+        if not changes:
+            return False
+        lately = await waiting.let_through_lately(ledger) + Counter(self._tally.guarded)
+        for kind, number in changes.items():
+            total = number + lately[kind]
+            if edited[kind] or (total > _FEW and is_mass(total, await self._whole(ledger, kind, lately))):
+                out_of = await self._whole(ledger, "remove" if changes["remove"] else kind, lately)
+                raise _hold(changes, out_of, lately[kind], bool(edited[kind]))
+        return True
+
+    async def _whole(self, ledger: Ledger, kind: str, lately: Counter[str]) -> int:
+        """What a kind of change is measured against, as it was before those of the last hour."""
+        if kind in _REVERSALS:
+            return await lookup.count_noes(ledger, _REVERSALS[kind]) + lately[kind]
+        return await lookup.count_at_destination(ledger) + lately["remove"]
+
+    async def note_mass_withdrawal(self, ledger: Ledger) -> None:
+        blocked = self._tally.guarded.get("block", 0)
+        if blocked > _FEW and is_mass(blocked, await lookup.count_at_destination(ledger) + blocked):
+            self._tally.mass_withdrawal = blocked
+
+
+def _hold(changes: Counter[str], out_of: int, lately: int, edited: bool) -> Hold:
+    figures = {
+        "would_remove": changes["remove"],
+        "would_rename": changes["rename"],
+        "would_unblock": sum(changes[kind] for kind in _REVERSALS),
+    }
+    what = ", and ".join(
+        _VERBS[name].format(number, out_of=out_of) for name, number in figures.items() if number
+    )
+    why = " That follows an edit of the rule." if edited else ""
+    before = f" The last hour had {lately:,} more." if lately and not edited else ""
+    return Hold(
+        "mass_change",
+        f"The run would {what}.{why}{before} It has made none of these changes. If the source is right, "
+        "approve it. If not, cancel it, and correct the data or the rule.",
+        **figures,
+        out_of=out_of,
+    )

@@ -1,34 +1,37 @@
-"""Several batches in flight at once, settled in the order in which they were read."""
+"""Several batches at the destination at once, settled in the order in which they were read."""
 
 import asyncio
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from app.engine.ledger import queries
+from app.engine.run import deliver
 from app.engine.run.batch import Batch
 from app.engine.run.context import Context
-from app.engine.run.deliver import deliver, share_addresses
+from app.engine.run.dry_run import DryRun
 from app.engine.run.settle import settle
 
 # Beyond those at the destination, this many batches may wait for a slot or to be settled, if they are small.
 _BACKLOG, _BACKLOG_WRITES = 4, 5000
-# Fewer batches fly at once where their payloads together would be larger than this.
+# Fewer batches go at once where their payloads together would be larger than this.
 _MOST_BYTES = 48 * 1024 * 1024
 
 
 @dataclass(frozen=True)
-class _Flight:
+class _Launched:
     keys: set[bytes]
     addresses: set[str]
     payload_bytes: int
     delivery: asyncio.Task[None] | None
-    landing: asyncio.Task[None]
+    settling: asyncio.Task[None]
 
 
-class Flights:
+class InFlight:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._flights: deque[_Flight] = deque()
+        dry = ctx.kind.writes == "nothing"
+        self._dry = DryRun(ctx.ledger, ctx.run.tally, ctx.settings.lease_seconds) if dry else None
+        self._batches: deque[_Launched] = deque()
         # One at a time, so that batches set out in the order in which they were read.
         self._reserving = asyncio.Lock()
         self._slots = asyncio.Semaphore(ctx.destination.concurrency)
@@ -38,26 +41,32 @@ class Flights:
         self._unbroken = True
         self.fault: BaseException | None = None
 
-    def carries(self, keys: set[bytes]) -> bool:
-        return any(not flight.landing.done() and not flight.keys.isdisjoint(keys) for flight in self._flights)
+    def carries(self, keys: Collection[bytes]) -> bool:
+        return any(not each.settling.done() and not each.keys.isdisjoint(keys) for each in self._batches)
 
     async def launch(self, batch: Batch) -> None:
         """Have the batch reserved, sent and settled. Waits only for room."""
-        addressed = [send.write for send in batch.sends if send.write.addresses or send.write.former]
+        ctx, blocks = self._ctx, batch.lone_blocks()
+        addressed = [write for write in (*batch.writes(), *blocks) if write.addresses or write.former]
         addresses = {address for write in addressed for address in write.addresses}
         addresses.update(former.address for write in addressed for former in write.former)
-        if any(not addresses.isdisjoint(flight.addresses) for flight in self._flights):
+        # While a withdrawal is in flight the cap on calls is lifted, and no other batch may profit by that.
+        alone = ctx.supervisor.max_calls is not None and (blocks or any(s.withdrawal for s in batch.sends))
+        if alone or any(not addresses.isdisjoint(each.addresses) for each in self._batches):
             await self.land()
         await self._land_down_to(self._most - 1)
-        while sum(flight.payload_bytes for flight in self._flights) > _MOST_BYTES:
-            await self._land_down_to(len(self._flights) - 1)
-        delivery = None
-        if batch.sends:
-            await share_addresses(self._ctx, batch)
-            delivery = asyncio.create_task(self._deliver(batch))
-        previous = self._flights[-1].landing if self._flights else None
-        landing = asyncio.create_task(self._settle(batch, delivery, previous))
-        self._flights.append(_Flight(batch.keys, addresses, batch.payload_bytes, delivery, landing))
+        while sum(each.payload_bytes for each in self._batches) > _MOST_BYTES:
+            await self._land_down_to(len(self._batches) - 1)
+        if ctx.destination.audience:
+            await deliver.share_addresses(ctx.ledger, ctx.publication, batch)
+            if not self._dry:
+                await deliver.store_noes(ctx.consents, ctx.destination.blocks, batch)
+        delivery = asyncio.create_task(self._deliver(batch)) if batch.sends or blocks else None
+        previous = self._batches[-1].settling if self._batches else None
+        settling = asyncio.create_task(self._settle(batch, delivery, previous))
+        self._batches.append(_Launched(batch.keys, addresses, batch.payload_bytes, delivery, settling))
+        if alone:
+            await self.land()
 
     async def land(self) -> None:
         """Wait until all that was launched is settled, and raise what stopped any of it."""
@@ -68,38 +77,45 @@ class Flights:
 
     async def __aexit__(self, _kind: object, stop: BaseException | None, _traceback: object) -> None:
         """Settle what is known. An interruption abandons the calls in flight, and leaves them in doubt."""
-        landings = [flight.landing for flight in self._flights]
+        settling = [each.settling for each in self._batches]
         try:
-            if landings and not isinstance(stop, asyncio.CancelledError):
-                await asyncio.wait(landings)
+            if settling and not isinstance(stop, asyncio.CancelledError):
+                await asyncio.wait(settling)
                 # A batch that failed says more than whatever stopped the reading meanwhile.
                 self.raise_fault()
         finally:
-            for flight in self._flights:
-                if flight.delivery:
-                    flight.delivery.cancel()
-            if landings:
-                await asyncio.wait(landings)
+            for each in self._batches:
+                if each.delivery:
+                    each.delivery.cancel()
+            if settling:
+                await asyncio.wait(settling)
 
     def raise_fault(self) -> None:
         if self.fault:
             raise self.fault
 
     async def _land_down_to(self, most: int) -> None:
-        while self._flights and (len(self._flights) > most or self._flights[0].landing.done()):
-            await asyncio.shield(self._flights[0].landing)
-            self._flights.popleft()
+        while self._batches and (len(self._batches) > most or self._batches[0].settling.done()):
+            await asyncio.shield(self._batches[0].settling)
+            self._batches.popleft()
         self.raise_fault()
 
     async def _deliver(self, batch: Batch) -> None:
         try:
             async with self._reserving:
                 self.raise_fault()
-                await queries.reserve(self._ctx, batch)
+                if batch.sends and not self._dry:
+                    await deliver.reserve(self._ctx, batch)
+            waits = self._slots.locked()
             async with self._slots:
                 # It was reserved while it waited, and is sent only if nothing has stopped the run meanwhile.
                 self.raise_fault()
-                await deliver(self._ctx, batch)
+                if waits:
+                    await self._ctx.supervisor.check()
+                if self._dry:
+                    await self._ctx.destination.rehearse([*batch.lone_blocks(), *batch.writes()])
+                else:
+                    await deliver.deliver(self._ctx, batch)
         except Exception as fault:
             batch.fault = fault
             self.fault = self.fault or fault
@@ -107,9 +123,14 @@ class Flights:
     async def _settle(self, batch: Batch, *earlier: asyncio.Task[None] | None) -> None:
         if tasks := [task for task in earlier if task]:
             await asyncio.wait(tasks)
+        ctx = self._ctx
         try:
-            unreserved = batch.sends and not batch.reservation
-            complete = not unreserved and await settle(self._ctx, batch, may_move=self._unbroken)
+            if self._dry:
+                if complete := self._unbroken and batch.fault is None:
+                    await self._dry.count(batch)
+            else:
+                unreserved = batch.sends and not batch.reservation
+                complete = not unreserved and await settle(ctx, batch, may_move=self._unbroken)
         except Exception as fault:
             complete, self.fault = False, fault
         self._unbroken &= complete

@@ -1,6 +1,6 @@
 """What a rule makes of one record: consent, filter, map. Pure, and shared by preview and runs."""
 
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -11,10 +11,12 @@ from app.rules.expressions import ExpressionError
 from app.rules.program import Program
 
 NO_CONSENT = "There is no proof that this person agreed to marketing email."
+DECLINED = "This person's consent to marketing email is false at the source."
 UNSUBSCRIBED = "This person unsubscribed from marketing email at the source."
 OTHER_ADDRESS = "The mapped email is not the address that this person's consent was given for."
 FILTERED = "The record does not pass the sync's filter."
 DELETED = "The record was deleted at the source."
+_UNKNOWN = Consent()
 
 
 class Plan(Struct, gc=False):
@@ -25,68 +27,86 @@ class Plan(Struct, gc=False):
     addresses: tuple[str, ...] = ()
     # `data` as it is hashed and sent.
     body: bytes = b"null"
-    # Only for an audience, and only where it could be read.
+    # Only for an audience. None for a record that was deleted.
     consent: Consent | None = None
+    # Whom a record without `data` is about, even if the destination would not take that address.
+    email: Any = None
 
 
 class Planner:
-    def __init__(self, program: Program, destination: Destination) -> None:
+    """With `only_noes` it reads a record's address and consent, and neither filters nor maps."""
+
+    def __init__(
+        self,
+        program: Program,
+        destination: Destination,
+        *,
+        only_noes: bool = False,
+        unreadable: Channel = Channel.NONE,
+    ) -> None:
         self._program = program
-        self._shape = destination.shape
+        self._destination = destination
         self._audience = destination.audience
-        self._gated = destination.audience or "consent" in program.uses
+        self._gated = destination.audience or destination.needs_consent or "consent" in program.uses
+        self._only_noes = only_noes
+        self._unreadable = unreadable
 
     def plan(self, record: Record) -> Plan:
         if len(record.id) > LONGEST_ID:
             record.problem = f"Its key is longer than {LONGEST_ID} characters."
         if record.deleted:
             return Plan(record, "removed", DELETED)
-        if record.problem:
-            return self._unusable(record, record.problem)
-        consent = None
+        consent = self._program.consent(record)
+        if consent and self._unreadable:
+            consent = replace(consent, declined=consent.declined & ~self._unreadable)
         try:
-            consent = self._program.consent(record)
-            plan = self._gate(record, consent) if self._gated else None
-            plan = plan or self._filter_and_map(record, consent)
+            if record.problem:
+                plan = Plan(record, "rejected", record.problem)
+            elif self._only_noes or (self._gated and not (consent and Channel.EMAIL in consent.granted)):
+                plan = self._without_a_yes(record, consent or _UNKNOWN)
+            else:
+                plan = self._filter_and_map(record, consent)
         except (ExpressionError, Unfit) as error:
             plan = Plan(record, "rejected", str(error))
         if self._audience:
-            plan.consent = consent
-            if plan.data is None:
-                plan.addresses = self._own_address(record)
+            plan.consent = consent or _UNKNOWN
+        if plan.data is None:
+            # Read apart from the filter and the rest of the mapping, so that neither can hide a no.
+            plan.email = (
+                record.fields.get("email") if record.consent else self._program.address(record.fields)
+            )
+            plan.addresses = self._as_address(plan.email) if self._audience else ()
         return plan
 
-    def _unusable(self, record: Record, problem: str) -> Plan:
-        """It is parked, but a "no" that can be read from it is still carried."""
-        plan = Plan(record, "rejected", problem)
-        uses = self._program.uses
-        names = uses.get("consent", frozenset()) | uses.get("sms_consent", frozenset())
-        if self._audience and all(record.fields.get(name) is not None for name in names):
-            with suppress(ExpressionError):
-                plan.consent, plan.addresses = self._program.consent(record), self._own_address(record)
-        return plan
-
-    def _gate(self, record: Record, consent: Consent | None) -> Plan | None:
-        if consent and Channel.EMAIL in consent.granted:
-            return None
-        if consent and Channel.EMAIL in consent.withdrawn:
+    def _without_a_yes(self, record: Record, consent: Consent) -> Plan:
+        if Channel.EMAIL in consent.withdrawn:
             return Plan(record, "withdrawn" if self._audience else "refused", UNSUBSCRIBED)
-        return Plan(record, "refused", NO_CONSENT)
+        if Channel.EMAIL in consent.declined:
+            return Plan(record, "refused", DECLINED)
+        error = self._program.consent_error(record)
+        return Plan(record, "rejected", error) if error else Plan(record, "refused", NO_CONSENT)
 
     def _filter_and_map(self, record: Record, consent: Consent | None) -> Plan:
         if record.excluded or not self._program.passes(record.fields):
             return Plan(record, "filtered", record.excluded or FILTERED)
-        shaped = self._shape(self._program.map(record.fields), consent)
-        if self._audience and record.consent and shaped.addresses != self._own_address(record):
+        shaped = self._destination.shape(self._program.map(record.fields), consent)
+        shaped = self._destination.locate(record.id, shaped)
+        if (
+            self._audience
+            and record.consent
+            and not self._is_own(shaped.addresses, record.fields.get("email"))
+        ):
             return Plan(record, "refused", OTHER_ADDRESS)
         try:
             return Plan(record, "delivered", shaped.note, shaped.data, shaped.addresses, to_json(shaped.data))
         except TypeError:
             return Plan(record, "rejected", "It holds a value that cannot be written as JSON.")
 
-    def _own_address(self, record: Record) -> tuple[str, ...]:
-        """Whatever the filter and the mapping make of the record, so that neither can hide a withdrawal."""
+    def _is_own(self, addresses: tuple[str, ...], email: Any) -> bool:
+        return addresses == (email,) or addresses == self._as_address(email)
+
+    def _as_address(self, email: Any) -> tuple[str, ...]:
         try:
-            return self._shape({"email": record.fields.get("email")}, None).addresses
+            return self._destination.shape({"email": email}, None).addresses
         except Unfit:
             return ()

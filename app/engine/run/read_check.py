@@ -3,17 +3,10 @@
 from dataclasses import replace
 
 from app.contract import Evidence, Retry, Witness
+from app.engine.ledger import lookup
 from app.engine.run.batch import Position
 from app.engine.run.context import Context
 
-# One that a recheck has just fetched by id may not have reached the source's search yet.
-_LISTED_BEFORE = """
-SELECT key FROM ledger l WHERE ledger_id = $1 AND deleted_at IS NULL AND NOT (
-    updated_at > clock() - interval '10 minutes'
-    AND EXISTS (SELECT FROM runs WHERE id = l.run_id AND kind = 'recheck')
-)
-ORDER BY updated_at DESC LIMIT 10
-"""
 # No row unless the lane's latest read was unreadable. Then: whether a person's sweep has passed since.
 _SWEPT_SINCE_UNREADABLE = """
 SELECT EXISTS (
@@ -46,17 +39,15 @@ def falsehood(evidence: Evidence, must_hold_a_record: bool = False) -> str | Non
 
 async def _must_hold_a_record(ctx: Context, evidence: Evidence) -> bool:
     """For a source that says it holds nothing. Only a person's sweep can settle that it was emptied."""
-    run, pool = ctx.run, ctx.rt.db.pool
-    known = [
-        ctx.keys.record_id(row[0]) for row in await pool.fetch(_LISTED_BEFORE, ctx.publication.ledger_id)
-    ]
-    if not (run.kind == "sweep" and run.by_person):
+    run, pool, thorough = ctx.run, ctx.ledger.pool, ctx.kind.thorough
+    known = await lookup.listed_before(ctx.ledger)
+    if not (thorough and run.by_person):
         if not ctx.source.events:
             return evidence.expects_witness or bool(known)
         # Events age out of sight, so only the source can say that one is owed. A sweep has no cursor to
         # remember that by, and follows the schedule's finding.
         swept = await pool.fetchval(_SWEPT_SINCE_UNREADABLE, run.sync_id, ctx.lane or "scheduled")
-        if not swept and (evidence.expects_witness or (run.kind == "sweep" and swept is not None)):
+        if not swept and (evidence.expects_witness or (thorough and swept is not None)):
             return True
     return bool(known) and any(not record.deleted for record in await ctx.source.fetch(known))
 

@@ -2,13 +2,13 @@
 
 from uuid import UUID
 
-from app.contract import IN_DOUBT, Fault, Outcome, Wait, Write
-from app.engine.ledger import queries
+from app.contract import IN_DOUBT, Fault, Op, Outcome, Wait, Write
+from app.engine.ledger import lookup, reserve
+from app.engine.ledger.handle import Ledger
 from app.engine.ledger.rows import Doubt, Row
-from app.engine.run.batch import Batch
+from app.engine.run.batch import Batch, Send
 from app.engine.run.context import Context
-from app.engine.run.decide import Send
-from app.engine.run.deliver import KEEP_UP, STILL_PENDING, await_pending
+from app.engine.run.deliver import STILL_PENDING, await_pending
 from app.engine.run.settle import settle
 
 _COUNTS = {"delivered": "delivered", "removed": "removed"}
@@ -17,22 +17,23 @@ _AFTER_A_FAULT_SECONDS = 60
 
 async def recover(ctx: Context) -> None:
     """Only the run's own pending writes can make it wait."""
-    found = await queries.left_over(ctx)
-    for identifier, _, shown_as_pending, _ in found:
-        if not shown_as_pending:
-            await _doubt(ctx, identifier)
-    for identifier, own, _, seconds in await queries.left_over(ctx) if found else ():
+    found = await reserve.unfinished(ctx.ledger)
+    for reservation in found:
+        if not reservation.pending:
+            await _doubt(ctx, reservation.id)
+    for reservation in await reserve.unfinished(ctx.ledger) if found else ():
         # Live events do not wait behind pending history, which a later run takes over.
-        awaited = own and not (ctx.source.events and ctx.run.kind in KEEP_UP)
+        awaited = reservation.own and not (ctx.source.events and ctx.kind.live)
+        seconds = reservation.seconds_until_due
         if not seconds or seconds <= 1:
-            await _resolve(ctx, identifier, awaited)
+            await _resolve(ctx, reservation.id, awaited)
         elif awaited:
             raise Wait(seconds, STILL_PENDING)
 
 
-async def _reopen(ctx: Context, identifier: UUID) -> Batch:
-    reserved, handle = await queries.open_reservation(ctx, identifier)
-    rows, _ = await queries.look_up(ctx, [goal.key for goal in reserved.goals])
+async def _reopen(ledger: Ledger, identifier: UUID) -> Batch:
+    reserved, handle = await reserve.open_reservation(ledger, identifier)
+    rows, _ = await lookup.rows(ledger, [goal.key for goal in reserved.goals])
     batch = Batch(reservation=identifier, handle=handle)
     writes = reserved.writes or [_unanswered(goal) for goal in reserved.goals]
     for goal, write in zip(reserved.goals, writes, strict=True):
@@ -45,12 +46,13 @@ async def _reopen(ctx: Context, identifier: UUID) -> Batch:
 
 def _unanswered(goal: Row) -> Write:
     """A destination that queues nothing has no payloads stored, and the outcome is all that is needed."""
-    return Write("", "", goal.version, "upsert", None, b"", outcome=IN_DOUBT)
+    op: Op = "withdraw" if goal.state == "withdrawn" else "upsert"
+    return Write("", "", goal.version, op, None, b"", outcome=IN_DOUBT)
 
 
 async def _doubt(ctx: Context, identifier: UUID) -> None:
     """Its run died. Any of these writes may have been sent, and may still land."""
-    batch = await _reopen(ctx, identifier)
+    batch = await _reopen(ctx.ledger, identifier)
     for send in batch.sends:
         send.doubted = True
         send.goal.doubt = max(send.goal.doubt, Doubt.LINGERS)
@@ -58,7 +60,7 @@ async def _doubt(ctx: Context, identifier: UUID) -> None:
 
 
 async def _resolve(ctx: Context, identifier: UUID, own: bool) -> None:
-    batch = await _reopen(ctx, identifier)
+    batch = await _reopen(ctx.ledger, identifier)
     try:
         await await_pending(ctx, batch, batch.writes())
     except Exception as fault:

@@ -1,126 +1,362 @@
-"""The one loop that every kind of run goes through. It ends by returning, or by raising why it stopped."""
+"""The one loop that every kind of run goes through. It ends by returning, or by raising why it stopped.
+
+`_take` calls a record's steps in order: compare, plan, decide, guard, gather. `InFlight` then has each
+batch reserved, delivered and settled.
+"""
 
 import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import aclosing
+from dataclasses import replace
+from itertools import repeat
 
-from app.contract import Fault, Wait
-from app.engine.ledger import rechecks
+from app.contract import Channel, Fault, Record, Stop, Wait
+from app.engine.audit import Audit
+from app.engine.claim import Claim
+from app.engine.ledger import drift, late_writes, lookup, rechecks, waiting
+from app.engine.ledger.consents import Known
+from app.engine.publication import load_publication, pin_types
+from app.engine.queue.kinds import KINDS
+from app.engine.queue.policy import effective_policy
 from app.engine.queue.sync_rows import lock_sync
-from app.engine.run import read
-from app.engine.run.context import Claim, Context, open_context
-from app.engine.run.late_writes import pass_on_doubts
-from app.engine.run.pipeline import Pipeline
+from app.engine.run import compare, read
+from app.engine.run.batch import BATCH_BYTES, Fetched, Position, Skip, Step
+from app.engine.run.context import Context, open_context
+from app.engine.run.gather import Gatherer
+from app.engine.run.guard import Guard
+from app.engine.run.in_flight import InFlight
+from app.engine.run.plan import Plan
 from app.engine.run.read_check import verdict
 from app.engine.run.recover import recover
+from app.engine.slices import in_slices
 from app.engine.stop_reasons import GiveWay, Hold
+from app.engine.supervisor import Supervisor
+from app.rules.pinned import retyped, types_to_pin
+from app.rules.rule import Limits
 from app.runtime import Runtime
 
-# How often a run that writes nothing looks for a cancel, a tick or new marks.
+# Records compared with the ledger at once, and fetched by id at once.
+_CHUNK, _FETCH = 2000, 5000
+# How often a run that writes nothing looks for a cancel, a tick or new rechecks.
 _LOOK_UP_SECONDS = 0.5
-# Marks can keep coming for ever. After catching up this often, a run leaves them to the next.
+# Rechecks can keep coming for ever. After catching up this often, a run leaves them to the next.
 _CATCH_UPS = 10
+# So few waiting changes are made from the records as they were read, without a second fetch.
+_KEPT_RECORDS = 20
+_NO_LIMITS = Limits(guard_mass_change=False)
 
 
 async def execute(rt: Runtime, run: Claim) -> None:
-    ctx = await open_context(rt, run)
-    run.lease.stop_if_cancelled()
-    await recover(ctx)
-    pipeline = Pipeline(ctx)
+    supervisor = Supervisor(rt.db.pool, run, await run.lease.prove(rt.db.pool))
+    supervisor.stop_if_cancelled()
+    kind = KINDS[run.kind]
+    publication = await load_publication(rt, run.sync_id, run.version, run.draft)
+    if kind.writes == "everything" and "spend_cap" not in run.approved:
+        supervisor.max_calls = publication.rule.limits.max_calls
+    ctx = await open_context(rt, supervisor, publication, kind)
     try:
-        async with pipeline.flights:
-            await _run(ctx, pipeline)
+        changed = await _retyped_fields(ctx)
+        if changed and ctx.destination.audience and kind.writes != "nothing":
+            await ctx.source.close()
+            ctx = await open_context(rt, supervisor, publication, replace(kind, writes="opt_outs"))
+            fields = ctx.program.consent_fields
+            ctx.unreadable = Channel(sum(each for each in fields if not fields[each].isdisjoint(changed)))
+        if not changed or ctx.kind.writes == "opt_outs":
+            await Runner(rt, ctx).run()
+        if changed:
+            raise Stop("field_retyped", " ".join(changed.values()))
     finally:
         await ctx.source.close()
 
 
-async def _run(ctx: Context, pipeline: Pipeline) -> None:
-    run = ctx.run
-    if run.kind == "manual" and not run.record_limit:
-        # A person's run tries what is parked first, so that the read does not count it as still rejected.
-        await _recheck(ctx, pipeline)
-    if run.kind == "sweep" and ctx.destination.audience:
-        await pass_on_doubts(ctx)
-    if run.kind != "recheck":
-        await _read(ctx, pipeline)
-    if not run.record_limit:
-        await _recheck_all(ctx, pipeline)
-    if run.kind == "recheck":
-        run.tally.read = "complete"
-
-
-async def _recheck_all(ctx: Context, pipeline: Pipeline) -> None:
-    caught_up = 0
-    while caught_up < _CATCH_UPS and (keys := await _recheck(ctx, pipeline)):
-        caught_up += len(keys) < read.MARKS_AT_ONCE
-        await _look_up(ctx)
-
-
-async def _read(ctx: Context, pipeline: Pipeline) -> None:
-    run, position = ctx.run, await read.start_position(ctx)
-    looked_at = time.monotonic()
+async def _retyped_fields(ctx: Context) -> dict[str, str]:
+    """By name, what has become of each field that the run needs and that is no longer of its pinned type."""
+    pinned, needed = ctx.publication.field_types, ctx.program.opt_out_fields
+    if pinned and ctx.kind.writes == "opt_outs" and needed is not None:
+        pinned = {name: pin for name, pin in pinned.items() if name in needed}
+    if not pinned and not (pinned is None and ctx.kind.writes == "everything"):
+        return {}
     try:
-        if not position.ended:
-            run.tally.read = None
-            if ctx.whole and not run.cursor:
-                await rechecks.forget_sightings(ctx.rt.db.pool, run.lease)
-            async with aclosing(read.pages(ctx, position)) as pages:
-                async for records, position in pages:
-                    await pipeline.take(records, position)
-                    pipeline.flights.raise_fault()
-                    run.lease.stop_if_cancelled()
-                    if not position.ended and time.monotonic() - looked_at > _LOOK_UP_SECONDS:
-                        await _between_pages(ctx, pipeline)
-                        looked_at = time.monotonic()
-    except (Fault, Wait, Hold, GiveWay) as stop:
-        if stop is not pipeline.flights.fault:
-            if isinstance(stop, Fault):
-                run.tally.read = "unreadable"
-            if isinstance(stop, Hold) and "max_calls" in stop.details:
-                pipeline.keep_only_withdrawals(stop)
-            # The pages before this one were sound, and a withdrawal that was read must be carried.
-            await pipeline.drain()
+        described = await ctx.supervisor.unless_stopped(ctx.source.describe())
+    except Fault:
+        ctx.run.tally.read = "unreadable"
         raise
-    await pipeline.flush()
-    # The search runs beside the last deliveries. Marks wait for them, or another run could act on them first.
-    ledger_id = ctx.publication.ledger_id
-    missing = ctx.whole and await rechecks.any_missing(ctx.rt.db.pool, run.lease.run_id, ledger_id)
-    await pipeline.flights.land()
-    if missing:
-        await rechecks.mark_missing(ctx.rt.db.pool, run.lease, ledger_id)
-    news = run.tally.fresh > 0 or (position.taken > 0 and (ctx.lane is None or run.from_start))
-    run.tally.read = verdict(position, news=news)
-    pipeline.rechecked.clear()
+    if pinned is None:
+        await pin_types(ctx.ledger.pool, ctx.publication, types_to_pin(ctx.program.fields, described))
+    return retyped(pinned, described)
 
 
-async def _between_pages(ctx: Context, pipeline: Pipeline) -> None:
-    await _look_up(ctx)
-    if ctx.run.lease.news["marks_due"] and not ctx.run.record_limit:
-        await pipeline.drain()
-        pipeline.rechecked |= await _recheck(ctx, pipeline)
-        async with ctx.rt.db.transaction() as sql:
-            await lock_sync(sql, ctx.run.sync_id)
-            await rechecks.schedule_next(sql, ctx.run.sync_id)
+class Runner:
+    def __init__(self, rt: Runtime, ctx: Context) -> None:
+        self._rt = rt
+        self._ctx = ctx
+        self._dry = ctx.kind.writes == "nothing"
+        self._guard = Guard(_NO_LIMITS if self._dry else ctx.publication.rule.limits, ctx.supervisor)
+        self._in_flight = InFlight(ctx)
+        self._gatherer = Gatherer(
+            self._in_flight, ctx.destination.batch_size, self._guard.spend, ctx.run.tally
+        )
+        # Rechecked in the middle of the read: a page that was read ahead may hold an older value.
+        self._rechecked: set[bytes] = set()
+        self._changes_wait = ctx.publication.changes_wait
+        self._kept: dict[bytes, Record] = {}
+
+    async def run(self) -> None:
+        ctx, kind, limit = self._ctx, self._ctx.kind, self._ctx.run.record_limit
+        if self._dry:
+            ctx.run.tally.begin_plan()
+        else:
+            await recover(ctx)
+        async with self._in_flight:
+            if kind.writes == "everything" and limit is None:
+                await self._before_reading()
+            if kind.reads != "rechecks" and limit != 0:
+                await self._read()
+            if not (limit or self._dry):
+                await self._recheck_all()
+            if not self._dry:
+                await self._guard.note_mass_withdrawal(ctx.ledger)
+            if kind.writes == "everything":
+                await self._make_waiting_changes()
+                if kind.thorough and not limit:
+                    await self._audit()
+            if kind.reads == "rechecks":
+                ctx.run.tally.read = "complete"
+
+    async def _take(
+        self, records: Sequence[Record], position: Position | None, fetched: Fetched | None = None
+    ) -> None:
+        """Take one page of records on their way."""
+        ctx, passed = self._ctx, Counter[str]()
+        sight, salt = ctx.whole and not fetched, None if fetched else ctx.fingerprint_salt
+        for start in range(0, len(records), _CHUNK):
+            keys, chunk = compare.distinct(ctx.ledger, records[start : start + _CHUNK])
+            await self._gatherer.settle_first(keys)
+            found = await compare.with_ledger(ctx.ledger, keys, chunk, sight=sight, salt=salt)
+            passed += found.passed
+            done = 0
+            while plans := await in_slices(_about_a_batch(map(ctx.planner.plan, found.records))):
+                steps = await self._decide(plans, found, slice(done, done + len(plans)), fetched)
+                steps = await self._hold_back(steps, plans, fetched)
+                # A change that an earlier run left waiting ends once its record no longer calls for it.
+                met = fetched or (
+                    Fetched() if ctx.publication.changes_wait and ctx.kind.writes == "everything" else None
+                )
+                await self._gatherer.add(steps, found.own, met)
+                done += len(plans)
+        await self._gatherer.end_page(len(records), passed, position)
+        if self._dry:
+            # A plan has no ledger to tell what it counted before, so no batch of it spans the end of a page.
+            await self._gatherer.flush()
+
+    async def _decide(
+        self, plans: list[Plan], found: compare.Comparison, part: slice, fetched: Fetched | None
+    ) -> list[Step]:
+        ctx, keys = self._ctx, found.keys[part]
+        ctx.decider.version = ctx.supervisor.status.milliseconds
+        causes = (
+            [(asked := fetched.rechecks.get(key)) and asked.cause for key in keys]
+            if fetched
+            else repeat(None)
+        )
+        fingerprints = found.fingerprints[part] if found.fingerprints else repeat(None)
+        known = await self._known(plans) if ctx.destination.audience else repeat(None)
+        rows = map(found.rows.get, keys)
+        return await in_slices(map(ctx.decider.decide, plans, keys, rows, causes, fingerprints, known))
+
+    async def _known(self, plans: list[Plan]) -> list[Known | None]:
+        """What is stored of each plan's address. Only a no needs its history."""
+        hashed = self._ctx.ledger.keys.email_hash
+        hashes = [hashed(plan.addresses[0]) if plan.addresses else 0 for plan in plans]
+        said_no = [each for each, plan in zip(hashes, plans, strict=True) if plan.data is None]
+        return list(map((await self._ctx.consents.known(hashes, said_no)).get, hashes))
+
+    async def _hold_back(self, steps: list[Step], plans: list[Plan], fetched: Fetched | None) -> list[Step]:
+        """Keep back the steps of erased people, those read too early, and those that the guard must count."""
+        if self._ctx.supervisor.status.any_erased:
+            steps = await _without_erased(self._ctx, steps)
+        if self._rechecked and not fetched:
+            steps = [_deferred(step) if step.key in self._rechecked else step for step in steps]
+        for number in [number for number, step in enumerate(steps) if step.guarded]:
+            step = steps[number] = self._guard.put_off(steps[number], fetched.released if fetched else {})
+            if isinstance(step, Skip) and step.waits:
+                self._changes_wait = True
+                if len(self._kept) < _KEPT_RECORDS or step.key in self._kept:
+                    self._kept[step.key] = plans[number].record
+        return steps
+
+    async def _before_reading(self) -> None:
+        ctx, publication = self._ctx, self._ctx.publication
+        if ctx.destination.audience and (ctx.kind.thorough or publication.consent_news):
+            await ctx.consents.recheck_yeses(None if ctx.kind.thorough else publication.consent_news_since)
+        if ctx.kind.rechecks_first:
+            await self._recheck()
+        if ctx.kind.thorough and ctx.destination.audience:
+            await late_writes.pass_on_doubts(ctx.ledger, publication.destination.identity)
+
+    async def _read(self) -> None:
+        ctx, run = self._ctx, self._ctx.run
+        position = await read.start_position(ctx)
+        looked_at = time.monotonic()
+        try:
+            if not position.ended:
+                run.tally.read = None
+                if ctx.whole and not run.cursor:
+                    await rechecks.forget_sightings(ctx.ledger)
+                async with aclosing(read.pages(ctx, position)) as pages:
+                    async for records, position in pages:
+                        run.tally.seen = position.taken
+                        await self._take(records, None if self._dry and position.ended else position)
+                        self._in_flight.raise_fault()
+                        ctx.supervisor.stop_if_cancelled()
+                        if not position.ended and time.monotonic() - looked_at > _LOOK_UP_SECONDS:
+                            await self._between_pages()
+                            looked_at = time.monotonic()
+        except (Fault, Wait, Hold, GiveWay) as stop:
+            if stop is not self._in_flight.fault:
+                if isinstance(stop, Fault):
+                    run.tally.read = "unreadable"
+                if isinstance(stop, Hold) and "max_calls" in stop.details:
+                    self._gatherer.keep_only_withdrawals(stop)
+                # The pages before this one were sound, and a withdrawal that was read must be carried.
+                await self._gatherer.drain()
+            raise
+        if self._dry:
+            await self._count_missing(position)
+        else:
+            await self._recheck_missing()
+        news = run.tally.fresh > 0 or (position.taken > 0 and (ctx.lane is None or run.from_start))
+        run.tally.read = verdict(position, news=news)
+        self._rechecked.clear()
+
+    async def _recheck_missing(self) -> None:
+        """Only a fetch by id can call a record deleted that a whole read did not meet."""
+        ledger = self._ctx.ledger
+        await self._gatherer.flush()
+        # The search runs beside the last deliveries. Rechecks wait for them, or another run could act first.
+        missing = self._ctx.whole and await rechecks.any_missing(ledger)
+        await self._in_flight.land()
+        if missing:
+            await rechecks.ask_for_missing(ledger)
+
+    async def _count_missing(self, position: Position) -> None:
+        """A plan stores no rechecks, so it fetches what it missed at once, and counts it with its end."""
+        if self._ctx.whole:
+            async for keys in rechecks.missing(self._ctx.ledger, _FETCH):
+                await self._fetch(keys, Fetched())
+        await self._gatherer.end_page(0, Counter(), position)
+        await self._gatherer.drain()
+
+    async def _between_pages(self) -> None:
+        ctx, run = self._ctx, self._ctx.run
+        await run.lease.show_progress(ctx.ledger.pool, run.tally.seen, run.tally.total)
+        await self._give_way_if_asked()
+        if ctx.supervisor.status.rechecks_due and not (run.record_limit or self._dry):
+            await self._gatherer.drain()
+            self._rechecked |= await self._recheck()
+            async with self._rt.db.transaction() as sql:
+                await lock_sync(sql, run.sync_id)
+                await rechecks.schedule_next(sql, run.sync_id)
+
+    async def _give_way_if_asked(self) -> None:
+        """Only ever after a page or a round of fetches, so a run that gives way has always got somewhere."""
+        await self._ctx.supervisor.check()
+        if self._ctx.supervisor.status.other_run_due or self._ctx.run.crowded:
+            raise GiveWay
+
+    async def _recheck_all(self) -> None:
+        caught_up = 0
+        while caught_up < _CATCH_UPS and (keys := await self._recheck()):
+            caught_up += len(keys) < _FETCH
+            await self._give_way_if_asked()
+
+    async def _recheck(self) -> set[bytes]:
+        """Settle one round of rechecks, and return their keys. Carrying only opt-outs answers none."""
+        ledger, only_noes = self._ctx.ledger, self._ctx.kind.writes == "opt_outs"
+        if due := await rechecks.due(ledger, _FETCH, unseen_only=only_noes):
+            for key in due:
+                self._kept.pop(key, None)
+            await self._fetch(due, Fetched() if only_noes else Fetched(due))
+            if only_noes:
+                await rechecks.note_seen(ledger, due)
+        return set(due)
+
+    async def _fetch(self, keys: Collection[bytes], fetched: Fetched) -> None:
+        unmet = set(keys)
+        if kept := [self._kept.pop(key) for key in keys if key in fetched.released and key in self._kept]:
+            unmet.difference_update(self._ctx.ledger.keys.key(record.id) for record in kept)
+            await self._take(kept, None, fetched)
+        if unmet:
+            async with aclosing(read.fetch(self._ctx, [key for key in keys if key in unmet])) as pages:
+                async for records in pages:
+                    unmet.difference_update(self._ctx.ledger.keys.key(record.id) for record in records)
+                    await self._take(records, None, fetched)
+        self._gatherer.dismiss(unmet, fetched)
+        await self._gatherer.drain()
+
+    async def _make_waiting_changes(self) -> None:
+        """Count, then act. A change that has become another kind meanwhile is counted afresh."""
+        if not self._changes_wait:
+            return
+        await self._fetch_waiting("approved")
+        if not self._ctx.run.record_limit:
+            await self._fetch_waiting("left")
+        if self._ctx.whole:
+            await self._fetch_waiting("declined")
+        for _ in range(_CATCH_UPS):
+            if not await self._guard.count(self._ctx.ledger):
+                return
+            await self._fetch_waiting("counted")
+
+    async def _fetch_waiting(self, which: waiting.Which) -> None:
+        after = None
+        while changes := await waiting.page(self._ctx.ledger, which, after, _FETCH):
+            released = changes if which in ("approved", "counted") else {}
+            await self._fetch(changes, Fetched(released=released, approved=which == "approved"))
+            after = max(changes)
+            if len(changes) == _FETCH:
+                await self._give_way_if_asked()
+
+    async def _audit(self) -> None:
+        ctx = self._ctx
+        if members := ctx.destination.audit():
+            with ctx.supervisor.uncapped():
+                ctx.run.tally.audit = await Audit(ctx.publication, ctx.ledger, ctx.consents).of(members)
+            if effective_policy(ctx.settings, ctx.publication.policy).repair_drift:
+                await rechecks.ask_in_run(ctx.ledger, await drift.drifted(ctx.ledger), "drift")
+            await self._recheck_all()
+            await self._make_waiting_changes()
 
 
-async def _recheck(ctx: Context, pipeline: Pipeline) -> set[bytes]:
-    """Settle one round of marks, and return their keys."""
-    records, due = await read.marked(ctx)
-    if not due:
-        return set()
-    if any(mark.cause == "missing" for mark in due.values()):
-        await read.guard_deletions(ctx, pipeline.guards)
-    if len(records) < len(due):
-        fetched = {ctx.keys.key(record.id) for record in records}
-        pipeline.dismiss({key: mark for key, mark in due.items() if key not in fetched})
-    await pipeline.take(records, None, due)
-    await pipeline.drain()
-    return set(due)
+def _about_a_batch(plans: Iterator[Plan]) -> Iterator[Plan]:
+    """A rule can make a large payload of a small record, so a chunk is planned a batch's bytes at a time."""
+    room = BATCH_BYTES
+    for plan in plans:
+        yield plan
+        room -= len(plan.body)
+        if room <= 0:
+            return
 
 
-async def _look_up(ctx: Context) -> None:
-    """Only ever after a page or a round of marks, so a run that gives way has always got somewhere."""
-    lease = ctx.run.lease
-    await lease.prove(ctx.rt.db.pool)
-    lease.stop_if_cancelled()
-    if lease.news["tick_due"] or ctx.run.crowded:
-        raise GiveWay
+def _deferred(step: Step) -> Step:
+    return Skip(step.key, None, step.before, deferred=True) if step.goal or step.heard else step
+
+
+async def _without_erased(ctx: Context, steps: list[Step]) -> list[Step]:
+    """An erased person is never written again. Their no is still carried, and leaves no row."""
+    hashes = [step.goal.email_hash for step in steps if step.goal and step.goal.email_hash is not None]
+    erased = await lookup.erased(ctx.ledger, hashes) if hashes else set()
+
+    def refused(step: Step) -> Step:
+        if not (step.goal and step.goal.email_hash in erased):
+            return step
+        if step.heard:
+            step.heard.answers = ()
+        return (
+            Skip(step.key, "refused", heard=step.heard)
+            if isinstance(step, Skip) or step.write.op == "upsert"
+            else step
+        )
+
+    return list(map(refused, steps))

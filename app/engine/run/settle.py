@@ -1,127 +1,170 @@
-"""Turn a batch's outcomes into ledger rows, marks and counts, and commit them with the cursor."""
+"""Turn a batch's outcomes into ledger rows, rechecks and counts, and commit them with the cursor."""
 
 from collections import Counter
 from dataclasses import replace
 
-import orjson
-
-from app.contract import DELIVERED, IN_DOUBT, Channel
-from app.core.redact import without_values
+from app.contract import DELIVERED, IN_DOUBT
+from app.core.crypto import Vault
 from app.engine.ledger.commit import Settlement, commit
-from app.engine.ledger.rows import OWED, Row, after
-from app.engine.run.batch import Batch, Mark
+from app.engine.ledger.consent_state import ConsentState
+from app.engine.ledger.rechecks import Recheck
+from app.engine.ledger.rows import Row, after
+from app.engine.run.batch import Batch, Send, Skip, Step
 from app.engine.run.context import Context
-from app.engine.run.decide import Send, Step
 
-_UNASKED = Mark("retry", 0)
+_UNASKED = Recheck("retry", 0)
 _UNSETTLED = ("in_doubt", "pending")
+_FINAL = ("delivered", "refused")
 _LONGEST_RETRY_WAIT = 86400
-# A doubt's own run usually reads it again first. The mark is for when that run never does.
+# A doubt's own run usually reads it again first. The recheck is for when that run never does.
 _DOUBT_GRACE_SECONDS = 60
 
 
 async def settle(ctx: Context, batch: Batch, *, may_move: bool) -> bool:
     """Record what is known, whatever stopped the batch. Returns whether every record in it is settled."""
-    settlement = Settlement()
-    unanswered = dict(batch.marks)
-    complete = batch.fault is None
-    for step in batch.parks:
-        mark = unanswered.pop(step.key, _UNASKED)
-        if step.goal:
-            _record(ctx, settlement, step, step.goal, mark)
-        else:
-            settlement.mark.append((step.key, mark.cause, None if step.deferred else 0, mark.asked))
-    for send in batch.sends:
-        mark = unanswered.pop(send.key, _UNASKED) if unanswered else _UNASKED
-        row = _outcome(ctx, send)
-        if batch.postponed is None and (row is None or row.state in _UNSETTLED):
-            complete = False
-        if row is not None:
-            _record(ctx, settlement, send, row, mark)
-        elif batch.postponed is not None:
-            settlement.mark.append((send.key, mark.cause, batch.postponed, mark.asked))
-    for send in batch.overtaken:
-        assert send.write.outcome
-        if send.write.outcome.state == "pending":
-            settlement.pending.add(send.goal, send.write)
-        else:
-            settlement.mark.append((send.key, "overtaken", 0, 0))
-    settlement.clear += [(key, mark.asked) for key, mark in unanswered.items()]
-
-    gains = Counter(settlement.gains)
+    sorter, tally = _Sorter(ctx, batch), ctx.run.tally
+    complete = sorter.sort()
+    settlement, gains = sorter.settlement, Counter(sorter.gains)
     if complete and may_move:
-        settlement.position = batch.position
         gains.update(batch.idle, read=batch.idle.total())
-    ctx.run.tally.outages = 0
-    await commit(ctx, batch, settlement, ctx.run.tally.stored(gains))
-    ctx.run.tally.add(gains)
+        if position := batch.position:
+            settlement.position = tuple(position)
+            if ctx.lane:
+                settlement.cursor = ctx.lane, position.restart if position.short else position.cursor
+    tally.outages = 0
+    await commit(ctx.ledger, settlement, tally.stored(gains), ctx.settings.lease_seconds)
+    tally.add(gains)
     return complete
 
 
-def _outcome(ctx: Context, send: Send) -> Row | None:
+class _Sorter:
+    """Sorts a batch's steps into the parts of its settlement."""
+
+    def __init__(self, ctx: Context, batch: Batch) -> None:
+        self._batch = batch
+        self._tally = ctx.run.tally
+        self._vault = ctx.ledger.vault
+        self._first_wait = max(1.0, next(iter(ctx.settings.retry_waits), 60))
+        self._only_noes = ctx.kind.writes == "opt_outs"
+        self._retries_at_once = ctx.kind.reads == "rechecks"
+        # The fetched records that no step has spoken for yet.
+        self._fetched = dict(batch.fetched)
+        self.settlement = Settlement(
+            fingerprints=batch.fingerprints,
+            reservation=batch.reservation,
+            handle=batch.handle,
+            check_in=batch.check_in,
+        )
+        # One name for each point that the batch adds to the run's tally.
+        self.gains: list[str] = []
+
+    def sort(self) -> bool:
+        batch, settlement, fetched = self._batch, self.settlement, self._fetched
+        complete = batch.fault is None
+        for skip in batch.skips:
+            self._skip(skip)
+        for send in batch.sends:
+            was_fetched = bool(fetched) and send.key in fetched
+            recheck = (fetched.pop(send.key) if was_fetched else None) or _UNASKED
+            row = (
+                send.goal if send.write.outcome is DELIVERED and not send.doubted else _row(self._vault, send)
+            )
+            if batch.postponed is None and (row is None or row.state in _UNSETTLED):
+                complete = False
+            if row is not None:
+                self._record(send, row, recheck, was_fetched)
+            elif batch.postponed is not None:
+                settlement.rechecks.append((send.key, recheck.cause, batch.postponed, recheck.asked))
+        for send in batch.overtaken:
+            assert send.write.outcome
+            if send.write.outcome.state == "pending":
+                settlement.pending.add(send.goal, send.write)
+            else:
+                settlement.rechecks.append((send.key, "overtaken", 0, 0))
+        settlement.answered += [(key, recheck.asked) for key, recheck in fetched.items() if recheck]
+        settlement.done_waiting += fetched
+        if self._only_noes:
+            # It has read too little of a record to say that its other changes are no longer owed.
+            settlement.done_waiting = [send.key for send in batch.sends]
+        return complete
+
+    def _skip(self, skip: Skip) -> None:
+        settlement, block = self.settlement, skip.heard and skip.heard.block
+        unconfirmed = block and not (block.outcome and block.outcome.state in _FINAL)
+        if not (unconfirmed or skip.deferred or skip.waits or skip.goal):
+            return
+        was_fetched = skip.key in self._fetched
+        recheck = self._fetched.pop(skip.key, None) or _UNASKED
+        if skip.waits:
+            assert skip.guarded
+            settlement.waiting.append((skip.key, *skip.guarded))
+        if unconfirmed or skip.deferred:
+            # The row stays as it is, so the next reading of the record finds the same to do.
+            wait = self._first_wait if unconfirmed else None
+            settlement.rechecks.append((skip.key, recheck.cause, wait, recheck.asked))
+            if was_fetched and not skip.waits:
+                settlement.done_waiting.append(skip.key)
+        elif skip.goal:
+            self._record(skip, skip.goal, recheck, was_fetched)
+        elif recheck is not _UNASKED:
+            settlement.answered.append((skip.key, recheck.asked))
+
+    def _record(self, step: Step, row: Row, recheck: Recheck, was_fetched: bool) -> None:
+        settlement, gains = self.settlement, self.gains
+        before, state, count = step.before, row.state, step.count
+        settlement.rows.append(row)
+        if before is not None:
+            settlement.all_new = False
+        if was_fetched:
+            settlement.done_waiting.append(row.key)
+            if step.guarded and row.key not in self._batch.approved:
+                gains.append(f"guarded/{step.guarded.kind}")
+        if state == "in_doubt" or (row.tries and state == "rejected"):
+            settlement.rechecks.append((row.key, "retry", self._retry_wait(row, recheck), recheck.asked))
+        elif recheck is not _UNASKED or (before and before.state in ("in_doubt", "rejected")):
+            settlement.answered.append((row.key, recheck.asked))
+        if state != "delivered":
+            if state == "pending":
+                assert isinstance(step, Send)
+                settlement.pending.add(step.goal, step.write)
+            if state in _UNSETTLED:
+                return
+            if row.tries or state == "refused":
+                count = state
+            if count == "rejected":
+                self._tally.note_rejection(row.reason, by_destination=row.tries > 0)
+            if count == "withdrawn" and before and before.at_destination:
+                gains.append("guarded/block")
+        if count:
+            gains.append(count)
+        if not row.deleted:
+            gains.append("read")
+        if before is None or before.state != state or before.version != row.version:
+            gains.append("fresh")
+
+    def _retry_wait(self, row: Row, recheck: Recheck) -> float:
+        if row.state == "in_doubt":
+            return 0 if recheck.asked or self._retries_at_once else self._first_wait + _DOUBT_GRACE_SECONDS
+        return min(self._first_wait * 2.0 ** (row.tries - 1), _LONGEST_RETRY_WAIT)
+
+
+def _row(vault: Vault, send: Send) -> Row | None:
     """The row that a write leaves. None if it was never sent."""
     outcome = send.write.outcome
-    if outcome is DELIVERED and not send.doubted:
-        return send.goal
-    owed = _withdraws_email(send) and not (outcome and outcome.state in ("delivered", "refused"))
+    owed = send.write.op == "withdraw" and not (outcome and outcome.state in _FINAL)
     if outcome is None and not (send.doubted or owed):
         return None
-    if outcome and outcome.state == "rejected" and outcome.reason:
-        outcome = replace(
-            outcome,
-            reason=without_values(outcome.reason, send.write.data or orjson.loads(send.write.body) or {}),
-        )
     addresses = send.goal.addresses
     if addresses and send.before and send.before.addresses:
-        both = ctx.vault.open_json(addresses) + ctx.vault.open_json(send.before.addresses)
-        addresses = ctx.vault.seal_json(list(dict.fromkeys(both)))
+        both = vault.open_json(addresses) + vault.open_json(send.before.addresses)
+        addresses = vault.seal_json(list(dict.fromkeys(both)))
     row = after(send.before, send.goal, outcome or IN_DOUBT, send.doubted, addresses)
+    if outcome and outcome.reason and row.reason:
+        row.sealed_reason = vault.seal(row.reason.encode(errors="replace"))
+        row.reason = None
     if owed:
-        _owe(ctx, send, row)
+        # Keep what it takes to finish a withdrawal, though the record is deleted or changes address first.
+        had = vault.open_json(row.addresses) if row.addresses else []
+        row.addresses = vault.seal_json(list(dict.fromkeys([*had, *send.write.addresses])))
+        row.consent = replace(ConsentState.of(row.consent), withdrawal_owed=True).bits
     return row
-
-
-def _withdraws_email(send: Send) -> bool:
-    return send.write.op == "withdraw" and Channel.EMAIL in send.write.block
-
-
-def _owe(ctx: Context, send: Send, row: Row) -> None:
-    """Keep what it takes to finish a withdrawal, though the record is deleted or changes address first."""
-    had = ctx.vault.open_json(row.addresses) if row.addresses else []
-    row.addresses = ctx.vault.seal_json(list(dict.fromkeys([*had, *send.write.addresses])))
-    row.consent = (row.consent if had else send.goal.consent) | OWED
-
-
-def _record(ctx: Context, settlement: Settlement, step: Step | Send, row: Row, mark: Mark) -> None:
-    before, state, count = step.before, row.state, step.count
-    settlement.rows.append(row)
-    if before is not None:
-        settlement.all_new = False
-    if state == "in_doubt" or (row.tries and state == "rejected"):
-        settlement.mark.append((row.key, "retry", _retry_wait(ctx, row, mark), mark.asked))
-    elif mark is not _UNASKED or (before and before.state in ("in_doubt", "rejected")):
-        settlement.clear.append((row.key, mark.asked))
-    if state != "delivered":
-        if state == "pending":
-            assert isinstance(step, Send)
-            settlement.pending.add(step.goal, step.write)
-        if state in _UNSETTLED:
-            return
-        if row.tries or state == "refused":
-            count = state
-        if count == "rejected":
-            ctx.run.tally.rejection = row.reason
-    gains = settlement.gains
-    if count:
-        gains.append(count)
-    if not row.deleted:
-        gains.append("read")
-    if before is None or before.state != state or before.version != row.version:
-        gains.append("fresh")
-
-
-def _retry_wait(ctx: Context, row: Row, mark: Mark) -> float:
-    first = max(1.0, next(iter(ctx.rt.settings.retry_waits), 60))
-    if row.state == "in_doubt":
-        return 0 if mark.asked or ctx.run.kind == "recheck" else first + _DOUBT_GRACE_SECONDS
-    return min(first * 2.0 ** (row.tries - 1), _LONGEST_RETRY_WAIT)

@@ -13,6 +13,7 @@ from app.contract import (
     Destination,
     Fault,
     Json,
+    Note,
     Outcome,
     Standing,
     Write,
@@ -94,7 +95,13 @@ class Audience(Destination):
             await self.memory.note([note for each in page.items() for note in policy.observe(*each)])
             yield page
 
-    async def write(self, writes: Sequence[Write]) -> None:
+    async def rehearse(self, writes: Sequence[Write]) -> None:
+        _, decisions, _ = await self._decide(writes)
+        for write, decision in zip(writes, decisions, strict=True):
+            write.outcome = decision.outcome
+
+    async def _decide(self, writes: Sequence[Write]) -> tuple[Policy, list[Decision], list[Note]]:
+        """It only reads. The notes are to be committed before the first change is made."""
         policy = await self._recall({address for write in writes for address in addresses_of(write)})
         contacts = policy.contacts = await self._contacts(policy, writes)
         moving = {address for write in writes if write.former for address in write.addresses}
@@ -108,8 +115,12 @@ class Audience(Destination):
         if blocked := {address for write in upserts for address in policy.needs_opt_outs(write)}:
             policy.opt_outs, policy.echoes = await self.opt_outs(blocked), await self.echoes(blocked)
             notes += policy.observe_opt_outs()
-        decisions = [policy.decide(write) for write in writes]
-        await self.memory.note(notes + [claim for decision in decisions for claim in decision.claims])
+        decisions = policy.decide(writes)
+        return policy, decisions, notes + [claim for decision in decisions for claim in decision.claims]
+
+    async def write(self, writes: Sequence[Write]) -> None:
+        policy, decisions, notes = await self._decide(writes)
+        await self.memory.note(notes)
         try:
             if changes := [change for decision in decisions for change in decision.changes]:
                 await self.apply(changes)

@@ -6,6 +6,7 @@ under `resubscribe: on_new_consent`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -97,6 +98,7 @@ class Policy:
     channels: Channel = Channel.EMAIL | Channel.SMS
     echoes_blocks: bool = False
     unlists_by_blocking: bool = False
+    _left: Mapping[str, Standing] = field(default_factory=dict)
 
     def standing(self, address: str) -> Standing:
         return self.standings.get(address, NOTHING_KNOWN)
@@ -155,7 +157,14 @@ class Policy:
                 theirs = StoredBlock(False, latest)
                 yield self._remember(Note(address, "opted_out_at_destination", EMAIL, "set", theirs))
 
-    def decide(self, write: Write) -> Decision:
+    def decide(self, writes: Sequence[Write]) -> list[Decision]:
+        # Where an address passes from one record to another, what is known of it is its old holder's.
+        self._left = {
+            each.address: deepcopy(self.standing(each.address)) for w in writes for each in w.former
+        }
+        return list(map(self._with_claims, writes))
+
+    def _with_claims(self, write: Write) -> Decision:
         decision = self._decide(write)
         for change in decision.changes if self.unlists_by_blocking else ():
             if isinstance(change, Unlist) and change.found and EMAIL not in change.found.blocked:
@@ -302,7 +311,7 @@ class Policy:
         """Noes and their blocks follow a person to a new address. Returns the channels blocked by them."""
         address, theirs = write.addresses[0], NONE
         for former in write.former:
-            old = self.standing(former.address)
+            old = self._left[former.address]
             if self.standing(address).listed and not old.listed:
                 # The move was confirmed before, and the old address may be someone else's by now.
                 continue

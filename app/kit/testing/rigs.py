@@ -3,7 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import isawaitable
 from itertools import count
 from typing import Any
@@ -24,6 +24,7 @@ from app.contract import (
     Write,
     to_json,
 )
+from app.kit.testing.memory import LocalMemory
 
 CONSENT = Consent(granted=Channel.EMAIL)
 _versions = count(1)
@@ -87,11 +88,17 @@ class DestinationRig(Rig):
     # Mapped data for the record with this id, and the ids of the records that the system holds.
     sample: Callable[[str], dict[str, Any]]
     held: Callable[[], set[str]]
+    # For an audience: the ids of those who can be mailed, on the list or off it, and a person's own opt-out.
+    mailable: Callable[[], set[str]] | None = None
+    opt_out: Callable[[str], object] | None = None
+    memory: LocalMemory = field(default_factory=LocalMemory)
 
     def destination(self, link: Link[Any, Any] | None = None) -> Destination:
         assert self.connector.destination and self.connector.destination_options
         options = self.connector.destination_options(**self.options)
-        return self.connector.destination(link or self.link, options)
+        destination = self.connector.destination(link or self.link, options)
+        destination.memory = self.memory
+        return destination
 
     async def published(self) -> Destination:
         """A destination as a run gets it, after a preview and a publication."""
@@ -107,11 +114,38 @@ class DestinationRig(Rig):
             shaped = destination.locate(id, destination.shape(self.sample(id), CONSENT))
             body, version = to_json(shaped.data), next(_versions)
             writes.append(Write(f"key-{version}", id, version, "upsert", shaped.data, body, shaped.addresses))
+            writes[-1].granted = CONSENT.granted
         return writes
 
     def removal(self, written: Write) -> Write:
         version, former = next(_versions), tuple(map(Former, written.addresses))
         return Write(f"key-{version}", written.id, version, "remove", None, b"null", former=former, held=True)
+
+    def withdrawal(self, written: Write) -> Write:
+        write = self.removal(written)
+        write.op, write.addresses, write.former, write.block = (
+            "withdraw",
+            written.addresses,
+            (),
+            Channel.EMAIL,
+        )
+        return write
+
+    async def audience(self) -> tuple[Destination, Callable[[], set[str]], Callable[[str], object]]:
+        """The published destination, with `mailable` and `opt_out`. Skips the test if it is no audience."""
+        destination = await self.published()
+        if not destination.audience:
+            pytest.skip("This destination is no audience.")
+        assert self.mailable and self.opt_out, "The rig of an audience needs `mailable` and `opt_out`."
+        return destination, self.mailable, self.opt_out
+
+    async def carry(self, destination: Destination, writes: Sequence[Write]) -> None:
+        """As a run does it: what is left in doubt is sent again, a few times."""
+        for _ in range(4):
+            await self.deliver(destination, writes)
+            if not (writes := [each for each in writes if each.outcome and each.outcome.state == "in_doubt"]):
+                return
+        pytest.fail("The destination left writes in doubt four times.")
 
     async def deliver(self, destination: Destination, writes: Sequence[Write]) -> set[str | None]:
         """Writes them, resolves what is pending, and returns their states."""

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from inspect import isawaitable
 
 import pytest
 
-from app.contract import Fault, Halt, Page, Quota, Wait, to_json
+from app.contract import Channel, Fault, Halt, Page, Quota, Wait, to_json
 from app.kit.testing.links import CountingPace
 from app.kit.testing.rigs import CONSENT, DestinationRig, Rig, SourceRig, stored
 
@@ -91,6 +92,48 @@ class DestinationContract(ConnectorContract):
         if destination.removes:
             assert await rig.deliver(destination, [rig.removal(writes[0])]) == {"delivered"}
             assert rig.held() == {"2", "3"}
+
+    async def test_a_withdrawal_ends_mail_and_the_next_yes_lifts_it(self, rig: DestinationRig) -> None:
+        destination, mailable, _ = await rig.audience()
+        writes = rig.upserts(destination, ["1", "2"])
+        await rig.carry(destination, writes)
+        assert mailable() == {"1", "2"}
+        await rig.carry(destination, [rig.withdrawal(writes[0])])
+        assert mailable() == {"2"}, "A withdrawal left the person mailable."
+        again = rig.upserts(destination, ["1"])
+        again[0].renewed = Channel.EMAIL
+        await rig.carry(destination, again)
+        assert mailable() == {"1", "2"}, "A yes did not lift the block that our own withdrawal made."
+
+    @pytest.mark.parametrize("between", ["nothing", "a removal", "a withdrawal"])
+    async def test_no_write_undoes_an_opt_out(self, rig: DestinationRig, between: str) -> None:
+        destination, mailable, opt_out = await rig.audience()
+        writes = rig.upserts(destination, ["1", "2"])
+        await rig.carry(destination, writes)
+        if isawaitable(result := opt_out("1")):
+            await result
+        if between != "nothing":
+            await rig.carry(
+                destination, [(rig.removal if between == "a removal" else rig.withdrawal)(writes[0])]
+            )
+        again = rig.upserts(destination, ["1", "2"])
+        again[0].renewed = Channel.EMAIL if between == "a withdrawal" else Channel.NONE
+        await rig.carry(destination, again)
+        assert mailable() == {"2"}, "A write made someone mailable who had opted out at the destination."
+
+    async def test_an_audit_shows_the_values_that_were_written(self, rig: DestinationRig) -> None:
+        destination, _, _ = await rig.audience()
+        (write,) = rig.upserts(destination, ["1"])
+        await rig.carry(destination, [write])
+        if members := destination.audit():
+            listed = {
+                address: each async for page in members for address, each in page.items() if each.listed
+            }
+            assert listed.keys() == set(write.addresses) and write.data
+            shown = listed[write.addresses[0]].values or {}
+            assert {name: shown.get(name) for name in destination.values(write.data)} == destination.values(
+                write.data
+            )
 
     async def test_a_failure_confirms_nothing_and_blames_no_record(self, rig: DestinationRig) -> None:
         destination = await rig.published()

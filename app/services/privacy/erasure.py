@@ -13,7 +13,7 @@ from app.core.crypto import Vault
 from app.db.database import Sql, plain
 from app.db.erased import email_hasher
 from app.engine.connections import open_link
-from app.engine.ledger.queries import Reserved
+from app.engine.ledger.reserve import Reserved
 from app.engine.queue import runs
 from app.runtime import Runtime
 from app.services import audit

@@ -15,7 +15,7 @@ from app.db.database import Sql
 from app.db.erased import email_hasher
 from app.db.tables import Connection
 from app.engine.ledger.keys import RowKeys, key_range
-from app.engine.ledger.queries import Reserved
+from app.engine.ledger.reserve import Reserved
 from app.engine.ledger.rows import Row
 from app.runtime import Runtime
 

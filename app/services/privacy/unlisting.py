@@ -10,9 +10,9 @@ from app.contract import Former, Write
 from app.core.crypto import Vault
 from app.db.database import Sql
 from app.db.erased import email_hasher
-from app.engine.ledger.queries import holders
+from app.engine.ledger.late_writes import LANDED_AFTER
+from app.engine.ledger.lookup import holders
 from app.engine.publication import Publication, load_publication, open_destination
-from app.engine.run.late_writes import LANDED_AFTER
 from app.runtime import Runtime
 from app.services.privacy.find_person import Traces, addresses_of
 
@@ -89,7 +89,17 @@ async def _formers(
 ) -> tuple[Former, ...]:
     """An address that another record holds on the list stays there."""
     hashes = list(map(email_hasher(vault), addresses))
-    held = {email_hash for email_hash, _, here in await holders(rt.db.pool, publication, hashes) if here}
+    held = {
+        email_hash
+        for email_hash, _, here in await holders(
+            rt.db.pool,
+            publication.workspace_id,
+            publication.destination.identity,
+            publication.destination_place,
+            hashes,
+        )
+        if here
+    }
     return tuple(
         Former(address, email_hash in held, email_hash in held)
         for address, email_hash in zip(addresses, hashes, strict=True)

@@ -1,17 +1,19 @@
 """Many contacts at once: imported, and confirmed row by row from what Brevo then holds."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypedDict
 
-from app.connectors.brevo.client import HOUR, Unanswered, settle
-from app.connectors.brevo.contacts import imports, retiring, singles
-from app.connectors.brevo.contacts.audience import Audience, arrival, attributes_of
+from app.connectors.brevo.client import HOUR
+from app.connectors.brevo.contacts import imports
+from app.connectors.brevo.contacts.calls import ListCalls, attributes_of
 from app.connectors.brevo.contacts.imports import ENDED, IMPORT_FROM, Processes, Row
 from app.connectors.brevo.contacts.readback import Changes, Watch
 from app.connectors.brevo.contacts.stored import Stored
-from app.contract import DELIVERED, IN_DOUBT, Outcome, Wait, Write
+from app.contract import DELIVERED, IN_DOUBT, Outcome, Wait
+from app.kit.audience import Block, Change, Upsert
+from app.kit.http import Unanswered, settle
 
 FIRST_CHECK = 1.0
 # An import that has shown no sign of life is not asked about sooner than this.
@@ -31,70 +33,69 @@ class Handle(TypedDict):
 
 
 class Bulk:
-    def __init__(self, audience: Audience) -> None:
-        self._audience = audience
-        self._changes = Changes(audience.directory)
-        self._processes = Processes(audience.client)
+    def __init__(self, calls: ListCalls) -> None:
+        self._calls = calls
+        self._changes = Changes(calls.directory)
+        self._processes = Processes(calls.client)
         self._strikes: Counter[str] = Counter()
 
-    def takes(self, write: Write) -> bool:
-        return self._strikes[write.key] < STRIKES
+    def takes(self, change: Change) -> bool:
+        return self._strikes[change.key] < STRIKES
 
-    async def send(self, rows: Sequence[Row]) -> list[Write]:
-        """Returns the writes of imports that Brevo refused outright."""
-        client, refused = self._audience.client, list[Write]()
+    async def send(self, rows: Sequence[Row]) -> list[Row]:
+        """Returns the changes of imports that Brevo refused outright."""
+        client, refused = self._calls.client, list[Row]()
         handle = Handle(processes=[], since=client.time() - 1, accepted=0)
-        watch = self._changes.watch(_all_addresses(row.write for row in rows), handle["since"])
+        watch = self._changes.watch({row.address for row in rows}, handle["since"])
         try:
-            for part in imports.split(rows):
-                writes = [row.write for row in part]
+            for layout, changes in imports.split(self._calls.schema, rows):
                 with suppress(Unanswered):
-                    reply = await imports.start(self._audience, part)
+                    reply = await imports.start(self._calls, layout, changes)
                     if not reply.ok:
-                        await self._audience.require_list()
-                        self._strikes.update(dict.fromkeys((write.key for write in writes), STRIKES))
-                        refused += writes
+                        await self._calls.require_list()
+                        self._strikes.update(dict.fromkeys((change.key for change in changes), STRIKES))
+                        refused += changes
                     elif "processId" in reply.body:
                         handle["processes"].append(reply.body["processId"])
                         handle["accepted"] = client.time() + 1
-                        settle(writes, Outcome("pending", handle=handle, check_in=FIRST_CHECK))
+                        settle(changes, Outcome("pending", handle=handle, check_in=FIRST_CHECK))
         finally:
-            lost = [row for row in rows if not row.write.outcome or row.write.outcome.state != "pending"]
+            lost = [row for row in rows if not row.outcome or row.outcome.state != "pending"]
             if lost:
-                self._audience.directory.forget(row.email for row in lost)
+                self._calls.directory.forget(row.address for row in lost)
                 self._changes.close(watch)
         return refused
 
-    async def resolve(self, handle: Handle | None, writes: Sequence[Write]) -> None:
-        now = self._audience.client.time
-        if handle is None and len(writes) < IMPORT_FROM:
-            settle(writes, IN_DOUBT)
+    async def resolve(self, handle: Handle | None, changes: Sequence[Change]) -> None:
+        now = self._calls.client.time
+        if handle is None and len(changes) < IMPORT_FROM:
+            settle(changes, IN_DOUBT)
             return
         if handle is None:
             # Imports carry no reference of ours, so any that is running may be the one.
             handle = Handle(processes=await self._processes.running(), since=0, accepted=now())
-        emails = _all_addresses(writes)
+        emails = {each.address for each in changes}
         watch = self._changes.watch(emails, handle["since"])
         if handle["since"]:
             await self._changes.follow(watch)
 
         # Rows that all changed to our values since the import began prove that it ran, with no poll.
         proven = watch.last_change > handle["accepted"] and not watch.unseen
-        if proven and all(landed := [self._landed(write, watch.seen) for write in writes]):
-            self._settle(watch, writes, landed, strikes=0)
+        if proven and all(landed := [self._landed(change, watch.seen) for change in changes]):
+            self._settle(watch, changes, landed, strikes=0)
             return
 
         age = now() - handle["accepted"]
         statuses = await self._statuses(handle, age, stirring=bool(watch.seen))
         if not statuses.issubset(ENDED):
             if age < GIVE_UP_AFTER:
-                settle(writes, Outcome("pending", handle=handle, check_in=min(max(age / 3, 0.4), 300)))
+                settle(changes, Outcome("pending", handle=handle, check_in=min(max(age / 3, 0.4), 300)))
             else:
-                self._settle(watch, writes, [False] * len(writes), strikes=STRIKES)
+                self._settle(watch, changes, [False] * len(changes), strikes=STRIKES)
             return
-        await self._read_back(watch, writes)
+        await self._read_back(watch, changes)
         strikes = 0 if not handle["since"] else STRIKES if statuses == {"completed"} else 1
-        self._settle(watch, writes, [self._landed(write, watch.seen) for write in writes], strikes)
+        self._settle(watch, changes, [self._landed(change, watch.seen) for change in changes], strikes)
 
     async def _statuses(self, handle: Handle, age: float, stirring: bool) -> set[str]:
         if handle["since"] and age < FIRST_POLL and not stirring:
@@ -105,64 +106,57 @@ class Bulk:
             # Reading back has a quota of its own, and may yet prove the import.
             return {"unknown"}
 
-    async def _read_back(self, watch: Watch, writes: Sequence[Write]) -> None:
+    async def _read_back(self, watch: Watch, changes: Sequence[Change]) -> None:
         """Once the import has ended. A write that changed nothing may be in no listing of changes."""
-        for write in writes:
-            if not self._landed(write, watch.seen):
-                for email in _addresses(write):
-                    watch.seen.pop(email, None)
+        for change in changes:
+            if not self._landed(change, watch.seen):
+                watch.seen.pop(change.address, None)
         if watch.since:
             await self._changes.follow(watch)
             await self._changes.reread(watch, worth=FEW)
-        directory, unseen = self._audience.directory, watch.emails - watch.seen.keys()
+        directory, unseen = self._calls.directory, watch.emails - watch.seen.keys()
         listed_before = directory.indexed
         watch.seen |= await directory.find(unseen)
-        lacking = unseen & _all_addresses(write for write in writes if not self._landed(write, watch.seen))
+        lacking = unseen & {
+            each.address
+            for each in changes
+            if each.address not in watch.seen or not self._landed(each, watch.seen)
+        }
         if lacking and listed_before:
             # That listing may be older than the import.
             directory.expire()
             watch.seen |= await directory.find(lacking)
 
-    def _landed(self, write: Write, seen: dict[str, Stored]) -> bool:
-        if write.op != "upsert":
-            block = retiring.to_block(self._audience, write)
-            found = [seen[email] for email in _addresses(write) if email in seen]
-            return bool(found and block) and all(block in stored.blocked for stored in found)
-        stored = seen.get(write.addresses[0])
-        return (
-            stored is not None
-            and stored.listed
-            and write.block in stored.blocked
-            and stored.fingerprint == self._audience.directory.fingerprint(attributes_of(write))
-        )
+    def _landed(self, change: Change, seen: dict[str, Stored]) -> bool:
+        stored = seen.get(change.address)
+        if isinstance(change, Upsert):
+            return (
+                stored is not None
+                and stored.listed
+                and change.block in stored.blocked
+                and self._calls.directory.shows(stored, attributes_of(change))
+            )
+        if isinstance(change, Block):
+            return change.channels in stored.blocked if stored else not change.create
+        return stored is None or not stored.listed
 
-    def _settle(self, watch: Watch, writes: Sequence[Write], landed: Sequence[bool], strikes: int) -> None:
+    def _settle(self, watch: Watch, changes: Sequence[Change], landed: Sequence[bool], strikes: int) -> None:
         self._changes.close(watch)
         for email in watch.emails:
-            self._audience.directory.learn(email, watch.seen.get(email))
-        for write, has_landed in zip(writes, landed, strict=True):
+            self._calls.directory.learn(email, watch.seen.get(email))
+        for change, has_landed in zip(changes, landed, strict=True):
+            stored = watch.seen.get(change.address)
             if not has_landed:
-                self._strikes[write.key] += strikes
-                write.outcome = IN_DOUBT
-            elif not watch.since and goes_singly(self._audience, write):
-                write.outcome = IN_DOUBT
-            elif write.op == "upsert":
-                write.outcome = arrival(write, watch.seen[write.addresses[0]].blocked)
+                self._strikes[change.key] += strikes
+                change.outcome = IN_DOUBT
+            elif isinstance(change, Upsert) and stored:
+                change.blocked_after = stored.blocked
+                change.outcome = IN_DOUBT if not watch.since and goes_singly(change) else DELIVERED
             else:
                 # The import that blocked them also listed them, which the next write undoes.
-                found = [watch.seen.get(email) for email in _addresses(write)]
-                finished = all(not stored.listed if stored else not write.held for stored in found)
-                write.outcome = DELIVERED if finished else IN_DOUBT
+                change.outcome = IN_DOUBT if stored and stored.listed else DELIVERED
 
 
-def goes_singly(audience: Audience, write: Write) -> bool:
+def goes_singly(upsert: Upsert) -> bool:
     """No import can move a contact or lift a block, and no read-back shows that either was finished."""
-    return write.op == "upsert" and bool(write.former or (write.renewed and singles.lifted(audience, write)))
-
-
-def _all_addresses(writes: Iterable[Write]) -> set[str]:
-    return {email for write in writes for email in _addresses(write)}
-
-
-def _addresses(write: Write) -> Sequence[str]:
-    return write.addresses if write.op == "upsert" else retiring.addresses(write)
+    return bool(upsert.former or upsert.unblock)

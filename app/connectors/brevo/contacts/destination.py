@@ -1,23 +1,24 @@
 """Contacts on one list: what preview says, and which way each write goes."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from app.connectors.brevo import account
-from app.connectors.brevo.client import UNAVAILABLE, Client, each
+from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts import attributes, retiring, singles
 from app.connectors.brevo.contacts.attributes import Attributes
-from app.connectors.brevo.contacts.audience import Audience, attributes_of
 from app.connectors.brevo.contacts.bulk import Bulk, goes_singly
+from app.connectors.brevo.contacts.calls import ListCalls
 from app.connectors.brevo.contacts.imports import IMPORT_FROM, Row
-from app.connectors.brevo.contacts.stored import Directory
+from app.connectors.brevo.contacts.stored import BY_THE_PERSON, Directory, blocks, opt_outs
 from app.connectors.brevo.options import Target
 from app.contract import (
     IN_DOUBT,
+    Channel,
     Consent,
-    Destination,
     Field,
     Finding,
     Inspection,
@@ -26,32 +27,34 @@ from app.contract import (
     Outcome,
     Shaped,
     Stop,
-    Write,
 )
+from app.kit.audience import Audience, Block, Change, Contact, Unlist, Upsert
+from app.kit.http import UNAVAILABLE, each
 
 
-class Contacts(Destination):
+class Contacts(Audience):
+    title = "Brevo"
     batch_size = 10_000
     concurrency = 4
-    audience = True
+    upserts_blindly = True
     queues = True
 
     def __init__(self, client: Client, target: Target) -> None:
         assert target.list_id is not None
+        super().__init__(target, client.clock)
         self._client = client
-        self._target = target
         self._list_id = target.list_id
         self._checking = asyncio.Lock()
         self._account: Attributes | None = None
 
     @cached_property
-    def _audience(self) -> Audience:
+    def _calls(self) -> ListCalls:
         directory = Directory(self._client, self._list_id, self.schema)
-        return Audience(self._client, self._target, self._list_id, self.schema, directory)
+        return ListCalls(self._client, self._list_id, self.schema, directory)
 
     @cached_property
     def _bulk(self) -> Bulk:
-        return Bulk(self._audience)
+        return Bulk(self._calls)
 
     @cached_property
     def _shape(self) -> Callable[[Mapping[str, Any], Consent | None], Shaped]:
@@ -95,46 +98,68 @@ class Contacts(Destination):
     def shape(self, data: dict[str, Any], consent: Consent | None) -> Shaped:
         return self._shape(data, consent)
 
-    async def write(self, writes: Sequence[Write]) -> None:
-        audience, bulk = self._audience, self._bulk
-        rows: list[Row] = []
-        # An opt-out is carried even where the list or an attribute is gone.
-        if leaving := [write for write in writes if write.op != "upsert"]:
-            rows += await retiring.retire(audience, leaving, bulk.takes)
-        if arriving := [write for write in writes if write.op == "upsert"]:
-            try:
-                existing = await self._check(again=not all(map(bulk.takes, arriving)))
-            except Stop as fault:
-                if fault.code == UNAVAILABLE:
-                    await retiring.only_block(audience, arriving)
-                raise
-            rows += await self._upsert(_with_known_choices(arriving, self.schema, existing))
-            rejected = [write for write in arriving if write.outcome and write.outcome.state == "rejected"]
-            await retiring.only_block(audience, rejected)
-        if rows and (refused := await bulk.send(rows)):
-            await self.write(refused)
+    def values(self, data: Mapping[str, Any]) -> dict[str, Json]:
+        return self._calls.directory.values(data["attributes"])
 
-    async def resolve(self, handle: Json, writes: Sequence[Write]) -> None:
-        await self._bulk.resolve(handle, writes)
+    async def look_up(self, addresses: Collection[str]) -> Mapping[str, Contact]:
+        return await self._calls.directory.look_up(addresses)
 
-    async def _upsert(self, writes: Sequence[Write]) -> list[Row]:
-        """Sends those that go singly, and returns the rest."""
-        vacated = {former.address for write in writes for former in write.former}
-        rows: dict[str, Row] = {}
-        alone: list[Write] = []
-        for write in writes:
-            email = write.addresses[0]
-            shared = email in rows or email in vacated
-            if shared or goes_singly(self._audience, write) or not self._bulk.takes(write):
-                alone.append(write)
-            else:
-                rows[email] = Row(write, email, write.block)
+    def forget(self, addresses: Collection[str]) -> None:
+        self._calls.directory.forget(addresses)
+
+    async def members(self) -> AsyncIterator[Mapping[str, Contact]]:
+        directory = self._calls.directory
+        async for page in directory.every(listed=True):
+            yield {
+                email: Contact(True, blocks(contact), directory.values(contact.get("attributes") or {}))
+                for email, contact in page.items()
+            }
+
+    async def opt_outs(self, addresses: Collection[str]) -> Mapping[str, Sequence[datetime]]:
+        found: dict[str, list[datetime]] = {}
+
+        async def read(email: str) -> None:
+            events = opt_outs(BY_THE_PERSON, await self._calls.directory.contact(email))
+            found[email] = [datetime.fromisoformat(time) for _, time in events]
+
+        await each(addresses, read)
+        return found
+
+    async def apply(self, changes: Sequence[Change]) -> None:
+        bulk, blocking = self._bulk, [change for change in changes if isinstance(change, Block)]
+        # An import puts its rows on the list for a while, which is harmless only once email is blocked.
+        rows: list[Row] = [each for each in blocking if Channel.EMAIL in each.channels and bulk.takes(each)]
         if len(rows) < IMPORT_FROM:
-            rows, alone = {}, list(writes)
+            rows = []
+        imported = set(rows)
+        unlisting = [change for change in changes if isinstance(change, Unlist)]
+        await retiring.retire(self._calls, [each for each in blocking if each not in imported], unlisting)
+        if upserts := [change for change in changes if isinstance(change, Upsert)]:
+            existing = await self._check(again=not all(map(bulk.takes, upserts)))
+            rows += await self._upsert(_with_known_choices(upserts, self.schema, existing))
+        if rows and (refused := await bulk.send(rows)):
+            await self.apply(refused)
+
+    async def confirm(self, handle: Json, changes: Sequence[Change]) -> None:
+        await self._bulk.resolve(handle, changes)
+
+    async def _upsert(self, upserts: Sequence[Upsert]) -> list[Upsert]:
+        """Sends those that go singly, and returns the rest."""
+        vacated = {email for upsert in upserts for email in upsert.former}
+        rows: dict[str, Upsert] = {}
+        alone: list[Upsert] = []
+        for upsert in upserts:
+            shared = upsert.address in rows or upsert.address in vacated
+            if shared or goes_singly(upsert) or not self._bulk.takes(upsert):
+                alone.append(upsert)
+            else:
+                rows[upsert.address] = upsert
+        if len(rows) < IMPORT_FROM:
+            rows, alone = {}, list(upserts)
         # Brevo documents a way to erase a number, date or boolean only for imports.
-        for write in filter(self._bulk.takes, await singles.upsert_all(self._audience, alone)):
-            write.outcome = IN_DOUBT
-            rows[write.addresses[0]] = Row(write, write.addresses[0], write.block)
+        for upsert in filter(self._bulk.takes, await singles.upsert_all(self._calls, alone)):
+            upsert.outcome = IN_DOUBT
+            rows[upsert.address] = upsert
         return list(rows.values())
 
     async def _check(self, again: bool) -> Attributes:
@@ -146,7 +171,7 @@ class Contacts(Destination):
                 async def read_attributes() -> None:
                     existing.update(await account.attributes(self._client))
 
-                await each([self._audience.require_list, read_attributes], lambda read: read())
+                await each([self._calls.require_list, read_attributes], lambda read: read())
                 _require_attributes(self.schema, existing)
                 self._account = existing
             return self._account
@@ -164,14 +189,16 @@ def _require_attributes(schema: Attributes, existing: Attributes) -> None:
             )
 
 
-def _with_known_choices(writes: Sequence[Write], schema: Attributes, existing: Attributes) -> Sequence[Write]:
+def _with_known_choices(
+    upserts: Sequence[Upsert], schema: Attributes, existing: Attributes
+) -> Sequence[Upsert]:
     """Rejects the others. Options are read in each run, so adding one in Brevo is enough to repair that."""
     for name in [name for name, pinned in schema.items() if pinned["type"] == "multiple-choice"]:
         options, fitting = set(existing[name]["options"]), []
-        for write in writes:
-            if options.issuperset(attributes_of(write)[name]):
-                fitting.append(write)
+        for upsert in upserts:
+            if options.issuperset(upsert.data["attributes"][name]):
+                fitting.append(upsert)
             else:
-                write.outcome = Outcome("rejected", f"{name} has a choice that Brevo lacks. Add it there.")
-        writes = fitting
-    return writes
+                upsert.outcome = Outcome("rejected", f"{name} has a choice that Brevo lacks. Add it there.")
+        upserts = fitting
+    return upserts

@@ -12,8 +12,9 @@ import orjson
 from app.connectors.brevo.chunks import chunked
 from app.connectors.brevo.client import Client, Reply, unexpected
 from app.connectors.brevo.contacts.attributes import Attributes
-from app.connectors.brevo.contacts.audience import Audience, attributes_of
-from app.contract import Channel, Json, Write
+from app.connectors.brevo.contacts.calls import ListCalls, attributes_of
+from app.contract import Channel, Json
+from app.kit.audience import Block, Upsert
 
 # Below this, single calls take a few seconds and risk none of the hourly quota that polling draws on.
 IMPORT_FROM = 50
@@ -22,41 +23,62 @@ MAX_BYTES = 4_500_000
 ENDED = ("completed", "failed", "cancelled")
 
 
-class Row(NamedTuple):
-    write: Write
-    email: str
+Row = Upsert | Block
+
+
+class Layout(NamedTuple):
+    """What holds for a whole import."""
+
     block: Channel
+    # None for rows that only block.
+    columns: tuple[str, ...] | None
+    # An empty cell erases the attribute. Otherwise it leaves it as it is.
+    erases: bool = False
 
 
-def split(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    """Block flags and the clearing of attributes hold for a whole import."""
-    alike: defaultdict[tuple[str, Channel], list[Row]] = defaultdict(list)
+def _layout(schema: Attributes, row: Row) -> Layout:
+    if isinstance(row, Block):
+        return Layout(row.channels, None)
+    attributes = attributes_of(row)
+    erases = "" in attributes.values()
+    return Layout(row.block, tuple(name for name in schema if name in attributes or not erases), erases)
+
+
+def split(schema: Attributes, rows: Sequence[Row]) -> Iterator[tuple[Layout, list[Row]]]:
+    alike: defaultdict[Layout, list[Row]] = defaultdict(list)
     for row in rows:
-        alike[row.write.op, row.block].append(row)
-    for group in alike.values():
-        yield from chunked(group, lambda row: len(row.write.body) + len(row.email) + 16, MAX_BYTES)
+        alike[_layout(schema, row)].append(row)
+    for layout, group in alike.items():
+        for part in chunked(group, _size, MAX_BYTES):
+            yield layout, part
 
 
-async def start(audience: Audience, rows: Sequence[Row]) -> Reply:
+def _size(row: Row) -> int:
+    return len(row.address) + 16 + (len(row.body) if isinstance(row, Upsert) else 0)
+
+
+async def start(calls: ListCalls, layout: Layout, rows: Sequence[Row]) -> Reply:
     body: dict[str, Any] = {
-        "listIds": [audience.list_id],
+        "listIds": [calls.list_id],
         "updateExistingContacts": True,
         "disableNotification": True,
     }
-    if Channel.EMAIL in rows[0].block:
+    if Channel.EMAIL in layout.block:
         body["emailBlacklist"] = True
-    if Channel.SMS in rows[0].block:
+    if Channel.SMS in layout.block:
         body["smsBlacklist"] = True
-    if rows[0].write.op != "upsert":
-        body["jsonBody"] = [{"email": row.email} for row in rows]
-    elif _needs_csv(audience.schema):
-        body |= {"emptyContactsAttributes": True, "fileBody": _csv(audience.schema, rows)}
+    if layout.erases:
+        body["emptyContactsAttributes"] = True
+    upserts = [row for row in rows if isinstance(row, Upsert)]
+    if layout.columns is None:
+        body["jsonBody"] = [{"email": row.address} for row in rows]
+    elif _needs_csv(calls.schema):
+        body["fileBody"] = _csv(layout.columns, upserts)
+    elif layout.erases:
+        body["jsonBody"] = [{"email": row.address, "attributes": attributes_of(row)} for row in upserts]
     else:
-        body |= {
-            "emptyContactsAttributes": True,
-            "jsonBody": [orjson.Fragment(row.write.body) for row in rows],
-        }
-    return await audience.client.call("POST", "/contacts/import", body, carrying=[row.write for row in rows])
+        body["jsonBody"] = [orjson.Fragment(row.body) for row in upserts]
+    return await calls.client.call("POST", "/contacts/import", body, carrying=rows)
 
 
 def _needs_csv(schema: Attributes) -> bool:
@@ -65,13 +87,13 @@ def _needs_csv(schema: Attributes) -> bool:
     return "boolean" in types and types.isdisjoint(("multiple-choice", "category"))
 
 
-def _csv(schema: Attributes, rows: Sequence[Row]) -> str:
+def _csv(columns: Sequence[str], rows: Sequence[Upsert]) -> str:
     text = io.StringIO()
     table = csv.writer(text, delimiter=";")
-    table.writerow(["EMAIL", *schema])
+    table.writerow(["EMAIL", *columns])
     for row in rows:
-        attributes = attributes_of(row.write)
-        table.writerow([row.email, *(_cell(attributes[name]) for name in schema)])
+        attributes = row.data["attributes"]
+        table.writerow([row.address, *(_cell(attributes[name]) for name in columns)])
     return text.getvalue()
 
 

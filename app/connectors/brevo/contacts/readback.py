@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import takewhile
 
 from app.connectors.brevo.client import each
-from app.connectors.brevo.contacts.stored import PAGE, Contact, Directory, Stored
+from app.connectors.brevo.contacts.stored import PAGE, Directory, Raw, Stored
 from app.kit import values
 
 
@@ -82,7 +82,7 @@ class Changes:
             # On a busy account, looking the addresses up is the shorter way.
             self._offset = count
 
-    def _note(self, contacts: list[Contact]) -> None:
+    def _note(self, contacts: list[Raw]) -> None:
         by_email = {(contact.get("email") or "").lower(): contact for contact in contacts}
         for watch in self._watches.values():
             for email in watch.emails.intersection(by_email):

@@ -1,163 +1,149 @@
 """Upserts one call at a time, which gives the exact error, and changes of address."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from app.connectors.brevo.client import Reply, Stale, each
+from app.connectors.brevo.client import Reply
 from app.connectors.brevo.contacts.attributes import PHONES
-from app.connectors.brevo.contacts.audience import Audience, arrival, attributes_of, flags
-from app.connectors.brevo.contacts.stored import Contact, blocks, comparable, opt_outs
-from app.contract import IN_DOUBT, Channel, Former, Write
+from app.connectors.brevo.contacts.calls import ListCalls, attributes_of, flags
+from app.connectors.brevo.contacts.stored import BY_STAFF, BY_THE_PERSON, Raw, blocks, comparable, opt_outs
+from app.contract import IN_DOUBT, Channel, Outcome
+from app.kit.audience import Upsert
+from app.kit.http import Stale, each
 
 Body = dict[str, Any]
-Olds = Sequence[tuple[Former, Contact]]
 
 _REREADS = 3
 
 
-def lifted(audience: Audience, write: Write) -> Channel:
-    """The only blocks that are ever lifted."""
-    if audience.target.resubscribe == "on_new_consent":
-        return write.renewed & ~write.block
-    return Channel.NONE
+class _Sent(NamedTuple):
+    reply: Reply
+    # As Brevo took them, and why that is less than was meant.
+    attributes: Body
+    notes: list[str]
 
 
-async def upsert_all(audience: Audience, writes: Sequence[Write]) -> list[Write]:
+async def upsert_all(calls: ListCalls, upserts: Sequence[Upsert]) -> list[Upsert]:
     """Returns those that arrived and still show a value which they were to clear."""
-    claims: defaultdict[str, list[Write]] = defaultdict(list)
-    for write in writes:
-        claims[write.addresses[0]].append(write)
-    left = {former.address for write in writes for former in write.former}
-    # Where an address passes from one record to another, its block is its old holder's: read it first.
-    handed_over: dict[str, Channel] = {}
-    for email in left & claims.keys():
-        contact = await audience.directory.contact(email)
-        handed_over[email] = blocks(contact) if contact else Channel.NONE
+    touched = Counter(email for upsert in upserts for email in (upsert.address, *upsert.former))
+    shared = {one: None for one in upserts if any(touched[email] > 1 for email in (one.address, *one.former))}
+    uncleared: list[Upsert] = []
 
-    def shares_a_contact(write: Write) -> bool:
-        addresses = (write.addresses[0], *(former.address for former in write.former))
-        return len(claims[addresses[0]]) > 1 or any(email in handed_over for email in addresses)
+    async def send(upsert: Upsert) -> None:
+        if any(attributes_of(upsert)[name] == "" for name in await _upsert(calls, upsert)):
+            uncleared.append(upsert)
 
-    uncleared: list[Write] = []
-
-    async def upsert(write: Write) -> None:
-        lost = await _upsert(audience, handed_over, write)
-        if any(attributes_of(write)[name] == "" for name in lost):
-            uncleared.append(write)
-
-    await each([write for write in writes if shares_a_contact(write)], upsert, width=1)
-    await each([write for write in writes if not shares_a_contact(write)], upsert)
+    await each(shared, send, width=1)
+    await each([upsert for upsert in upserts if upsert not in shared], send)
     return uncleared
 
 
-async def _upsert(audience: Audience, handed_over: Mapping[str, Channel], write: Write) -> list[str]:
+async def _upsert(calls: ListCalls, upsert: Upsert) -> list[str]:
     """A rename that has had to wait starts again from its read, though not for ever."""
     for _ in range(_REREADS):
         with suppress(Stale):
-            return await _attempt(audience, handed_over, write, promptly=True)
-    return await _attempt(audience, handed_over, write, promptly=False)
+            return await _attempt(calls, upsert, promptly=True)
+    return await _attempt(calls, upsert, promptly=False)
 
 
-async def _attempt(
-    audience: Audience, handed_over: Mapping[str, Channel], write: Write, promptly: bool
-) -> list[str]:
-    """Each step leaves a state from which all of them can run again. Returns the attributes not stored."""
-    email, lift = write.addresses[0], lifted(audience, write)
-    formers = [former for former in write.former if former.address != email]
-    taken = await audience.directory.contact(email) if formers else None
-    # Read last, to leave the least time for an opt-out before a rename.
-    olds = [
-        (former, contact)
-        for former in formers
-        if (contact := await audience.directory.contact(former.address))
-    ]
-    block, known = write.block, opt_outs(taken, *(contact for _, contact in olds))
-    for former, contact in olds:
-        block |= handed_over.get(former.address, blocks(contact)) & ~lift
-    if known and len(olds) < len(formers):
+async def _attempt(calls: ListCalls, upsert: Upsert, promptly: bool) -> list[str]:
+    """Each step leaves a state from which all of them can run again. Returns the attributes not stored.
+
+    Brevo resubscribes a blocked contact whose address changes, and has no conditional write. So the old
+    contact is read last thing before a rename, and a block that the rename lifted all the same is restored.
+    """
+    directory, block = calls.directory, upsert.block
+    taken = await directory.contact(upsert.address) if upsert.former and not upsert.rename_from else None
+    olds = {email: contact for email in upsert.former if (contact := await directory.contact(email))}
+    known = opt_outs(BY_THE_PERSON + BY_STAFF, taken, *olds.values())
+    renamed = olds.get(upsert.rename_from or "")
+    if renamed:
+        block |= blocks(renamed) & ~upsert.unblock
+    if len(olds) < len(upsert.former) and opt_outs(BY_THE_PERSON, taken, *olds.values()):
         # An unconfirmed rename may have landed, and lifted the block that one of these set.
-        block |= Channel.EMAIL & ~lift
-    body = {"attributes": attributes_of(write), "listIds": [audience.list_id]}
-    body |= flags(lift, blocked=False) | flags(block)
+        block |= Channel.EMAIL & ~upsert.unblock
+    body = {"attributes": attributes_of(upsert), "listIds": [calls.list_id]}
+    body |= flags(upsert.unblock, blocked=False) | flags(block)
 
-    reply = None
-    if len(olds) == 1 and not taken and _may_rename(*olds[0], handed_over):
-        rename = partial(audience.update, write, olds[0][0].address, promptly=promptly)
-        reply, sent, notes = await _send(
-            rename, body | {"attributes": attributes_of(write) | {"EMAIL": email}}
-        )
-    if reply is None or not reply.ok:
-        await _free_phones(audience, write, olds)
-        reply, sent, notes = await _send(partial(audience.upsert, write, email), body)
-        if not reply.ok:
-            write.outcome = reply.rejection("contact")
-            return []
-        if not await _leave(audience, write, [old for old in olds if old[0].address not in handed_over]):
-            return []
+    sent = await _rename(calls, upsert, body, promptly) if renamed and Channel.EMAIL not in block else None
+    sent = sent or await _write(calls, upsert, body, olds)
+    if sent is None:
+        return []
+    upsert.blocked_after = block
+    if not upsert.former:
+        upsert.outcome = _arrived(sent.notes)
+    return await _read_back(calls, upsert, sent, known)
 
+
+def _arrived(notes: Sequence[str]) -> Outcome:
+    return Outcome("delivered", " ".join(notes) or None)
+
+
+async def _rename(calls: ListCalls, upsert: Upsert, body: Body, promptly: bool) -> _Sent | None:
+    assert upsert.rename_from
+    rename = partial(calls.update, upsert, upsert.rename_from, promptly=promptly)
+    sent = await _send(rename, body | {"attributes": body["attributes"] | {"EMAIL": upsert.address}})
+    return sent if sent.reply.ok else None
+
+
+async def _write(calls: ListCalls, upsert: Upsert, body: Body, olds: Mapping[str, Raw]) -> _Sent | None:
+    """None, with the upsert rejected, if Brevo refuses it or will not unlist a contact that kept its name."""
+    for email, contact in olds.items():
+        if phones := _same_phones(body["attributes"], contact):
+            await calls.update(upsert, email, {"attributes": dict.fromkeys(phones, "")})
+    sent = await _send(partial(calls.upsert, upsert, upsert.address), body)
+    if not sent.reply.ok:
+        upsert.outcome = sent.reply.rejection("contact")
+        return None
+    if upsert.rename_from and upsert.rename_from in olds:
+        reply = await calls.update(upsert, upsert.rename_from, {"unlinkListIds": [calls.list_id]})
+        if not reply.ok and reply.status != 404:
+            upsert.outcome = reply.rejection("removal of the old address")
+            return None
+    return sent
+
+
+async def _read_back(calls: ListCalls, upsert: Upsert, sent: _Sent, known: set[tuple[str, str]]) -> list[str]:
     lost: list[str] = []
-    if not formers:
-        write.outcome = arrival(write, block, notes)
-    if reply.status != 201 and (stored := await audience.directory.contact(email)):
-        if lost := audience.directory.differences(sent, stored):
-            notes.append(f"Brevo accepted the contact but shows another value for {', '.join(lost)}.")
-        # Brevo has no conditional write. A block that a rename lifted shows only in the contact's history.
-        opted_out = formers and (Channel.EMAIL in block or opt_outs(stored) - known)
-        block = blocks(stored)
-        if opted_out and Channel.EMAIL not in block:
-            if not (await audience.update(write, email, flags(Channel.EMAIL))).ok:
-                write.outcome = IN_DOUBT
+    if sent.reply.status != 201 and (stored := await calls.directory.contact(upsert.address)):
+        if lost := calls.directory.differences(sent.attributes, stored):
+            sent.notes.append(f"Brevo accepted the contact but shows another value for {', '.join(lost)}.")
+        # A block that a rename lifted shows only in the contact's history.
+        opted_out = (
+            Channel.EMAIL in upsert.blocked_after or opt_outs(BY_THE_PERSON + BY_STAFF, stored) - known
+        )
+        upsert.blocked_after = blocks(stored)
+        if upsert.former and opted_out and Channel.EMAIL not in upsert.blocked_after:
+            if not (await calls.update(upsert, upsert.address, flags(Channel.EMAIL))).ok:
+                upsert.outcome = IN_DOUBT
                 return []
-            block |= Channel.EMAIL
-    write.outcome = arrival(write, block, notes)
+            upsert.blocked_after |= Channel.EMAIL
+    upsert.outcome = _arrived(sent.notes)
     return lost
 
 
-async def _free_phones(audience: Audience, write: Write, olds: Olds) -> None:
-    for former, contact in olds:
-        if phones := _same_phones(attributes_of(write), contact):
-            await audience.update(write, former.address, {"attributes": dict.fromkeys(phones, "")})
-
-
-async def _leave(audience: Audience, write: Write, olds: Olds) -> bool:
-    """Takes the old addresses off the list. False, with the write rejected, if Brevo refuses."""
-    for former, contact in olds:
-        if not former.in_place and audience.directory.summary(contact).listed:
-            reply = await audience.update(write, former.address, {"unlinkListIds": [audience.list_id]})
-            if not reply.ok and reply.status != 404:
-                write.outcome = reply.rejection("removal of the old address")
-                return False
-    return True
-
-
-def _may_rename(former: Former, contact: Contact, handed_over: Mapping[str, Channel]) -> bool:
-    # Brevo resubscribes a blocked contact whose address changes.
-    shared = former.in_account or former.in_place or former.address in handed_over
-    return not shared and Channel.EMAIL not in blocks(contact)
-
-
-def _same_phones(attributes: Body, contact: Contact) -> list[str]:
+def _same_phones(attributes: Body, contact: Raw) -> list[str]:
     """A number belongs to one contact, so the old one must give it up first."""
-    held = contact.get("attributes") or {}
+    stored = contact.get("attributes") or {}
     return [
         name
         for name in PHONES
         if attributes.get(name)
-        and comparable(name, "text", attributes[name]) == comparable(name, "text", held.get(name))
+        and comparable(name, "text", attributes[name]) == comparable(name, "text", stored.get(name))
     ]
 
 
-async def _send(call: Callable[[Body], Awaitable[Reply]], body: Body) -> tuple[Reply, Body, list[str]]:
-    """A phone number that Brevo will not take is cleared. Gives the attributes as sent, and notes."""
+async def _send(call: Callable[[Body], Awaitable[Reply]], body: Body) -> _Sent:
+    """A phone number that Brevo will not take is cleared, and the rest is sent without it."""
     attributes, notes = body["attributes"], list[str]()
     while True:
         reply = await call(body | {"attributes": attributes})
         names, why = _refused_phones(reply, attributes)
         if not names:
-            return reply, attributes, notes
+            return _Sent(reply, attributes, notes)
         attributes = attributes | dict.fromkeys(names, "")
         notes.append(f"{' and '.join(names)} was left out: {why}.")
 

@@ -2,17 +2,15 @@
 
 import asyncio
 import math
-import struct
+from array import array
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-import orjson
-
 from app.connectors.brevo.client import Client, each, unexpected
 from app.connectors.brevo.contacts.attributes import PHONES, Attributes
-from app.contract import Channel, Json
+from app.contract import Channel, Contact, Json
 
 PAGE = 1000
 OVERLAP = 10
@@ -21,14 +19,18 @@ ALWAYS_SINGLY = 3
 INDEX_SECONDS = 900
 BY_EMAIL = {"identifierType": "email_id"}
 BLOCK_FLAGS = {Channel.EMAIL: "emailBlacklisted", Channel.SMS: "smsBlacklisted"}
-_OPT_OUTS = ("userUnsubscription", "adminUnsubscription", "complaints", "hardBounces")
+BY_THE_PERSON = ("userUnsubscription", "complaints", "hardBounces")
+# Our own block is recorded as one of these too.
+BY_STAFF = ("adminUnsubscription",)
 _CHANNELS = tuple(Channel(bits) for bits in range(4))
 
-Contact = dict[str, Any]
+# A contact as Brevo's API gives it.
+Raw = dict[str, Any]
 
 
 class Stored(NamedTuple):
-    fingerprint: int
+    # Four bytes for each mapped attribute.
+    fingerprint: bytes
     blocked: Channel
     listed: bool
 
@@ -37,17 +39,17 @@ def path_of(email: str) -> str:
     return f"/contacts/{quote(email, safe='')}"
 
 
-def blocks(contact: Contact) -> Channel:
+def blocks(contact: Raw) -> Channel:
     return _CHANNELS[bool(contact.get("emailBlacklisted")) + 2 * bool(contact.get("smsBlacklisted"))]
 
 
-def opt_outs(*contacts: Contact | None) -> set[tuple[str, str]]:
-    """The kind and time of each event of the last 90 days that blocks email. Only a single read has them."""
+def opt_outs(kinds: tuple[str, ...], *contacts: Raw | None) -> set[tuple[str, str]]:
+    """The kind and time of each such event of the last 90 days. Only a single read has them."""
     found = set()
     for contact in filter(None, contacts):
         statistics = contact.get("statistics") or {}
         events = statistics | (statistics.get("unsubscriptions") or {})
-        found |= {(kind, event["eventTime"]) for kind in _OPT_OUTS for event in events.get(kind) or ()}
+        found |= {(kind, event["eventTime"]) for kind in kinds for event in events.get(kind) or ()}
     return found
 
 
@@ -67,12 +69,12 @@ def comparable(name: str, kind: str, value: Json) -> Json:
 
 
 class Index:
-    """Every contact of the account in 17 bytes each. A later entry for an address outranks an earlier one."""
+    """Every contact of the account in a few bytes. A later entry for an address outranks an earlier one."""
 
-    _ENTRY = struct.Struct("qB")
     _LISTED, _UNKNOWN = 4, 8
 
-    def __init__(self, made: float) -> None:
+    def __init__(self, made: float, fingerprint_size: int) -> None:
+        self._size = fingerprint_size
         self.made = made
         self.complete = False
         self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
@@ -85,10 +87,10 @@ class Index:
         """None says that the contact may have changed."""
         bucket, key = self._locate(email)
         if stored is None:
-            bucket += key + self._ENTRY.pack(0, self._UNKNOWN)
+            bucket += key + bytes([self._UNKNOWN])
         else:
             flags = stored.blocked.value + self._LISTED * stored.listed
-            bucket += key + self._ENTRY.pack(stored.fingerprint, flags)
+            bucket += key + bytes([flags]) + stored.fingerprint
 
     def __contains__(self, email: str) -> bool:
         bucket, key = self._locate(email)
@@ -96,7 +98,8 @@ class Index:
 
     def get(self, email: str) -> Stored | None:
         bucket, key = self._locate(email)
-        fingerprint, flags = self._ENTRY.unpack_from(bucket, bucket.rindex(key) + len(key))
+        start = bucket.rindex(key) + len(key)
+        flags, fingerprint = bucket[start], bytes(bucket[start + 1 : start + 1 + self._size])
         if flags == self._UNKNOWN:
             return None
         return Stored(fingerprint, _CHANNELS[flags % self._LISTED], flags >= self._LISTED)
@@ -111,21 +114,36 @@ class Directory:
         self._lock = asyncio.Lock()
         self._single_reads = 0
 
-    def fingerprint(self, attributes: Mapping[str, Json]) -> int:
-        """Of the mapped attributes. It means nothing in another process."""
-        return hash(
-            orjson.dumps([comparable(name, kind, attributes.get(name)) for name, kind in self._types])
-        )
-
-    def differences(self, sent: Mapping[str, Json], contact: Contact) -> list[str]:
-        held = contact.get("attributes") or {}
-        return [
-            name
+    def values(self, attributes: Mapping[str, Json]) -> dict[str, Json]:
+        """The mapped attributes that are not empty, in the one spelling."""
+        return {
+            name: value
             for name, kind in self._types
-            if comparable(name, kind, sent.get(name)) != comparable(name, kind, held.get(name))
-        ]
+            if (value := comparable(name, kind, attributes.get(name))) is not None
+        }
 
-    def summary(self, contact: Contact) -> Stored:
+    def fingerprint(self, attributes: Mapping[str, Json]) -> bytes:
+        """Of the mapped attributes. It means nothing in another process."""
+        spelt = [repr(comparable(name, kind, attributes.get(name))) for name, kind in self._types]
+        return array("I", [hash(text) & 0xFFFFFFFF for text in spelt]).tobytes()
+
+    def shows(self, stored: Stored, sent: Mapping[str, Json]) -> bool:
+        """An attribute that was not sent may hold anything."""
+        if (fingerprint := self.fingerprint(sent)) == stored.fingerprint:
+            return True
+        pairs = zip(self._types, array("I", fingerprint), array("I", stored.fingerprint), strict=True)
+        return all(ours == theirs or name not in sent for (name, _), ours, theirs in pairs)
+
+    def differences(self, sent: Mapping[str, Json], contact: Raw) -> list[str]:
+        ours, theirs = self.values(sent), self.values(contact.get("attributes") or {})
+        return [name for name, _ in self._types if name in sent and ours.get(name) != theirs.get(name)]
+
+    async def look_up(self, emails: Collection[str]) -> dict[str, Contact]:
+        return {
+            email: Contact(each.listed, each.blocked) for email, each in (await self.find(emails)).items()
+        }
+
+    def summary(self, contact: Raw) -> Stored:
         listed = self._list_id in (contact.get("listIds") or ())
         return Stored(self.fingerprint(contact.get("attributes") or {}), blocks(contact), listed)
 
@@ -146,7 +164,7 @@ class Directory:
         for email in emails:
             self.learn(email, None)
 
-    async def contact(self, email: str) -> Contact | None:
+    async def contact(self, email: str) -> Raw | None:
         reply = await self._client.call("GET", path_of(email), params=BY_EMAIL)
         # An address that Brevo calls invalid belongs to no contact.
         if reply.status == 404 or (reply.status == 400 and "email" in reply.message.lower()):
@@ -156,12 +174,14 @@ class Directory:
         return reply.body
 
     async def page(
-        self, offset: int, since: str | None = None, limit: int = PAGE
-    ) -> tuple[list[Contact], int]:
+        self, offset: int, since: str | None = None, limit: int = PAGE, *, listed: bool = False
+    ) -> tuple[list[Raw], int]:
         """Oldest first, so that new contacts shift nothing. The second value counts the whole listing."""
-        params = {"limit": limit, "offset": offset, "sort": "asc"} | (
-            {"modifiedSince": since} if since else {}
-        )
+        params: dict[str, Any] = {"limit": limit, "offset": offset, "sort": "asc"}
+        if since:
+            params["modifiedSince"] = since
+        if listed:
+            params["listIds"] = self._list_id
         body = await self._client.read("/contacts", "list its contacts", params, needs="count")
         return body.get("contacts") or [], body["count"]
 
@@ -198,24 +218,33 @@ class Directory:
             _, count = await self.page(0, limit=1)
             if math.ceil(count / PAGE) >= self._single_reads + wanted:
                 return None
-            self._index = index = Index(now)
+            self._index = index = Index(now, len(self.fingerprint({})))
             await self._fill(index)
             index.made, index.complete, self._single_reads = self._client.clock.time(), True, 0
             return index
 
     async def _fill(self, index: Index) -> None:
-        """Deletions pull later contacts forward. Pages overlap, and step back at a gap, so none is missed."""
+        async for contacts in self.every(listed=False):
+            for email, contact in contacts.items():
+                # An entry that is there already was learnt after this page was asked for.
+                if email not in index:
+                    index.put(email, self.summary(contact))
+
+    async def every(self, *, listed: bool) -> AsyncIterator[dict[str, Raw]]:
+        """The contacts of the account, or of the list, by address.
+
+        Deletions pull later contacts forward. Pages overlap, and step back at a gap, so none is missed.
+        """
         offset, passed = 0, deque[int](maxlen=REMEMBERED_IDS)
         while True:
-            contacts, count = await self.page(offset)
-            if offset and not (contacts and contacts[0]["id"] in passed):
+            contacts, count = await self.page(offset, listed=listed)
+            seen = set(passed)
+            if offset and not (contacts and contacts[0]["id"] in seen):
                 offset = max(0, offset - PAGE + OVERLAP)
                 continue
-            for contact in contacts:
-                passed.append(contact["id"])
-                # An entry that is there already was learnt after this page was asked for.
-                if (email := (contact.get("email") or "").lower()) and email not in index:
-                    index.put(email, self.summary(contact))
+            fresh = [contact for contact in contacts if contact["id"] not in seen]
+            passed.extend(contact["id"] for contact in fresh)
+            yield {contact["email"].lower(): contact for contact in fresh if contact.get("email")}
             if len(contacts) <= OVERLAP or offset + len(contacts) >= count:
                 return
             offset += len(contacts) - OVERLAP

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from app.engine.ledger.handle import Ledger
 from app.engine.ledger.keys import key_range
 from app.engine.ledger.rows import Doubt
-from app.engine.run.context import Context
 from app.engine.slices import in_slices
 
 _AT_ONCE = 5000
@@ -33,26 +33,26 @@ UPDATE ledger SET doubt = {Doubt.REPAIR:d} WHERE key = ANY(ARRAY(
 """
 
 
-async def pass_on_doubts(ctx: Context) -> None:
+async def pass_on_doubts(ledger: Ledger, account: str) -> None:
     """Have each record repaired at whose address another's write may have landed late.
 
     A sweep takes the doubts of every sync on its account, and hands them its own before it ends those.
     """
-    pool, publication = ctx.rt.db.pool, ctx.publication
-    found = await pool.fetch(_SHARING_THE_ACCOUNT, publication.workspace_id, publication.destination.identity)
-    own, ledgers = publication.ledger_id, [row["ledger_id"] for row in found]
+    pool = ledger.pool
+    found = await pool.fetch(_SHARING_THE_ACCOUNT, ledger.workspace_id, account)
+    own, ledgers = ledger.id, [row["ledger_id"] for row in found]
     for ledger_id in ledgers:
         heirs = ledgers if ledger_id == own else [own]
         after, end = key_range(ledger_id)
         while rows := await pool.fetch(_DOUBTFUL, after, end):
-            if targets := await in_slices(_targets(ctx, rows)):
+            if targets := await in_slices(_targets(ledger, rows)):
                 await pool.execute(_PASS_ON, heirs, *zip(*targets, strict=True))
             after = rows[-1]["key"]
 
 
-def _targets(ctx: Context, rows: list[Any]) -> Iterator[tuple[int, bytes, int, int]]:
+def _targets(ledger: Ledger, rows: list[Any]) -> Iterator[tuple[int, bytes, int, int]]:
     for row in rows:
-        for email_hash in map(ctx.keys.email_hash, ctx.vault.open_json(row["addresses"])):
+        for email_hash in map(ledger.keys.email_hash, ledger.vault.open_json(row["addresses"])):
             if email_hash != row["email_hash"]:
                 yield email_hash, row["key"], 0, row["landed"]
             # A delivered record repairs its present address itself, so no doubt goes back and forth.

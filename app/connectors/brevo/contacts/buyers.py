@@ -1,0 +1,74 @@
+"""The contacts that orders are filed under, made or blocked as the kit's consent policy says."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from app.connectors.brevo.client import Client
+from app.connectors.brevo.contacts.calls import flags
+from app.connectors.brevo.contacts.stored import ALWAYS_SINGLY, BY_EMAIL, Directory, Stored, path_of
+from app.connectors.brevo.options import Target
+from app.contract import Channel, Memory, Write
+from app.kit.audience.buyers import judge_buyers, note_created
+from app.kit.http import each, settle
+
+Writes = Mapping[str, Sequence[Write]]
+
+
+class Buyers:
+    def __init__(self, client: Client, target: Target) -> None:
+        self._client = client
+        self._target = target
+        self._directory = Directory(client, list_id=None, schema={})
+
+    async def prepare(self, memory: Memory, by_email: Writes, by_phone: Writes) -> set[str]:
+        """Returns the keys of the writes whose buyer is not ready. Those must not be sent."""
+        verdicts = await judge_buyers(
+            memory,
+            self._directory.look_up,
+            self._target,
+            self._client.clock.now(),
+            by_email,
+            blind_up_to=ALWAYS_SINGLY,
+        )
+        waiting = {
+            email: by_email[email] for email, verdict in verdicts.items() if verdict in ("create", "block")
+        }
+        waiting |= by_phone
+        created: list[str] = []
+
+        async def see_to(buyer: str) -> None:
+            if verdicts.get(buyer) == "block":
+                ready = await self._call(waiting[buyer], "PUT", path_of(buyer), flags(Channel.EMAIL))
+                self._directory.forget([buyer])
+            else:
+                # Without `updateEnabled`, Brevo leaves an existing contact alone and reports a clash.
+                body = {"email": buyer} if buyer in verdicts else {"attributes": {"SMS": buyer}}
+                if (
+                    ready := await self._call(waiting[buyer], "POST", "/contacts", body)
+                ) and buyer in verdicts:
+                    created.append(buyer)
+                    self._directory.learn(buyer, Stored(b"", Channel.NONE, listed=False))
+            if ready:
+                del waiting[buyer]
+
+        try:
+            await each(list(waiting), see_to)
+        finally:
+            said_no_meanwhile = await note_created(memory, created)
+        held_back = {write.key for writes in waiting.values() for write in writes}
+        if said_no_meanwhile:
+            held_back |= await self.prepare(
+                memory, {email: by_email[email] for email in said_no_meanwhile}, {}
+            )
+        return held_back
+
+    async def _call(self, writes: Sequence[Write], method: str, path: str, body: dict[str, Any]) -> bool:
+        before = [write.outcome for write in writes]
+        params = BY_EMAIL if method == "PUT" else None
+        reply = await self._client.call(method, path, body, params=params, carrying=writes)
+        exists = reply.clashes or reply.body.get("code") == "duplicate_parameter"
+        if reply.ok or exists or reply.status == 404:
+            self._client.restore(writes, before)
+            return True
+        settle(writes, reply.rejection("buyer's contact"))
+        return False

@@ -1,0 +1,29 @@
+"""One ledger, as the run that holds its sync's lease sees it."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from app.core.crypto import Vault
+from app.db.database import Sql
+from app.engine.ledger.keys import Keys, key_range
+from app.engine.queue.lease import Lease
+
+
+@dataclass(frozen=True)
+class Ledger:
+    pool: Sql
+    vault: Vault
+    keys: Keys
+    lease: Lease
+    id: int
+    sync_id: UUID
+    workspace_id: UUID
+
+    @property
+    def range(self) -> tuple[bytes, bytes]:
+        return key_range(self.id)
+
+    @property
+    def proof(self) -> tuple[UUID, UUID]:
+        """The first two arguments of a statement that depends on the lease."""
+        return self.lease.run_id, self.lease.token

@@ -1,0 +1,196 @@
+"""What a record's consent means, given what its ledger row and the account's stored noes remember. Pure."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+from zlib import crc32
+
+from msgspec import Struct
+
+from app.contract import Channel, Consent, Record
+from app.engine.ledger.consent_state import ConsentState
+from app.engine.ledger.consents import Answer, Known
+from app.engine.ledger.keys import Keys
+from app.engine.ledger.rows import Row
+
+EMAIL, SMS, NONE = Channel.EMAIL, Channel.SMS, Channel.NONE
+_EXPRESSIONS = {EMAIL: "consent", SMS: "sms_consent"}
+# `Row.consent_inputs` has, for each channel, a hash of its fields' names and one of their values.
+_HALF = 4
+_NO_INPUTS = bytes(2 * _HALF)
+_SAYS_NOTHING = Consent()
+
+
+class Meaning(NamedTuple):
+    # The row's next `ConsentState`.
+    bits: int
+    # Real noes, and those among them that are the source's own.
+    no: Channel
+    own: Channel
+    # The noes that block: the source's own, and any of someone whom the sync wrote.
+    block: Channel
+    # Those that the row did not know of, and those of them that end a consent which the sync acted on.
+    new: Channel
+    lost: Channel
+    # A yes after a no, and the same where that can be trusted as new consent.
+    reversed: Channel
+    renewed: Channel
+    # The record was seen before, and has never said yes.
+    first_yes: bool
+
+
+class Reading(Struct, gc=False):
+    meaning: Meaning
+    # For the row.
+    version: int | None
+    inputs: bytes | None
+    # The rule's source or address was edited since the row was last read. And likewise, or its expression.
+    source_edited: bool = False
+    edited: bool = False
+    # The stored noes that its yes answers.
+    answers: tuple[Answer, ...] = ()
+    # Another record of the sync says no for its address.
+    kept_out: bool = False
+
+
+@cache
+def _mean(
+    bits: int,
+    consent: tuple[Channel, Channel, Channel],
+    doubtful: Channel,
+    fresh: Channel,
+    wrote: bool,
+    seen: bool,
+) -> Meaning:
+    """`doubtful`: the expression was edited. `fresh`: the record's fields that it reads have changed."""
+    old, (granted, own, declined) = ConsentState.of(bits), consent
+    since_edit = declined & ~old.no & (doubtful | old.false_since_edit) & ~fresh
+    no = own | declined & ~since_edit
+    acted_on = old.yes | EMAIL if wrote else NONE
+    owed = EMAIL if old.withdrawal_owed and EMAIL not in granted else NONE
+    block = own | no & acted_on | owed
+    new = ConsentState(
+        yes=granted | old.yes & ~no & ~owed,
+        no=no | owed | old.no & ~granted,
+        distrusted=old.distrusted & ~(granted | no),
+        false_since_edit=since_edit,
+    )
+    reversed_ = granted & (old.no | (EMAIL if old.withdrawal_owed else NONE))
+    first_yes = seen and EMAIL in granted & ~(old.yes | old.no | old.distrusted)
+    lost = no & acted_on & ~old.no | owed
+    return Meaning(
+        new.bits,
+        no | owed,
+        own,
+        block,
+        block & ~old.no | owed,
+        lost,
+        reversed_,
+        reversed_ & ~old.distrusted,
+        first_yes,
+    )
+
+
+class ConsentReader:
+    def __init__(
+        self, keys: Keys, fields: Mapping[Channel, frozenset[str]], edits: Mapping[str, int]
+    ) -> None:
+        """`fields` are those that each expression reads, and `edits` is `Version.consent_edits`."""
+        self._keys = keys
+        self._names = {channel: sorted(names) for channel, names in fields.items()}
+        self._name_hashes = {
+            channel: crc32(repr(names).encode()).to_bytes(_HALF) for channel, names in self._names.items()
+        }
+        self._edits = edits
+        self._last_edit = max(edits.values(), default=None)
+
+    def read(
+        self, record: Record, consent: Consent | None, key: bytes, row: Row | None, known: Known | None
+    ) -> Reading:
+        """`consent` is None for a deleted record, which says nothing. `known` is of its present address."""
+        said = consent or _SAYS_NOTHING
+        bits, read_under = 0, None
+        if row:
+            bits, read_under = (
+                row.consent | (_SAID_NO if row.state == "withdrawn" else 0),
+                row.consent_version or 0,
+            )
+        elif known:
+            read_under = known.listed_under
+        wrote = bool((row and row.addresses) or (known and known.listed_under is not None))
+        inputs = self._inputs(record) if consent and self._names else None
+        edited = self._edited(read_under) if self._last_edit else ()
+        doubtful = (
+            Channel(sum(each for each, name in _EXPRESSIONS.items() if name in edited)) if edited else NONE
+        )
+        fresh = _changed(row.consent_inputs, inputs) if row and said.declined else NONE
+        meaning = _mean(
+            bits, (said.granted, said.withdrawn, said.declined), doubtful, fresh, wrote, row is not None
+        )
+        if consent is None and row:
+            return Reading(meaning, row.consent_version, row.consent_inputs)
+        reading = Reading(
+            meaning, self._last_edit, inputs, "source" in edited or "address" in edited, bool(edited)
+        )
+        if said.granted and (meaning.reversed or (known and known.noes)):
+            self._answer(reading, record, said.granted, key, row, known)
+        return reading
+
+    def _edited(self, read_under: int | None) -> tuple[str, ...]:
+        return (
+            () if read_under is None else tuple(name for name, at in self._edits.items() if at > read_under)
+        )
+
+    def _inputs(self, record: Record) -> bytes:
+        packed = b""
+        for channel in _EXPRESSIONS:
+            if (names := self._names.get(channel)) is None:
+                packed += _NO_INPUTS
+                continue
+            values = [fields.get(name) for fields in (record.fields, *record.rivals) for name in names]
+            digest = self._keys.digest(repr(values).encode(errors="replace"))
+            packed += self._name_hashes[channel] + (digest % 256**_HALF).to_bytes(_HALF)
+        return packed
+
+    def _answer(
+        self,
+        reading: Reading,
+        record: Record,
+        granted: Channel,
+        key: bytes,
+        row: Row | None,
+        known: Known | None,
+    ) -> None:
+        """A no stands until its source says yes: its own record, or another once that no longer says it."""
+        answers = set()
+        for no in known.noes if known else ():
+            if no.answered_at or no.channel not in granted:
+                continue
+            if no.this_sync and no.record != key and no.still_said:
+                reading.kept_out |= no.channel is EMAIL
+            elif no.this_sync or (no.same_source and (no.sync_deleted or (no.own and record.consent))):
+                answers.add(Answer(no.email_hash, no.channel.value, no.sync_id, no.record, key))
+                # A no of the ledger before this one was said by another source, or under another key.
+                reading.edited |= no.this_sync and bool(no.record) and not self._keys.is_own(no.record)
+        if row and row.email_hash is not None:
+            sync_id = self._keys.sync_id
+            answers |= {
+                Answer(row.email_hash, each.value, sync_id, key, key) for each in reading.meaning.reversed
+            }
+        if reading.kept_out:
+            answers = {answer for answer in answers if answer.record == key}
+        reading.answers = tuple(answers)
+
+
+_SAID_NO = ConsentState(no=EMAIL).bits
+
+
+def _changed(before: bytes | None, now: bytes | None) -> Channel:
+    """The channels whose expression reads the same fields as before, and finds other values there."""
+    changed = NONE
+    for number, channel in enumerate(_EXPRESSIONS if before and now else ()):
+        assert before and now
+        old, new = (packed[2 * _HALF * number :][: 2 * _HALF] for packed in (before, now))
+        if old != new and old[:_HALF] == new[:_HALF]:
+            changed |= channel
+    return changed
