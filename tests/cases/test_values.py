@@ -124,3 +124,54 @@ async def test_a_preview_of_large_rows_is_small(stack, warehouse):  # noqa: F811
         one["shortened"] and "(8,000,000 characters)" in one["payload"]["a"] for one in preview["sample"]
     )
     assert "sample_cut_short" in [one["code"] for one in preview["warnings"]]
+
+
+@pytest.mark.parametrize(
+    ("yes", "rows", "blocked"),
+    [
+        ("ja", "ann@example.com,nee\n", True),
+        ("yes", "ann@example.com,unsubscribed\n", False),
+        ("yes", "ann@example.com,yes\nAnn@example.com,no\n", True),
+        ("yes", "ann@example.com,no\nann@example.com,yes\n", True),
+    ],
+)
+async def test_a_no_in_a_file_is_carried_however_it_is_written(stack, yes, rows, blocked):
+    head = f"email,newsletter\nbo@example.com,{yes}\n"
+    source = await uploaded(stack, f"{head}ann@example.com,{yes}\n", key="email")
+    sync = await stack.published(source=source, consent="newsletter", mapping={"email": "email"})
+    await stack.run(sync)
+    assert len(stack.brevo.members(stack.list_id)) == 2
+    await uploaded(stack, head + rows)
+    await stack.run(sync)
+    assert stack.brevo.members(stack.list_id) == ["bo@example.com"]
+    assert stack.brevo.contact("ann@example.com")["emailBlacklisted"] is blocked
+
+
+@pytest.mark.parametrize(
+    "retype", ["text USING active::text", "integer USING active::integer", "jsonb USING to_jsonb(active)"]
+)
+async def test_a_retyped_column_fails_the_run_until_it_is_published_again(stack, warehouse, retype):  # noqa: F811
+    connection = await stack.connect("postgres", config=warehouse.config, secret=warehouse.secret)
+    await warehouse.db.execute(
+        "CREATE TABLE t AS SELECT n AS id, n = 1 AS active FROM generate_series(1, 2) n"
+    )
+    source = {"connection_id": connection["id"], "query": "SELECT * FROM t", "key": "id"}
+    sync, _ = await to_receiver(stack, source=source, filter="active", mapping={"id": "id"})
+    await stack.run(sync)
+    await warehouse.db.execute(f"ALTER TABLE t ALTER active TYPE {retype}")
+    run = await stack.run(sync)
+    assert (run["status"], run["counts"]["delivered"]) == ("failed", 0)
+    assert "`active` has changed from boolean" in run["error"]["message"]
+    run = await stack.run(await stack.publish(sync))
+    assert (run["status"], run["counts"]["delivered"]) == ("succeeded", 0)
+
+
+async def test_a_row_ages_out_of_a_filter_although_its_file_is_the_same(stack):
+    source = await uploaded(stack, f"id,email,seen\n1,a@example.com,{stack.rt.clock.now().date()}\n")
+    parts = {"consent": "true", "filter": "seen >= days_ago(1)", "mapping": {"email": "email"}}
+    sync = await stack.published(source=source, **parts)
+    await stack.run(sync)
+    assert stack.brevo.members(stack.list_id) == ["a@example.com"]
+    await stack.advance(2 * 86400)
+    await stack.run(sync)
+    assert stack.brevo.members(stack.list_id) == []
