@@ -95,10 +95,14 @@ def require_consent(rule: Rule, source: Source, destination: Destination) -> Non
             "that person would stay mailable. Read the customers, with a filter such as `orders_count > 0`.",
             "invalid_rule",
         )
-    if destination.audience and not source.has_consent and rule.consent is None:
+    if (
+        (destination.audience or destination.needs_consent)
+        and not source.has_consent
+        and rule.consent is None
+    ):
         raise invalid(
             "rule.consent",
-            "This source has no consent of its own, so a rule that writes contacts needs an expression "
+            "This source has no consent of its own, so a rule that can lead to mail needs an expression "
             "that is true for those who agreed, such as `subscribed == true`.",
             "consent_required",
         )
