@@ -163,7 +163,9 @@ async def test_a_retyped_column_fails_the_run_until_it_is_published_again(stack,
     assert (run["status"], run["counts"]["delivered"]) == ("failed", 0)
     assert "`active` has changed from boolean" in run["error"]["message"]
     run = await stack.run(await stack.publish(sync))
-    assert (run["error"], run["counts"]["read"], run["counts"]["delivered"]) == (None, 2, 0)
+    # As text, 'false' is no condition, so its row is rejected.
+    status = "partial" if retype.startswith("text") else "succeeded"
+    assert (run["status"], run["counts"]["read"], run["counts"]["delivered"]) == (status, 2, 0)
 
 
 async def test_a_row_ages_out_of_a_filter_although_its_file_is_the_same(stack):
