@@ -79,6 +79,12 @@ def few_changed(rig: Rig) -> Sample:
     return {US: sync.rerun()} | _by_peers(rig, sync.rows, 0.1, "dlt")
 
 
+def none_changed(rig: Rig) -> Sample:
+    sync = table_sync(rig, rig.scaled(ROWS, least=100))
+    sync.run(sync.rows)
+    return {US: sync.run(0)} | _by_peers(rig, sync.rows, 0.1, "dlt")
+
+
 def tenfold(rig: Rig) -> Sample:
     rows = rig.scaled(ROWS, least=100)
     with open_rig(rig.options) as other:
@@ -140,8 +146,11 @@ WORKLOADS = (
         "5",
         "200,000 rows again, 1% changed",
         few_changed,
-        (faster_than("dlt", 3), Target("Rows sent", figure("percent_sent"), "%", "at most", 1)),
+        (faster_than("dlt", 6), Target("Rows sent", figure("percent_sent"), "%", "at most", 1)),
         repeat=3,
+    ),
+    Workload(
+        "5-quiet", "200,000 rows again, nothing changed", none_changed, (faster_than("dlt", 12),), repeat=3
     ),
     Workload(
         "10-rows",
