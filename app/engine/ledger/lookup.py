@@ -16,9 +16,9 @@ _COLUMNS = ", ".join(_NOT_AS_STORED.get(name, name) for name in Row.__struct_fie
 # The subquery hides the keys from the planner, which would spend longer on them than the index does.
 _AMONG = "FROM ledger WHERE key = ANY((SELECT $2::text::bytea[])::bytea[])"
 _ROWS = f"SELECT {_COLUMNS}, run_id = $1 AS own {_AMONG}"
-_AT_REST = f"state IN {AT_REST} AND doubt <> {Doubt.REPAIR:d}"
+SKIPPABLE = f"state IN {AT_REST} AND doubt <> {Doubt.REPAIR:d}"
 _FINGERPRINTS = f"""
-SELECT key, fingerprint, CASE WHEN {_AT_REST} AND run_id <> $1 THEN state END AS state {_AMONG}
+SELECT key, fingerprint, CASE WHEN {SKIPPABLE} AND run_id <> $1 THEN state END AS state {_AMONG}
 """
 # The commit need not be awaited: any cursor that passes these records is committed later.
 _SIGHT = """
@@ -71,7 +71,11 @@ async def fingerprints(ledger: Ledger, keys: list[bytes], *, sight: bool) -> dic
     """Stored fingerprints, grouped by what an unchanged record counts as. None holds those not to skip."""
     grouped = "SELECT state, array_agg(fingerprint) FROM found GROUP BY 1"
     found = await _find(ledger, keys, _FINGERPRINTS, grouped, sight)
-    return {"unchanged" if state == "delivered" else state: each for state, each in found}
+    return {state and counts_as(state): each for state, each in found}
+
+
+def counts_as(state: str) -> str:
+    return "unchanged" if state == "delivered" else state
 
 
 async def holders(

@@ -30,28 +30,28 @@ _ASK_BY_STATE = f"""
 {INSERT} SELECT key, $1, 'resend', clock(), 1 FROM ledger WHERE ledger_id = $2 AND state = $3 {ASK_AGAIN}
 """
 _STARTED = "SELECT floor(extract(epoch FROM started_at) * 1000)::int8 FROM runs WHERE id = $1"
+KNOWN = f"key >= $2 AND key < $3 AND (deleted_at IS NULL OR doubt = {Doubt.REPAIR:d})"
 # Rows that this run added need no sighting, unless it took their writes over from an earlier one.
 # A deleted record's repair has no other way to come up, and a removal that it has counted needs no more.
 # A full join is never a nested loop, whatever the statistics say, and it spills to disk where it must.
-_UNMET = f"""
+UNMET = f"""
 SELECT key FROM (
     SELECT key FROM ledger
-    WHERE key >= $2 AND key < $3 AND (deleted_at IS NULL OR doubt = {Doubt.REPAIR:d})
-        AND (run_id <> $1 OR state = 'in_doubt' OR version BETWEEN 1 AND ({_STARTED}) - 1)
+    WHERE {KNOWN} AND (run_id <> $1 OR state = 'in_doubt' OR version BETWEEN 1 AND ({_STARTED}) - 1)
 ) known FULL JOIN (
     SELECT unnest(keys) AS met FROM sightings WHERE run_id = $1
     UNION ALL SELECT key FROM waiting_changes WHERE key >= $2 AND key < $3 AND run_id = $1
 ) sighted ON key = met
 WHERE met IS NULL
 """
-_COUNT_UNMET = f"SELECT count(*) FROM ({_UNMET}) unmet"
+_COUNT_UNMET = f"SELECT count(*) FROM ({UNMET}) unmet"
 # The lock makes a new publication wait, so that it clears these rechecks if it starts afresh.
 _ASK_FOR_MISSING = f"""
 WITH proof AS (SELECT sync_id FROM runs WHERE id = $1 AND lease_token = $4 FOR SHARE)
-{INSERT} SELECT key, sync_id, 'missing', clock(), 1 FROM proof, ({_UNMET}) unmet {ASK_AGAIN}
+{INSERT} SELECT key, sync_id, 'missing', clock(), 1 FROM proof, ({UNMET}) unmet {ASK_AGAIN}
 """
 # As one value, since a plan has nowhere to store them and searching again for each page would be quadratic.
-_UNMET_PACKED = f"SELECT string_agg(int2send(length(key)::int2) || key, '') FROM ({_UNMET}) unmet"
+_UNMET_PACKED = f"SELECT string_agg(int2send(length(key)::int2) || key, '') FROM ({UNMET}) unmet"
 _HURRY = "UPDATE rechecks SET due_at = clock() WHERE sync_id = $1 AND due_at > clock()"
 _FORGET_SIGHTINGS = f"DELETE FROM sightings WHERE run_id = $1 AND {LEASED}"
 _DROP_MISSING = "DELETE FROM rechecks WHERE sync_id = $1 AND cause = 'missing'"

@@ -89,6 +89,8 @@ class Position(NamedTuple):
     taken: int = 0
     # The ledger was empty when the run began.
     first_load: bool = False
+    # Checksums have shown that no record of the ledger is missing, so the read left no sightings.
+    none_missing: bool = False
 
 
 @dataclass

@@ -26,6 +26,9 @@ class Comparison:
     own: set[bytes] = field(default_factory=set)
     # What the records that were passed over count as.
     passed: Counter[str] = field(default_factory=Counter)
+    # The sum of their fingerprints, and what `lookup.fingerprints` found for the whole page.
+    passed_fingerprints: int = 0
+    stored: dict[str | None, list[int]] = field(default_factory=dict)
 
 
 def distinct(ledger: Ledger, records: Sequence[Record]) -> tuple[list[bytes], Sequence[Record]]:
@@ -53,10 +56,12 @@ async def with_ledger(
     )
     if stored:
         changed = _sift(found.fingerprints, stored, found.passed)
+        found.stored, read = stored, sum(found.fingerprints)
         found.keys, found.fingerprints = (
             list(compress(keys, changed)),
             list(compress(found.fingerprints, changed)),
         )
+        found.passed_fingerprints = read - sum(found.fingerprints)
         found.records = map(records.parse, compress(records.rows, changed))
         found.rows, found.own = await lookup.rows(ledger, found.keys)
     return found

@@ -9,6 +9,7 @@ from app.engine.ledger import lookup
 from app.engine.run.batch import Position
 from app.engine.run.context import Context
 from app.engine.run.read_check import weigh
+from app.engine.run.unchanged import Unchanged
 
 _READ_AHEAD = 2
 
@@ -27,13 +28,15 @@ async def start_position(ctx: Context) -> Position:
     return Position(first_load=not await lookup.any_record(ledger.pool, ledger.range))
 
 
-async def pages(ctx: Context, position: Position) -> AsyncGenerator[tuple[Sequence[Record], Position], None]:
+async def pages(
+    ctx: Context, position: Position, unchanged: Unchanged | None
+) -> AsyncGenerator[tuple[Sequence[Record], Position], None]:
     """Each page, with where the run stands after it. The last position has `ended`."""
     limit, tally = ctx.run.record_limit, ctx.run.tally
     bounded = ctx.source.events and not ctx.kind.reads_history
     since = (ctx.publication.began_at or ctx.clock.now()) if bounded else None
     ctx.source.first_load = position.first_load
-    source = ctx.source.read(position.cursor, since=since, page_size=limit)
+    source = unchanged.read() if unchanged else ctx.source.read(position.cursor, since=since, page_size=limit)
     async with aclosing(ReadAhead(source, _READ_AHEAD)) as read:
         while page := await ctx.supervisor.unless_stopped(anext(read, None)):
             tally.warn(page.warnings)
@@ -43,7 +46,8 @@ async def pages(ctx: Context, position: Position) -> AsyncGenerator[tuple[Sequen
                 return
             if page.evidence:
                 position = await weigh(ctx, page.evidence, position)
-            position = position._replace(cursor=page.cursor, taken=position.taken + len(page.records))
+            taken = position.taken + len(page.records) + page.unchanged
+            position = position._replace(cursor=page.cursor, taken=taken)
             yield page.records, position
             if position.taken == limit:
                 break

@@ -29,6 +29,7 @@ from app.engine.run.in_flight import InFlight
 from app.engine.run.plan import Plan
 from app.engine.run.read_check import verdict
 from app.engine.run.recover import recover
+from app.engine.run.unchanged import Unchanged
 from app.engine.slices import in_slices
 from app.engine.stop_reasons import GiveWay, Hold
 from app.engine.supervisor import Supervisor
@@ -101,6 +102,7 @@ class Runner:
         self._rechecked: set[bytes] = set()
         self._changes_wait = ctx.publication.changes_wait
         self._kept: dict[bytes, Record] = {}
+        self._unchanged: Unchanged | None = None
 
     async def run(self) -> None:
         ctx, kind, limit = self._ctx, self._ctx.kind, self._ctx.run.record_limit
@@ -130,15 +132,20 @@ class Runner:
         """Take one page of records on their way."""
         ctx, passed = self._ctx, Counter[str]()
         sight, salt = ctx.whole and not fetched, None if fetched else ctx.fingerprint_salt
+        unchanged = None if fetched else self._unchanged
         for start in range(0, len(records), _CHUNK):
             keys, chunk = compare.distinct(ctx.ledger, records[start : start + _CHUNK])
             await self._gatherer.settle_first(keys)
             found = await compare.with_ledger(ctx.ledger, keys, chunk, sight=sight, salt=salt)
             passed += found.passed
+            if unchanged:
+                unchanged.note_records(found)
             done = 0
             while plans := await in_slices(_about_a_batch(map(ctx.planner.plan, found.records))):
                 steps = await self._decide(plans, found, slice(done, done + len(plans)), fetched)
                 steps = await self._hold_back(steps, plans, fetched)
+                if unchanged:
+                    unchanged.note_steps(steps)
                 # A change that an earlier run left waiting ends once its record no longer calls for it.
                 met = fetched or (
                     Fetched() if ctx.publication.changes_wait and ctx.kind.writes == "everything" else None
@@ -204,8 +211,13 @@ class Runner:
                 run.tally.read = None
                 if ctx.whole and not run.cursor:
                     await rechecks.forget_sightings(ctx.ledger)
-                async with aclosing(read.pages(ctx, position)) as pages:
+                    self._unchanged = await Unchanged.begin(ctx)
+                async with aclosing(read.pages(ctx, position, self._unchanged)) as pages:
                     async for records, position in pages:
+                        if self._unchanged and position.ended:
+                            left_out, none_missing = await self._unchanged.finish()
+                            position = position._replace(none_missing=none_missing)
+                            await self._gatherer.end_page(0, left_out, position)
                         run.tally.seen = position.taken
                         await self._take(records, None if self._dry and position.ended else position)
                         self._in_flight.raise_fault()
@@ -225,17 +237,17 @@ class Runner:
         if self._dry:
             await self._count_missing(position)
         else:
-            await self._recheck_missing()
+            await self._recheck_missing(position)
         news = run.tally.fresh > 0 or (position.taken > 0 and (ctx.lane is None or run.from_start))
         run.tally.read = verdict(position, news=news)
         self._rechecked.clear()
 
-    async def _recheck_missing(self) -> None:
+    async def _recheck_missing(self, position: Position) -> None:
         """Only a fetch by id can call a record deleted that a whole read did not meet."""
         ledger = self._ctx.ledger
         await self._gatherer.flush()
         # The search runs beside the last deliveries. Rechecks wait for them, or another run could act first.
-        missing = self._ctx.whole and await rechecks.any_missing(ledger)
+        missing = self._ctx.whole and not position.none_missing and await rechecks.any_missing(ledger)
         await self._in_flight.land()
         if missing:
             await rechecks.ask_for_missing(ledger)
