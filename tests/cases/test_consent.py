@@ -4,14 +4,17 @@ import pytest
 
 from tests.support.scenes import (
     add_people,
+    approved,
     blocked,
     both_ways,
     ever_mailable,
     from_csv,
+    held_run,
     listed,
     mailable,
     republish,
     succeeds,
+    succeeds_if_approved,
     written,
 )
 from tests.support.shops import exact, record, settled
@@ -34,27 +37,29 @@ def with_phones(stack, name, count, **fields):
 
 @both_ways
 @pytest.mark.parametrize(
-    ("options", "blocks", "returns"),
-    [({}, True, False), ({"on_withdraw": "unlist"}, False, True), (RESUBSCRIBE, True, True)],
+    ("options", "blocks"),
+    [({}, True), ({"on_withdraw": "unlist"}, False), (RESUBSCRIBE, True)],
     ids=["default", "unlist", "resubscribe"],
 )
-async def test_a_withdrawal_and_a_new_consent_do_what_the_rule_says(stack, crowd, options, blocks, returns):
+async def test_a_withdrawal_and_a_new_consent_do_what_the_rule_says(stack, crowd, options, blocks):
     explicit, lapsed = add_people(stack.shop, "explicit", crowd), add_people(stack.shop, "lapsed", 1)
     people = explicit | lapsed
     sync = await stack.published(destination=options)
     await succeeds(stack, sync)
     edit(stack, explicit, email_state="UNSUBSCRIBED")
     edit(stack, lapsed, email_state="NOT_SUBSCRIBED")
-    assert (await succeeds(stack, sync))["counts"]["withdrawn"] == len(people)
-    assert (listed(stack), blocked(stack)) == (set(), people.keys() if blocks else set())
-    assert (await record(stack, sync, lapsed["lapsed0@example.com"]))["state"] == "withdrawn"
+    counts = (await succeeds(stack, sync))["counts"]
+    assert (counts["withdrawn"], counts["removed"]) == (crowd, 1)
+    assert (listed(stack), blocked(stack)) == (set(), explicit.keys() if blocks else set())
+    assert (await record(stack, sync, explicit["explicit0@example.com"]))["state"] == "withdrawn"
+    assert (await record(stack, sync, lapsed["lapsed0@example.com"]))["state"] == "removed"
 
     stack.brevo.clear_records()
     await succeeds(stack, sync, "sweep")
     assert written(stack) == []
     edit(stack, people, email_state="SUBSCRIBED")
-    await succeeds(stack, sync)
-    assert (listed(stack), mailable(stack)) == (people.keys(), people.keys() if returns else set())
+    await succeeds_if_approved(stack, sync)
+    assert (listed(stack), mailable(stack)) == (people.keys(), people.keys())
 
 
 @both_ways
@@ -63,7 +68,7 @@ async def test_only_consent_seen_turning_on_lifts_a_block(stack, crowd):
     stack.brevo.add_contacts([{"email": email, "blocked": True} for email in people])
     sync = await stack.published(destination=RESUBSCRIBE, filter="'vip' in tags")
     for change in ({"first_name": "Edited"}, {"tags": []}, {"tags": ["vip"]}):
-        await succeeds(stack, sync)
+        await succeeds_if_approved(stack, sync)
         edit(stack, people, **change)
     await succeeds(stack, sync, "sweep")
     assert listed(stack) == people.keys()
@@ -77,6 +82,7 @@ async def test_a_wider_consent_expression_is_not_new_consent(stack):
     sync = await stack.published(consent="newsletter and vip", **parts)
     await succeeds(stack, sync)
     await republish(stack, sync, consent="newsletter")
+    await approved(stack, await held_run(stack, sync))
     assert (listed(stack), mailable(stack)) == ({"a@example.com"}, set())
 
 
@@ -134,7 +140,7 @@ async def test_leaving_the_filter_or_the_shop_unlists_and_never_blocks_or_delete
     assert (listed(stack), blocked(stack), stack.brevo.count_contacts()) == (set(), set(), 3 * crowd)
 
     edit(stack, leavers, tags=["vip"])
-    edit(stack, quitters, email_state="NOT_SUBSCRIBED")
+    edit(stack, quitters, email_state="UNSUBSCRIBED")
     await succeeds(stack, sync)
     assert (listed(stack), blocked(stack)) == (leavers.keys(), quitters.keys())
 
@@ -163,7 +169,8 @@ async def test_a_withdrawal_reaches_the_address_that_we_wrote_however_the_record
     stack.shop.update_customer(broken, note="plenty", email_state="UNSUBSCRIBED")
     await succeeds(stack, sync)
     assert listed(stack) == set()
-    assert blocked(stack) >= {"p0@example.com", "p1@example.com", "p2@example.com"}
+    assert blocked(stack) >= {"p0@example.com", "p2@example.com"}
+    assert "p1@example.com" not in blocked(stack)
 
 
 @pytest.mark.parametrize("failing", ["GET /contacts/", "PUT /contacts/"], ids=["unsent", "unanswered"])
@@ -193,7 +200,7 @@ async def test_orders_cannot_feed_contacts_since_they_would_miss_an_opt_out(stac
     assert "rule.source" in refused(response, 422, "invalid_rule")["detail"]
 
 
-async def test_preview_warns_that_a_narrower_consent_expression_blocks_people(stack):
+async def test_preview_warns_of_a_narrower_consent_expression_which_only_unlists(stack):
     def warned(preview):
         return [each["field"] for each in preview["warnings"] if each["code"] == "consent_changed"]
 
@@ -209,5 +216,5 @@ async def test_preview_warns_that_a_narrower_consent_expression_blocks_people(st
 
     await stack.publish(sync)
     await settled(stack)
-    assert blocked(stack) == {"a@example.com"}
+    assert (listed(stack), blocked(stack)) == (set(), set())
     assert warned(await stack.preview(sync)) == []

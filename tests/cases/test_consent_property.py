@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
-from app.connectors.brevo.contacts import bulk, destination, retiring
+from app.connectors.brevo.contacts import bulk, destination
 from tests.support.shops import settled
 
 HISTORIES = int(os.environ.get("CONSENT_HISTORIES", "5"))
@@ -173,7 +173,7 @@ async def test_no_history_makes_anyone_mailable_without_consent_and_a_sweep_leav
     stack, monkeypatch, imports, options, loaded, history
 ):
     if imports:
-        for module in (bulk, destination, retiring):
+        for module in (bulk, destination):
             monkeypatch.setattr(module, "IMPORT_FROM", 1)
     workspace = await stack.new_workspace()
     note(f"{options=} {loaded=} {history=}")

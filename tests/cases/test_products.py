@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.scenes import short, succeeds, written
+from tests.support.scenes import short, succeeds, succeeds_if_approved, written
 
 
 def offered(stack):
@@ -34,12 +34,12 @@ async def test_brevo_offers_what_the_shop_sells_through_a_products_whole_life(st
     for status, expected in (("DRAFT", 0), ("ACTIVE", 3), ("ARCHIVED", 0), ("ACTIVE", 3)):
         for product in products:
             shop.update_product(product, status=status)
-        await succeeds(stack, sync)
+        await succeeds_if_approved(stack, sync)
         assert offered(stack).keys() == on_sale(stack) and len(on_sale(stack)) == expected * count
 
     for product in products:
         shop.delete_product(product)
-    assert (await succeeds(stack, sync, "sweep"))["counts"]["removed"] == count
+    assert (await succeeds_if_approved(stack, sync, "sweep"))["counts"]["removed"] == count
     assert offered(stack) == {}
     assert {item["name"] for item in stack.brevo.products()} == {
         "Shirt",

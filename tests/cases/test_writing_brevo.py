@@ -8,6 +8,7 @@ from tests.support.scenes import (
     listed,
     mailable,
     succeeds,
+    succeeds_if_approved,
     written,
 )
 from tests.support.shops import exact, record, settled
@@ -75,7 +76,8 @@ async def test_a_number_that_a_single_call_does_not_clear_is_erased_by_an_import
     assert (await succeeds(stack, sync))["counts"]["delivered"] == 3
     assert [contact["attributes"] for contact in stack.brevo.contacts()] == [{}] * 3
     assert mailable(stack) == {"p0@example.com", "moved@example.com"}
-    assert len(stack.brevo.processes()) == 1
+    # The change of address waited for the end of the read, so it has an import of its own.
+    assert len(stack.brevo.processes()) == 2
 
 
 @both_ways
@@ -109,7 +111,7 @@ async def test_an_opt_out_in_brevo_outlasts_a_resync_and_a_new_address(stack, cr
     for prefix in ("new-", "newer-"):
         for email, customer in people.items():
             stack.shop.update_customer(customer, email=prefix + email)
-        await succeeds(stack, sync)
+        await succeeds_if_approved(stack, sync)
         assert exact(stack)
     assert ever_mailable(stack) == set()
 
@@ -130,7 +132,7 @@ async def test_addresses_that_change_swap_or_pass_on_leave_everyone_on_the_list(
     for email, customer in reborn.items():
         shop.delete_customer(customer)
         shop.add_customer(email=email, first_name="Again")
-    await succeeds(stack, sync)
+    await succeeds_if_approved(stack, sync)
     await succeeds(stack, sync, "sweep")
 
     assert exact(stack) and blocked(stack) == set()
@@ -167,15 +169,12 @@ async def test_a_consenting_buyer_whose_order_goes_first_is_not_blocked(stack, c
     assert (mailable(stack), blocked(stack)) == (buyers.keys(), undecided.keys())
 
 
-async def test_a_buyer_who_confirms_after_ordering_is_explained_and_not_told_to_resend(stack):
+async def test_a_buyer_who_confirms_after_ordering_becomes_mailable(stack):
     stack.brevo.activate_ecommerce("USD")
     buyer = stack.shop.add_customer(email="late@example.com", email_state="PENDING")
     stack.shop.add_order(customer=buyer)
     await succeeds(stack, await stack.published("orders"))
-    stack.shop.update_customer(buyer, email_state="SUBSCRIBED")
-    sync = await stack.published()
-    await succeeds(stack, sync)
-    explanation = (await record(stack, sync, buyer))["explanation"]
     assert blocked(stack) == {"late@example.com"}
-    assert "an order that reached Brevo before their consent" in explanation
-    assert "send it again" not in explanation
+    stack.shop.update_customer(buyer, email_state="SUBSCRIBED")
+    await succeeds(stack, await stack.published())
+    assert mailable(stack) == {"late@example.com"}

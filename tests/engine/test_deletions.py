@@ -42,7 +42,7 @@ async def test_a_run_that_starts_again_forgets_what_it_had_met(stack):
     assert "3" not in endpoint.state()
 
 
-async def test_the_guard_counts_deletions_with_the_removals_of_a_failed_batch(stack):
+async def test_the_guard_counts_deletions_with_the_removals_by_the_filter(stack):
     def file(rows):
         return "id,first_name\n" + "".join(f"{n},{name}\n" for n, name in rows)
 
@@ -57,7 +57,8 @@ async def test_the_guard_counts_deletions_with_the_removals_of_a_failed_batch(st
     await stack.drain()
     await stack.advance(700)
     run = await stack.finish(run)
-    assert (run["status"], len(endpoint.state())) == ("held", 410)
+    assert (run["status"], len(endpoint.state())) == ("held", 500)
+    assert run["hold"]["would_remove"] == 180
 
 
 async def test_a_sweep_finds_a_deletion_among_the_pending_writes_that_it_took_over(stack):

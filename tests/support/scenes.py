@@ -54,6 +54,25 @@ async def succeeds(stack, sync, kind="manual", **options):
     return run
 
 
+async def approved(stack, run):
+    assert run["status"] == "held", run
+    run = await stack.finish(await stack.post(f"/runs/{run['id']}/approve"))
+    assert run["status"] == "succeeded", run
+    return run
+
+
+async def succeeds_if_approved(stack, sync, kind="manual"):
+    """For a change that is a mass change with a large crowd, and none with a small one."""
+    run = await stack.run(sync, kind)
+    assert run["status"] in ("succeeded", "held"), run
+    return await approved(stack, run) if run["status"] == "held" else run
+
+
+async def held_run(stack, sync):
+    (run,) = await stack.runs(sync, status="held")
+    return run
+
+
 async def tick(stack, sync):
     """The next scheduled run of a sync on `EVERY`, once all that is due has ended."""
     await stack.advance(EVERY["every_seconds"])

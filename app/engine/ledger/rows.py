@@ -95,6 +95,7 @@ def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addres
         reason=outcome.reason or (PENDING_REASON if outcome.state == "pending" else IN_DOUBT_REASON),
         at_destination=before.at_destination or may_have_landed,
         consent=_unconfirmed_consent(before, goal, outcome.state == "rejected"),
+        consent_version=before.consent_version,
         # An upsert in doubt is sent again until it is confirmed, and that is its repair too.
         doubt=doubt if goal.at_destination and outcome.state == "in_doubt" else max(doubt, before.doubt),
         tries=min(tries + (outcome.state == "rejected"), _MOST_TRIES),

@@ -127,6 +127,9 @@ class ConsentReader:
         meaning = _mean(
             bits, (said.granted, said.withdrawn, said.declined), doubtful, fresh, wrote, row is not None
         )
+        if edited and (meaning.renewed or meaning.first_yes):
+            # What another rule makes of a record is no new consent, so it lifts no block of theirs.
+            meaning = meaning._replace(renewed=NONE, first_yes=False)
         if consent is None and row:
             return Reading(meaning, row.consent_version, row.consent_inputs)
         reading = Reading(

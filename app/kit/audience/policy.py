@@ -162,6 +162,11 @@ class Policy:
         self._left = {
             each.address: deepcopy(self.standing(each.address)) for w in writes for each in w.former
         }
+        taken = {write.addresses[0] for write in writes if write.op == "upsert"} if self._left else ()
+        for write in writes if taken else ():
+            write.former = tuple(
+                Former(e.address, True, True) if e.address in taken else e for e in write.former
+            )
         return list(map(self._with_claims, writes))
 
     def _with_claims(self, write: Write) -> Decision:

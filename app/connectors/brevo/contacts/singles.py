@@ -68,7 +68,8 @@ async def _attempt(calls: ListCalls, upsert: Upsert, promptly: bool) -> list[str
     body = {"attributes": attributes_of(upsert), "listIds": [calls.list_id]}
     body |= flags(upsert.unblock, blocked=False) | flags(block)
 
-    sent = await _rename(calls, upsert, body, promptly) if renamed and Channel.EMAIL not in block else None
+    may_rename = renamed and Channel.EMAIL not in blocks(renamed)
+    sent = await _rename(calls, upsert, body, promptly) if may_rename else None
     sent = sent or await _write(calls, upsert, body, olds)
     if sent is None:
         return []

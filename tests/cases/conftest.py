@@ -1,0 +1,1 @@
+from tests.support.warehouse import warehouse as warehouse
