@@ -183,8 +183,7 @@ async def test_of_two_rows_with_one_address_the_no_wins_until_it_is_gone(stack, 
         await stack.run(sync, kind)
         assert (listed(stack), blocked(stack)) == (set(), {ANN})
     await upload(stack, source, f"id,email,ok\n{yes}")
-    for _ in range(2):
-        await succeeds(stack, sync)
+    await succeeds(stack, sync)
     assert mailable(stack) == {ANN}
 
 

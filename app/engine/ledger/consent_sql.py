@@ -179,6 +179,19 @@ def recheck_listed(sql: Statement, noes: Collection[tuple[int, int, bytes, bool,
         WHERE e.email_hash = x.email_hash AND e.ledger_id = me.ledger_id AND {_LISTING}
         ORDER BY id DESC LIMIT 1
     )"""
+    _recheck(sql, select)
+
+
+def recheck_others(sql: Statement, left: Sequence[tuple[int, bytes]]) -> None:
+    select = f"""
+    SELECT DISTINCT l.key, me.sync_id, 'changed', clock(), 1
+    FROM me, {sql.rows({"email_hash": "int8", "record": "bytea"}, left)} x, ledger l
+    WHERE l.email_hash = x.email_hash AND l.ledger_id = me.ledger_id AND l.key <> x.record
+        AND {says_yes(_EMAIL)}"""
+    _recheck(sql, select)
+
+
+def _recheck(sql: Statement, select: str) -> None:
     sql.add("rechecked", f"{rechecks.INSERT} {select} ORDER BY 1 {rechecks.ASK_AGAIN}")
 
 
@@ -206,4 +219,4 @@ def recheck_yeses(sql: Statement, since: datetime | None) -> None:
                     AND b.account = me.account AND b.ours AND NOT b.lifted
             )
         )"""
-    sql.add("rechecked", f"{rechecks.INSERT} {select} ORDER BY 1 {rechecks.ASK_AGAIN}")
+    _recheck(sql, select)

@@ -148,6 +148,13 @@ class Consents:
             statements.recheck_listed(sql, noes)
             await self._commit(sql)
 
+    async def recheck_others(self, left: Mapping[int, bytes]) -> None:
+        """These records, by the hash of the address that they have left, no longer say no there."""
+        if left:
+            sql = self._statement()
+            statements.recheck_others(sql, list(left.items()))
+            await self._commit(sql)
+
     async def recheck_yeses(self, since: datetime | None) -> None:
         """Recheck the records whose yes a block or a no kept from counting, and no longer does."""
         sql = self._statement()

@@ -32,6 +32,8 @@ class Heard(Struct, gc=False):
     no: Channel
     own: Channel
     answers: tuple[Answer, ...]
+    # An address that it said no for, and has left.
+    left: int | None = None
     # A block that goes at once although the record itself is not written, or not yet. It changes no row.
     block: Write | None = None
 

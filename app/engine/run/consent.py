@@ -51,6 +51,8 @@ class Reading(Struct, gc=False):
     answers: tuple[Answer, ...] = ()
     # Another record of the sync says no for its address.
     kept_out: bool = False
+    # The hash of an address that the record said no for and has left, so that another's yes may count there.
+    left: int | None = None
 
 
 @cache
@@ -131,10 +133,13 @@ class ConsentReader:
             # What another rule makes of a record is no new consent, so it lifts no block of theirs.
             meaning = meaning._replace(renewed=NONE, first_yes=False)
         if consent is None and row:
-            return Reading(meaning, row.consent_version, row.consent_inputs)
+            left = row.email_hash if bits & _SAID_NO and not row.deleted else None
+            return Reading(meaning, row.consent_version, row.consent_inputs, left=left)
         reading = Reading(
             meaning, self._last_edit, inputs, "source" in edited or "address" in edited, bool(edited)
         )
+        if row and bits & _SAID_NO and not (known and any(no.record == key for no in known.noes)):
+            reading.left = row.email_hash
         if said.granted and (meaning.reversed or (known and known.noes)):
             self._answer(reading, record, said.granted, key, row, known)
         return reading

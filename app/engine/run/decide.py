@@ -83,7 +83,7 @@ class Decider:
         step = self._step(plan, key, row, cause, fingerprint, reading)
         if self._only_noes and not (isinstance(step, Send) and step.write.op == "withdraw"):
             step, reading.answers = Skip(key, None, row), ()
-        if reading.meaning.no or reading.answers or (row and row.consent & _OWED):
+        if reading.meaning.no or reading.answers or reading.left is not None or (row and row.consent & _OWED):
             self._hear(step, plan, reading, known)
         return step
 
@@ -221,7 +221,8 @@ class Decider:
             # A late write can bring a former address back, so the repair must still know of it.
             kept = [*plan.addresses, *had] if goal.doubt else plan.addresses
             goal.addresses = self._vault.seal_json(list(dict.fromkeys(kept)))
-            if had and (reading or old.at_destination) and set(had).isdisjoint(plan.addresses):
+            moves = had and goal.digest != old.digest and set(had).isdisjoint(plan.addresses)
+            if moves and (reading or old.at_destination):
                 send.guarded = Guarded("rename", bool(reading and reading.source_edited))
         else:
             goal.at_destination, goal.addresses, goal.deleted = False, old.addresses, plan.record.deleted
@@ -271,7 +272,9 @@ class Decider:
         said = [no for no in known.noes if no.record == step.key and not no.answered_at] if known else []
         stored = Channel(sum({no.channel for no in said if no.blocks or no.channel not in meaning.block}))
         email_hash = self._keys.email_hash(plan.addresses[0]) if plan.addresses else None
-        heard = step.heard = Heard(email_hash, meaning.no & ~stored, meaning.own, reading.answers)
+        heard = step.heard = Heard(
+            email_hash, meaning.no & ~stored, meaning.own, reading.answers, reading.left
+        )
         if isinstance(step, Send) and step.write.op == "withdraw":
             return
         if isinstance(step, Skip) and reading.answers and not step.deferred:

@@ -58,6 +58,9 @@ async def store_noes(consents: Consents, blocks: bool, batch: Batch) -> None:
     steps: list[Step] = [step for steps in (batch.sends, batch.skips) for step in steps if step.heard]
     noes = {step.key: list(_noes(consents.ledger, step, blocks)) for step in steps}
     await consents.answer([answer for step in steps if step.heard for answer in step.heard.answers])
+    await consents.recheck_others(
+        {step.heard.left: step.key for step in steps if step.heard and step.heard.left}
+    )
     await consents.add_noes([no for some in noes.values() for no in some])
     await consents.recheck_listed(
         [no for skip in batch.skips if not skip.waits for no in noes.get(skip.key, ())]
