@@ -155,7 +155,7 @@ class Account(Faulty):
 
     def unsubscribe(self, email: str, list_id: str | None = None) -> None:
         """The person opts out of everything, or of one list that they are on."""
-        self._save("person", unsubscribed(self.state, self._profile(email), list_id, "EMAIL_UNSUBSCRIBE"))
+        self._save("person", unsubscribed(self.state, self._profile(email), list_id))
 
     def complain(self, email: str) -> None:
         self._save("person", suppressed(self.state, self._profile(email), "SPAM_COMPLAINT"))

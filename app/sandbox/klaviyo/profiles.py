@@ -23,10 +23,12 @@ from app.sandbox.klaviyo.wire import (
 MOST_BYTES = 100 * KILOBYTE
 MATCHES, RANGES = ("any", "equals"), ("greater-than", "greater-or-equal", "less-than", "less-or-equal")
 SUPPRESSED_AT = "subscriptions.email.marketing.suppression.timestamp"
+LEFT_LIST = "subscriptions.email.marketing.list_suppressions.list_id"
 _FILTERS = {
     **dict.fromkeys(("id", *IDENTIFIERS), MATCHES),
     **dict.fromkeys(("created", "updated"), ("greater-than", "less-than")),
     SUPPRESSED_AT: RANGES,
+    LEFT_LIST: ("equals",),
 }
 
 
@@ -112,7 +114,7 @@ def select(state: State, conditions: list[Condition], list_id: str | None = None
     numbers = None
     for condition in conditions:
         if condition.operator in MATCHES:
-            found = (state.find(condition.field, value) for value in condition.values)
+            found = _matches(state, condition)
             named = {p.number for p in found if p and (list_id is None or list_id in p.lists)}
             numbers = sorted(named if numbers is None else named.intersection(numbers))
     if numbers is None:
@@ -123,6 +125,12 @@ def select(state: State, conditions: list[Condition], list_id: str | None = None
             times = ((n, t) for n in numbers for t in _times(state.profiles[n], condition.field, list_id))
             numbers = [number for number, time in times if condition.holds_for(time)]
     return numbers
+
+
+def _matches(state: State, condition: Condition) -> list[Profile | None]:
+    if condition.field == LEFT_LIST:
+        return [p for p in state.profiles.values() if condition.values[0] in p.marketing.list_suppressions]
+    return [state.find(condition.field, value) for value in condition.values]
 
 
 def _times(profile: Profile, name: str, list_id: str | None) -> list[float]:

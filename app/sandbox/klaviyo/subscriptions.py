@@ -137,16 +137,16 @@ def _unsubscribe_all(state: State, origin: Origin, emails: list[str], list_id: s
     for email in emails:
         profile = state.find("email", email)
         if profile or state.config.unsubscribe_creates_profile:
-            state.save(origin, unsubscribed(state, profile or state.blank(email), list_id, "API"))
+            state.save(origin, unsubscribed(state, profile or state.blank(email), list_id))
 
 
-def unsubscribed(state: State, profile: Profile, list_id: str | None, method: str) -> Profile:
+def unsubscribed(state: State, profile: Profile, list_id: str | None) -> Profile:
     """Someone who is not on the named list is unsubscribed from everything. `updated` does not move."""
     old = profile.marketing
     if list_id and list_id in profile.lists:
         new = replace(old, list_suppressions={**old.list_suppressions, list_id: state.now()})
         return left(replace(profile, marketing=new), list_id)
-    new = replace(old, consent="UNSUBSCRIBED", consented_at=state.now(), method=method, source=None)
+    new = replace(old, consent="UNSUBSCRIBED", consented_at=state.now(), method=None, source=None)
     return suppressed(state, replace(profile, marketing=new), "UNSUBSCRIBE")
 
 
