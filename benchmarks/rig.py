@@ -18,7 +18,7 @@ from app.sandbox.service import ServiceProcess
 from benchmarks.databases import Database, Warehouse
 from benchmarks.meter import Figures, metered, profiled
 from benchmarks.tenant import Tenant, call, expect
-from benchmarks.vendors import Brevo, Endpoint, Shop, Vendor
+from benchmarks.vendors import Brevo, Endpoint, Klaviyo, Shop, Vendor
 from tests.support.warehouse import warehouse_server
 
 V = TypeVar("V", bound=Vendor)
@@ -103,6 +103,9 @@ class Rig:
 
     def brevo(self, latency: float = 0.1) -> Brevo:
         return self._vendor(Brevo, latency=latency, record_writes=False)
+
+    def klaviyo(self, latency: float = 0.1) -> Klaviyo:
+        return self._vendor(Klaviyo, latency=latency, record_writes=False)
 
     def endpoint(self, latency: float = 0.1) -> Endpoint:
         return self._vendor(Endpoint, latency=latency, light=True)

@@ -45,6 +45,17 @@ class Brevo(Vendor):
         return end | {"list_id": self("create_list")} if kind == "contacts" else end
 
 
+class Klaviyo(Vendor):
+    system = "klaviyo"
+
+    def calls(self) -> int:
+        return self("calls")["total"]
+
+    def destination(self, tenant: Tenant) -> Json:
+        connection_id = tenant.connect("klaviyo", secret={"api_key": self.name})
+        return {"connection_id": connection_id, "list_id": self("create_list")}
+
+
 class Endpoint(Vendor):
     system = "receiver"
     batch_size = 1000

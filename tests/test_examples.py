@@ -21,6 +21,7 @@ from app.demo.comparison import compare
 from app.sandbox.control import SandboxProcess
 from app.sandbox.service import ServiceProcess
 from tests.support.curl_pages import Unrunnable, faults, has_curl, script_of
+from tests.support.ghost import ghost_server as ghost_server
 from tests.support.warehouse import warehouse  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
@@ -34,6 +35,7 @@ TOKEN = "operator-token-" + "x" * 32
 SECRET = new_secret()
 
 shipping = pytest.mark.shipping
+GHOST_PAGE = "docs/ghost.md"
 
 
 class Tenant:
@@ -47,6 +49,8 @@ class Tenant:
         self.shop("seed_customers", n=120)
         self.brevo("configure", unlimited=True, import_seconds=0)
         self.list_id = self.brevo("create_list")
+        self.klaviyo("configure", import_seconds=0, subscribe_seconds=0)
+        self.klaviyo_list_id = self.klaviyo("create_list")
         self.variables = {
             "PATH": os.environ["PATH"],
             "URL": url,
@@ -60,6 +64,7 @@ class Tenant:
             "SHOPIFY_CLIENT_ID": f"client-{self.name}",
             "SHOPIFY_CLIENT_SECRET": f"secret-{self.name}",
             "BREVO_API_KEY": self.name,
+            "KLAVIYO_KEY": self.name,
             "LIST_ID": self.list_id,
         }
 
@@ -68,6 +73,9 @@ class Tenant:
 
     def brevo(self, method, **arguments):
         return self.sandbox.call("brevo", self.name, method, **arguments)
+
+    def klaviyo(self, method, **arguments):
+        return self.sandbox.call("klaviyo", self.name, method, **arguments)
 
     def list_is_exact(self):
         return compare(self.shop("customers"), self.brevo("contacts", list_id=self.list_id)).exact
@@ -92,6 +100,12 @@ class Tenant:
         if done.returncode and not problems:
             problems.append(f"the shell exited with {done.returncode}")
         return problems, done.stdout + done.stderr
+
+    def await_runs(self):
+        deadline = time.monotonic() + 120
+        while not all(run["finished_at"] for run in self.api.items("/runs")) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return list(self.api.items("/runs"))
 
     def furnish(self):
         """The further variables that pages other than the walk-through may use."""
@@ -216,10 +230,29 @@ def test_the_walkthrough_ends_with_a_finished_run_and_a_full_list(tenant):
 
 
 @shipping
-@pytest.mark.parametrize("name", sorted(name for name in PAGES if has_curl(PAGES[name])))
+@pytest.mark.parametrize(
+    "name", sorted(name for name in PAGES.keys() - {GHOST_PAGE} if has_curl(PAGES[name]))
+)
 def test_the_curl_commands_of_a_page_work(tenant, name):
     problems, output = tenant.page(PAGES[name], **tenant.furnish())
     assert not problems, output
+
+
+@shipping
+def test_the_klaviyo_page_lists_the_one_who_said_yes(tenant):
+    problems, output = tenant.page(PAGES["docs/klaviyo.md"])
+    assert not problems, output
+    tenant.await_runs()
+    assert tenant.klaviyo("members", list_id=tenant.klaviyo_list_id) == ["ann@example.com"]
+
+
+@shipping
+def test_the_ghost_page_subscribes_the_one_who_said_yes(tenant, ghost_server):
+    problems, output = tenant.page(
+        PAGES[GHOST_PAGE], GHOST_URL=ghost_server.url, GHOST_KEY=ghost_server.admin_api_key
+    )
+    assert not problems, output
+    assert [run["counts"]["delivered"] for run in tenant.await_runs()] == [1]
 
 
 @shipping

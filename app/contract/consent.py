@@ -33,6 +33,8 @@ class Contact(Struct, gc=False):
     values: Mapping[str, Json] | None = None
     # Whatever the vendor's own code wants handed back in a change, such as the contact's id.
     native: Any = None
+    # They opted out of this list alone, where that is less than a block. Only `members` must say so.
+    left_list: bool = False
 
 
 class StoredBlock(Struct, frozen=True):

@@ -68,12 +68,13 @@ class Audit:
         still_mailable: list[bytes] = []
         for email_hash, ours in rows.items():
             contact, standing = contacts[email_hash], standings[email_hash]
-            blocked = Channel.EMAIL in contact.blocked
+            blocked = Channel.EMAIL in contact.blocked or contact.left_list
             if not (contact.listed or blocked):
                 continue
             self._met.add(email_hash)
             different = not blocked and all(self._differs(row, contact.values or {}) for row in ours)
-            self._found.update(checked=1, different=different, opted_out=_opted_out(standing))
+            opted_out = contact.left_list or _opted_out(standing)
+            self._found.update(checked=1, different=different, opted_out=opted_out)
             findings += [(row, "different" if different else None) for row in ours]
             if standing.noes & ~contact.blocked:
                 still_mailable.append(ours[0].key)

@@ -8,6 +8,7 @@ from benchmarks.workloads import (
     failover,
     flood,
     hourly,
+    klaviyo,
     routes,
     rows,
     shapes,
@@ -20,6 +21,6 @@ def _place(workload: Workload) -> float:
     return int(number) if number.isdigit() else float("inf")
 
 
-_MODULES = (changes, crowd, customers, failover, flood, hourly, routes, rows, shapes, waits)
+_MODULES = (changes, crowd, customers, failover, flood, hourly, klaviyo, routes, rows, shapes, waits)
 _ALL = [workload for module in _MODULES for workload in module.WORKLOADS]
 WORKLOADS = {workload.name: workload for workload in sorted(_ALL, key=_place)}

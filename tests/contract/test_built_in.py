@@ -4,6 +4,8 @@ import pytest
 
 from app.connectors import registered
 from app.kit.testing import DestinationContract, DestinationRig, SourceContract, SourceRig, linked
+from tests.support.ghost import ghost_server as ghost_server
+from tests.support.ghost import site as site
 from tests.support.hooks import PUSH_SECRET
 from tests.support.links import sandbox_settings
 from tests.support.mariadb import PASSWORD, mariadb  # noqa: F401
@@ -12,6 +14,10 @@ from tests.support.stores import stored
 from tests.support.warehouse import warehouse  # noqa: F401
 
 IDS = {str(number) for number in range(1, 6)}
+
+
+def names(addresses):
+    return {address.partition("@")[0] for address in addresses}
 
 
 @pytest.fixture
@@ -145,6 +151,45 @@ class TestBrevoDestination(DestinationContract):
                     each["email"].partition("@")[0] for each in account.contacts() if each["mailable"]
                 },
                 opt_out=lambda id: account.unsubscribe(f"{id}@example.com"),
+            )
+
+
+class TestKlaviyoDestination(DestinationContract):
+    kind = "klaviyo"
+
+    @pytest.fixture
+    async def rig(self, sandbox, connect):
+        account = sandbox.klaviyo.get("synthetic-key")
+        account.configure(unlimited=True)
+        list_id = account.create_list()
+        async with connect(self.kind, {}, {"api_key": "synthetic-key"}) as link:
+            yield DestinationRig(
+                registered()[self.kind],
+                link,
+                options={"list_id": list_id},
+                fail=lambda: account.fault("status", status=500, times=None),
+                sample=lambda id: {"email": f"{id}@example.com", "first_name": "Sample"},
+                held=lambda: names(account.members(list_id)),
+                mailable=lambda: names(each["email"] for each in account.profiles() if each["mailable"]),
+                opt_out=lambda id: account.unsubscribe(f"{id}@example.com"),
+            )
+
+
+class TestGhostDestination(DestinationContract):
+    kind = "ghost"
+
+    @pytest.fixture
+    async def rig(self, site, connect):
+        async with connect(self.kind, **site.connection()) as link:
+            yield DestinationRig(
+                registered()[self.kind],
+                link,
+                options={"newsletter_id": site.newsletter_id},
+                fail=lambda: setattr(site, "failing", 500),
+                sample=lambda id: {"email": site.address(id), "name": "Sample"},
+                held=lambda: names(site.mailable()),
+                mailable=lambda: names(site.mailable()),
+                opt_out=lambda id: site.unsubscribe(site.address(id)),
             )
 
 
