@@ -6,7 +6,7 @@ from sqlmodel import SQLModel
 from app.services.intake import tasks
 from app.services.privacy import find_person
 from tests.support.hooks import listening_shop, push, push_connection, send
-from tests.support.scenes import listed, mailable, second_shop
+from tests.support.scenes import from_csv, listed, mailable, second_shop, upload
 from tests.support.shops import record, settled, subscribed, to_receiver, until
 from tests.support.stack import ok, refused
 from tests.support.warehouse import warehouse as warehouse
@@ -296,6 +296,38 @@ async def test_a_cursor_and_an_id_that_are_the_address_go_and_nothing_is_sent_tw
     assert [entry["id"] for entry in receiver.records()] == ["a@example.com", GONE, "z@example.com"]
 
 
+async def test_history_examples_and_former_rows_go_and_the_no_stays_by_hash(stack):
+    rows = f"id,email,ok\n1,{GONE},%s\n2,stays@example.com,yes\n"
+    source = await from_csv(stack, rows % "yes")
+    sync = await stack.published(source=source, consent="ok == 'yes'", mapping={"email": "email"})
+    plan = await stack.run(sync, "plan")
+    await stack.run(sync)
+    await upload(stack, source, rows % "no")
+    await stack.run(sync)
+    await stack.post(f"/syncs/{sync['id']}/pause", everything=True)
+    rule = (await stack.sync(sync))["rule"] | {"source": source | {"key": "email"}}
+    ok(await stack.api.patch(f"/syncs/{sync['id']}", json={"rule": rule}))
+    await stack.publish(sync)
+
+    disclosed = await stack.post("/disclosures", email=GONE)
+    assert {"listed", "said_no", "blocked"} <= {event["event"] for event in disclosed["consent_history"]}
+    assert [entry["id"] for entry in disclosed["syncs"][0]["records"]] == ["1"]
+
+    assert (await erase(stack))["removed"]["records"] == 1
+
+    disclosed = await stack.post("/disclosures", email=GONE)
+    assert (disclosed["consent_history"], disclosed["syncs"]) == ([], [])
+    assert (await stack.get(f"/runs/{plan['id']}"))["plan"]["examples"]["add"] == ["2"]
+    pool = stack.rt.db.pool
+    assert [tuple(no) for no in await pool.fetch("SELECT record, blocks FROM noes")] == [(b"", True)]
+    assert await pool.fetchval("SELECT count(*) FROM blocks") == 1
+
+    await stack.post("/erasures/lift", email=GONE)
+    stack.shop.add_customer(email=GONE)
+    await stack.run(await stack.published())
+    assert GONE not in mailable(stack)
+
+
 async def test_only_an_owner_erases_and_only_a_real_address(stack):
     editor = await stack.as_role("editor")
     for path in ("/erasures", "/erasures/lift", "/disclosures"):
@@ -328,6 +360,8 @@ async def test_deleting_a_workspace_leaves_no_row_in_any_table(stack):
     ok(await stack.api.patch(f"/syncs/{afresh['id']}", json={"rule": rule}))
     await stack.publish(afresh)
     gid = stack.shop.add_customer()
+    stack.brevo.add_contact("no@example.com")
+    stack.shop.add_customer(email="no@example.com", email_state="UNSUBSCRIBED")
     sync = await stack.published()
     await stack.run(sync)
     await stack.post(f"/syncs/{afresh['id']}/pause")
@@ -344,6 +378,7 @@ async def test_deleting_a_workspace_leaves_no_row_in_any_table(stack):
     await erase(stack)
     assert await filled() >= {
         *("ledger", "rechecks", "reservations", "sightings", "cursors", "erasures", "deliveries"),
+        *("noes", "blocks", "consent_events", "former_ledgers"),
         *(
             "file_blocks",
             "journal_keys",

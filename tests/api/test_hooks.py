@@ -200,6 +200,7 @@ async def test_a_shop_is_forgotten_only_once_access_is_gone(stack, hook):
     await tasks.run_due(stack.rt)
     assert (await stack.get(f"/syncs/{sync['id']}/records"))["items"] == []
     assert (await count(stack, "ledger"), await count(stack, "cursors")) == (1, 1)
+    assert await count(stack, "consent_events") == 1
     assert [(await stack.sync(each))["state"] for each in (sync, kept)] == ["paused", "active"]
     assert "connection.forgotten" in await actions(stack)
 

@@ -87,6 +87,30 @@ async def test_replacing_a_database_takes_back_what_was_first_sent_after_the_bac
     assert stack.brevo.members(stack.list_id) == ["stays@example.com"]
 
 
+async def test_replacing_a_database_keeps_its_noes_blocks_and_erasures(
+    stack, database, archive, blank, process
+):
+    leaver = stack.shop.add_customer(email="no@example.com")
+    stack.shop.add_customer(email="erased@example.com")
+    sync = await stack.published()
+    await stack.run(sync)
+    await back_up(database, archive)
+    stack.shop.update_customer(leaver, email_state="UNSUBSCRIBED")
+    await stack.run(sync)
+    await stack.post("/erasures", email="erased@example.com")
+    await back_up(database, latest := archive.with_name("latest"))
+    await restore(blank, latest, stack.rt.keyring)
+
+    await restore(blank, archive, stack.rt.keyring, replace=True)
+
+    after = await process(blank)
+    for table in ("noes", "blocks"):
+        kept, had = [await each.rt.db.pool.fetch(f"TABLE {table}") for each in (after, stack)]
+        assert len(kept) == 1
+        assert kept == had
+    assert (await after.post("/consents/history", email="erased@example.com"))["items"] == []
+
+
 @pytest.mark.parametrize("carried_before_the_restore", [True, False])
 async def test_withdrawals_since_the_backup_hold(
     stack, database, archive, restored, carried_before_the_restore

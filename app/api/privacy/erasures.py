@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from app.api.common.access import WORKSPACE, Owner, Rt
 from app.api.common.paging import Page, Paging, matching
 from app.api.common.schemas import Input, Output
+from app.api.running.consents import ConsentEvent
 from app.api.running.records import Email, Record
 from app.db import tables
 from app.services.intake import tasks
@@ -71,6 +72,7 @@ class Disclosure(Output):
     syncs: list[HeldInSync]
     stored_records: list[StoredRecord]
     """Rows of uploaded files, and pushed records, that have the address in any field."""
+    consent_history: list[ConsentEvent]
 
 
 class DisclosureRequest(Output):

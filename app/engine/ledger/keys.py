@@ -33,6 +33,11 @@ def ledger_of(key: bytes) -> int:
     return int.from_bytes(key[:_LEDGER_BYTES])
 
 
+def id_part(key: bytes) -> bytes:
+    """What a record's key is in every ledger of its workspace."""
+    return key[_LEDGER_BYTES:]
+
+
 class RowKeys:
     """A record's id can be an email, so it is stored under deterministic encryption.
 

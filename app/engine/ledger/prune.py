@@ -8,7 +8,7 @@ _STEP = 5000
 # A replay from an old cursor can still meet a deleted record for this long.
 _DELETED_ROWS_KEPT = "interval '7 days'"
 
-# Ledgers whose sync is gone or has started afresh, found by stepping through the index.
+# Ledgers that no sync has as its present or a former one, found by stepping through the index.
 _ABANDONED_LEDGERS = """
 WITH RECURSIVE ledgers(id) AS (
     SELECT min(ledger_id) FROM ledger
@@ -16,6 +16,7 @@ WITH RECURSIVE ledgers(id) AS (
     SELECT (SELECT min(ledger_id) FROM ledger WHERE ledger_id > id) FROM ledgers WHERE id IS NOT NULL
 )
 SELECT id FROM ledgers l WHERE id IS NOT NULL AND NOT EXISTS (SELECT FROM syncs WHERE ledger_id = l.id)
+    AND NOT EXISTS (SELECT FROM former_ledgers WHERE ledger_id = l.id)
 """
 
 

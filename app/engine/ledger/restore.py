@@ -5,9 +5,10 @@ from uuid import UUID
 
 from app.db.database import Sql
 from app.db.tables import LedgerRow
+from app.engine.ledger import forget
 from app.engine.ledger.consent_state import DISTRUST
 from app.engine.ledger.rows import Doubt
-from app.engine.queue import sync_rows
+from app.engine.queue import examples, sync_rows
 
 _UNCONFIRMED = (
     "The service was restored from a backup before this write was confirmed. It will be sent again."
@@ -44,17 +45,31 @@ WITH erased AS (
     SELECT n.* FROM unnest($1::uuid[], $2::bigint[], $3::bigint[]) n(workspace_id, email_hash, via)
     JOIN workspaces w ON w.id = n.workspace_id
     ON CONFLICT DO NOTHING RETURNING workspace_id, email_hash
-), ledgers AS (
-    SELECT workspace_id, ledger_id FROM syncs
-    UNION SELECT workspace_id, f.ledger_id FROM former_ledgers f JOIN syncs s ON s.id = f.sync_id
-), forgotten AS (
-    DELETE FROM ledger l USING erased e JOIN ledgers s USING (workspace_id)
-    WHERE l.ledger_id = s.ledger_id AND l.email_hash = e.email_hash
-), history AS (
-    DELETE FROM consent_events c USING erased e
-    WHERE c.email_hash = e.email_hash AND c.workspace_id = e.workspace_id
 )
-SELECT count(*) FROM erased
+SELECT workspace_id, array_agg(email_hash) FROM erased GROUP BY 1
+"""
+_SET_CONSENT_ASIDE = """
+CREATE TEMPORARY TABLE later_noes ON COMMIT DROP AS SELECT * FROM noes WHERE answered_at IS NULL;
+CREATE TEMPORARY TABLE later_blocks ON COMMIT DROP AS SELECT * FROM blocks WHERE NOT lifted
+"""
+_NO = "email_hash, channel, sync_id, record, account, workspace_id, source, own, blocks, noted_at"
+_BLOCK = "email_hash, channel, account, workspace_id, ours, since, echo, open_calls"
+# A no that was answered since stands again, until the sync reads that yes anew.
+_TAKE_CONSENT_OVER = f"""
+WITH said AS (
+    INSERT INTO noes AS n ({_NO})
+    SELECT {_NO} FROM later_noes WHERE workspace_id IN (SELECT id FROM workspaces)
+    ON CONFLICT (email_hash, channel, sync_id, record, account) DO UPDATE
+    SET (source, own, blocks, noted_at, answered_at, answered_by)
+        = (excluded.source, excluded.own, excluded.blocks, excluded.noted_at, NULL, NULL)
+    WHERE excluded.noted_at > coalesce(n.answered_at, n.noted_at)
+)
+INSERT INTO blocks AS b ({_BLOCK})
+SELECT {_BLOCK} FROM later_blocks WHERE workspace_id IN (SELECT id FROM workspaces)
+ON CONFLICT (email_hash, channel, account) DO UPDATE
+SET (ours, since, echo, open_calls, lifted)
+    = (excluded.ours, excluded.since, excluded.echo, excluded.open_calls, false)
+WHERE excluded.since > b.since OR b.ours AND NOT excluded.ours
 """
 _SET_ASIDE = """
 CREATE TEMPORARY TABLE later_ledger ON COMMIT DROP AS
@@ -81,6 +96,15 @@ async def take_over(sql: Sql) -> None:
     await sql.execute(_TAKE_OVER)
 
 
+async def set_consent_aside(sql: Sql) -> None:
+    """Keeps, until the transaction ends, the noes and blocks of a database that is being replaced."""
+    await sql.execute(_SET_CONSENT_ASIDE)
+
+
+async def take_consent_over(sql: Sql) -> None:
+    await sql.execute(_TAKE_CONSENT_OVER)
+
+
 async def distrust(sql: Sql) -> None:
     await sql.execute(_FORGET_UNFINISHED)
     await sync_rows.wake_for_rechecks(sql, *(row[0] for row in await sql.fetch(_DOUBT_PENDING, _UNCONFIRMED)))
@@ -89,4 +113,7 @@ async def distrust(sql: Sql) -> None:
 
 async def erase_again(sql: Sql, erasures: Sequence[tuple[UUID, int, int | None]]) -> int:
     """Repeat the erasures that the backup lacks. Returns how many those were."""
-    return await sql.fetchval(_ERASE_AGAIN, *zip(*erasures, strict=True)) if erasures else 0
+    lacking = await sql.fetch(_ERASE_AGAIN, *zip(*erasures, strict=True)) if erasures else []
+    for workspace_id, hashes in lacking:
+        await examples.forget_records(sql, workspace_id, await forget.person(sql, workspace_id, hashes, ()))
+    return sum(len(hashes) for _, hashes in lacking)

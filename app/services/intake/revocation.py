@@ -6,8 +6,9 @@ from app.contract import Stop
 from app.db.database import plain
 from app.db.tables import Connection
 from app.engine.connections import StoredConnection, open_link
+from app.engine.ledger import forget as forgetting
 from app.engine.ledger.prune import prune_abandoned_ledgers
-from app.engine.queue import sync_rows, sync_state
+from app.engine.queue import examples, sync_rows, sync_state
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
@@ -17,7 +18,7 @@ from app.watch.alerts import reconcile
 _INVALID = "connection_invalid"
 
 _USERS = """
-SELECT s.id, s.state, s.ledger_id, v.source_id
+SELECT s.id, s.state, v.source_id
 FROM syncs s JOIN versions v ON v.sync_id = s.id AND v.number = s.version
 WHERE s.workspace_id = $1 AND $2 IN (v.source_id, v.destination_id)
 ORDER BY s.id FOR NO KEY UPDATE OF s
@@ -25,16 +26,12 @@ ORDER BY s.id FOR NO KEY UPDATE OF s
 _UNFINISHED = "SELECT EXISTS (SELECT FROM runs WHERE sync_id = ANY($1) AND finished_at IS NULL)"
 # Published again, such a sync begins anew: what it had sent is then history, and sets nothing off.
 _FORGET = """
-WITH a AS (DELETE FROM ledger WHERE ledger_id = ANY($2)),
-b AS (DELETE FROM rechecks WHERE sync_id = ANY($1)),
-c AS (DELETE FROM reservations WHERE sync_id = ANY($1)),
-d AS (DELETE FROM cursors WHERE sync_id = ANY($1)),
-e AS (DELETE FROM disclosure_requests WHERE connection_id = $3),
-f AS (DELETE FROM files WHERE connection_id = $3),
-g AS (DELETE FROM journal_entries WHERE connection_id = $3),
-h AS (DELETE FROM journal_views WHERE connection_id = $3),
-r AS (DELETE FROM repairs WHERE sync_id = ANY($1))
-UPDATE connections SET state = NULL WHERE id = $3
+WITH a AS (DELETE FROM cursors WHERE sync_id = ANY($1)),
+b AS (DELETE FROM disclosure_requests WHERE connection_id = $2),
+c AS (DELETE FROM files WHERE connection_id = $2),
+d AS (DELETE FROM journal_entries WHERE connection_id = $2),
+e AS (DELETE FROM journal_views WHERE connection_id = $2)
+UPDATE connections SET state = NULL WHERE id = $2
 """
 
 
@@ -76,7 +73,9 @@ async def forget(rt: Runtime, actor: Actor, connection: Connection) -> bool:
         ids = [sync["id"] for sync in readers]
         if any(sync["state"] == "active" for sync in readers) or await sql.fetchval(_UNFINISHED, ids):
             return False
-        await sql.execute(_FORGET, ids, [sync["ledger_id"] for sync in readers], connection.id)
+        await forgetting.source(sql, connection.workspace_id, connection.id)
+        await sql.execute(_FORGET, ids, connection.id)
+        await examples.forget_all(sql, ids)
         await sync_rows.forget_progress(sql, ids)
         audit.record(session, actor, "connection.forgotten", connection.id, syncs=ids)
     await prune_abandoned_ledgers(rt.db.pool)

@@ -82,11 +82,16 @@ async def restore(
         sql: Any = await plain(session)
         # A process that starts meanwhile waits at its migrations.
         await sql.execute("SELECT pg_advisory_xact_lock($1)", migrate.LOCK)
+        had_consent = {"noes", "blocks"} <= await _tables(sql)
+        if had_consent:
+            await ledger.set_consent_aside(sql)
         since, replaced_schema = await _clear(sql, replace)
         await dumps.play(sql, path)
         await (await session.connection()).run_sync(migrate.upgrade)
         if replaced_schema == await sql.fetchval(_SCHEMA):
             await ledger.take_over(sql)
+        if had_consent:
+            await ledger.take_consent_over(sql)
         rewound = await after_restore.make_safe(session, since, revoke_all_keys=revoke_all_keys)
         await sql.execute(f"ANALYZE {', '.join(SQLModel.metadata.tables)}")
         return rewound

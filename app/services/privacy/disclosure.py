@@ -15,6 +15,7 @@ from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import WEBHOOK, Actor
 from app.services.privacy import find_person
+from app.services.running import consents
 from app.services.running.records import Entry, Filters, open_ledger
 from app.services.vendor_errors import live
 
@@ -52,6 +53,7 @@ class Report:
     erased_at: datetime | None
     syncs: list[InSync]
     stored_records: list[Stored]
+    consent_history: list[dict[str, Any]]
 
 
 async def request(sql: Sql, vault: Vault, connection: StoredConnection, email: str) -> None:
@@ -75,7 +77,7 @@ async def report(rt: Runtime, actor: Actor, email: str) -> Report:
         sql = await plain(session)
         found = await find_person.find(sql, vault, workspace_id, email)
         payloads = [
-            (row["sync_id"], orjson.loads(write.body))
+            (row["ledger_id"], orjson.loads(write.body))
             async for row, steps in find_person.reservations(sql, vault, workspace_id)
             for goal, write in steps
             if write and write.op == "upsert" and found.person.owns(goal, write)
@@ -88,11 +90,11 @@ async def report(rt: Runtime, actor: Actor, email: str) -> Report:
         audit.record(session, actor, "person.disclosed", None, records=len(found.rows))
 
     syncs = []
-    for ledger_id, sync in found.syncs.items():
+    for sync, ledger_ids in found.by_sync():
         records = []
-        if rows := [row for row in found.rows.values() if row["ledger_id"] == ledger_id]:
+        if rows := [row for row in found.rows.values() if row["ledger_id"] in ledger_ids]:
             records = await (await open_ledger(rt, actor, sync["id"], Filters())).entries(rows)
-        pending = [payload for sync_id, payload in payloads if sync_id == sync["id"]]
+        pending = [payload for ledger_id, payload in payloads if ledger_id in ledger_ids]
         if records or pending:
             syncs.append(InSync(sync["id"], sync["name"], sync["destination_id"], records, pending))
     emails = sorted(found.person.emails)
@@ -104,4 +106,4 @@ async def report(rt: Runtime, actor: Actor, email: str) -> Report:
             for address in emails
             for fields in await connector.disclose(await open_link(rt, connection), address)
         ]
-    return Report(emails, erased_at, syncs, stored)
+    return Report(emails, erased_at, syncs, stored, await consents.history(rt, workspace_id, emails))

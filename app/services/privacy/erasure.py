@@ -13,8 +13,9 @@ from app.core.crypto import Vault
 from app.db.database import Sql, plain
 from app.db.erased import email_hasher
 from app.engine.connections import open_link
+from app.engine.ledger import forget
 from app.engine.ledger.reserve import Reserved
-from app.engine.queue import runs
+from app.engine.queue import examples, runs
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
@@ -36,10 +37,6 @@ _WAS_RUNNING = """
 SELECT EXISTS (
     SELECT FROM runs WHERE workspace_id = $1 AND status = 'running' AND attempt_started_at <= $2
 )
-"""
-_UNSIGHT = """
-UPDATE sightings SET keys = ARRAY(SELECT unnest(keys) EXCEPT SELECT unnest($2::bytea[]))
-WHERE run_id IN (SELECT id FROM runs WHERE workspace_id = $1 AND finished_at IS NULL) AND keys && $2
 """
 _LANE_CURSORS = "SELECT position FROM cursors JOIN syncs s ON s.id = sync_id WHERE s.workspace_id = $1"
 _RUN_CURSORS = (
@@ -122,9 +119,9 @@ def _by_sync(found: Traces) -> list[InSync]:
     # Someone who was taken off a list is still a contact there, and the row still has their address.
     reached = {row["ledger_id"] for row in found.rows.values() if row["at_destination"] or row["addresses"]}
     return [
-        InSync(sync["id"], sync["name"], sync["destination_id"], counts[ledger_id], ledger_id in reached)
-        for ledger_id, sync in found.syncs.items()
-        if counts[ledger_id]
+        InSync(sync["id"], sync["name"], sync["destination_id"], records, not reached.isdisjoint(ledger_ids))
+        for sync, ledger_ids in found.by_sync()
+        if (records := sum(counts[each] for each in ledger_ids))
     ]
 
 
@@ -133,8 +130,9 @@ async def _drop_former_address(sql: Sql, vault: Vault, found: Traces) -> None:
         kept = [
             address for address in find_person.addresses_of(vault, row) if address not in found.person.emails
         ]
-        query = "UPDATE ledger SET addresses = $3 WHERE key = $1 AND addresses = $2"
-        await sql.execute(query, row["key"], row["addresses"], vault.seal_json(kept) if kept else None)
+        await forget.former_address(
+            sql, row["key"], row["addresses"], vault.seal_json(kept) if kept else None
+        )
 
 
 async def _remove(rt: Runtime, workspace_id: UUID, person: Person) -> Removed:
@@ -147,14 +145,8 @@ async def _remove(rt: Runtime, workspace_id: UUID, person: Person) -> Removed:
     )
     async with rt.db.transaction() as sql:
         pending = await _remove_writes(sql, vault, workspace_id, person)
-    # Hashes and keys are the workspace's own, so this also reaches a ledger that waits to be pruned.
-    rows = await pool.fetch(
-        "DELETE FROM ledger WHERE email_hash = ANY($1) OR key = ANY($2) RETURNING key", hashes, keys
-    )
-    keys += [row["key"] for row in rows]
-    await pool.execute("DELETE FROM rechecks WHERE key = ANY($1)", keys)
-    await pool.execute("DELETE FROM repairs WHERE key = ANY($1)", keys)
-    await pool.execute(_UNSIGHT, workspace_id, keys)
+    rows = await forget.person(pool, workspace_id, hashes, keys)
+    await examples.forget_records(pool, workspace_id, [*keys, *rows])
     query = "DELETE FROM disclosure_requests WHERE workspace_id = $1 AND email_hash = ANY($2)"
     await pool.execute(query, workspace_id, hashes)
     cursors = await _remove_cursors(pool, vault, workspace_id, person)

@@ -24,14 +24,17 @@ Named = tuple[str, Json, str]
 
 _SCAN_STEP = 2000
 _SYNCS = """
-SELECT s.id, s.name, s.ledger_id, v.audience, v.destination_id, v.source_identity, v.source_place,
-    v.events, EXISTS (
+SELECT s.id, s.name, l.ledger_id, l.version, v.audience, v.destination_id, v.source_identity,
+    v.source_place, v.events, EXISTS (
         SELECT FROM connections c
         WHERE c.workspace_id = $1 AND c.kind = ANY($2)
             AND (c.id = v.source_id OR c.identity = v.source_identity)
     ) AS shares_ids
-FROM syncs s JOIN versions v ON v.sync_id = s.id AND v.number = s.version
-WHERE s.workspace_id = $1 ORDER BY s.created_at, s.id
+FROM syncs s, LATERAL (
+    SELECT s.ledger_id, s.version UNION ALL SELECT ledger_id, version FROM former_ledgers WHERE sync_id = s.id
+) l, versions v
+WHERE s.workspace_id = $1 AND v.sync_id = s.id AND v.number = l.version
+ORDER BY s.created_at, s.id, l.version DESC
 """
 # Only a record whose last write is not plainly confirmed can have an address beside its own.
 _UNSETTLED = f"""
@@ -68,7 +71,7 @@ class Person(Struct):
 @dataclass
 class Traces:
     person: Person
-    # Published syncs by ledger id, and the person's ledger rows by key.
+    # Published syncs by the id of each ledger, former ones too, and the person's rows by key.
     syncs: dict[int, Any]
     rows: dict[bytes, Any] = field(default_factory=dict)
     # Other people's rows that still name the address as a former one.
@@ -76,6 +79,13 @@ class Traces:
 
     def in_audience(self, rows: Iterable[Any]) -> list[Any]:
         return [row for row in rows if self.syncs[row["ledger_id"]]["audience"]]
+
+    def by_sync(self) -> list[tuple[Any, set[int]]]:
+        """Each sync with its ledgers' ids, once for every destination that it has written to."""
+        groups: dict[tuple[UUID, UUID], tuple[Any, set[int]]] = {}
+        for ledger_id, sync in self.syncs.items():
+            groups.setdefault((sync["id"], sync["destination_id"]), (sync, set()))[1].add(ledger_id)
+        return list(groups.values())
 
 
 def addresses_of(vault: Vault, row: Any) -> list[str]:
@@ -91,7 +101,7 @@ async def find(
     syncs = {sync["ledger_id"]: sync for sync in await sql.fetch(_SYNCS, workspace_id, sharing)}
     found = Traces(Person({email}, {hashed(email)}, set()), syncs)
     # An email can be a record's id, too. If that record has another address, it is that address's.
-    named = {RowKeys(vault, ledger_id).key(email) for ledger_id in syncs}
+    named = {RowKeys(vault, ledger_id).key(email) for ledger_id in (0, *syncs)}
     rows = await _rows(sql, found, found.person.hashes, named)
     found.rows = {key: row for key, row in rows.items() if row["email_hash"] in (None, hashed(email))}
     named -= rows.keys()

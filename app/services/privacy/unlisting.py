@@ -1,12 +1,13 @@
 """Taking an erased person off the lists that syncs put them on. With their ledger rows gone, no run could."""
 
 from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 from uuid import UUID
 
 from msgspec import Struct, msgpack
 
-from app.contract import Former, Write
+from app.contract import Former, Note, Standing, Write
 from app.core.crypto import Vault
 from app.db.database import Sql
 from app.db.erased import email_hasher
@@ -49,6 +50,16 @@ class _Listing(Struct):
     doubtful: bool
 
 
+class _NoHistory:
+    """An erased person has none, and gets none."""
+
+    async def recall(self, addresses: Collection[str]) -> Mapping[str, Standing]:
+        return {}
+
+    async def note(self, notes: Sequence[Note]) -> None:
+        return
+
+
 async def leave(sql: Sql, vault: Vault, workspace_id: UUID, email_hash: int, found: Traces) -> None:
     """In the erasure's transaction: an errand for each sync that has listed the person, or may soon."""
     audiences = [ledger_id for ledger_id, sync in found.syncs.items() if sync["audience"]]
@@ -78,7 +89,7 @@ async def carry_out(rt: Runtime, vault: Vault, errand: Any) -> bool:
     formers = await _formers(rt, vault, publication, listing.addresses)
     write = Write(errand["id"].hex, "", 0, "remove", None, b"null", former=formers, held=True)
     destination = await open_destination(rt, publication.destination, publication.rule.destination.options)
-    destination.schema = publication.schema
+    destination.schema, destination.memory = publication.schema, _NoHistory()
     await destination.write([write])
     confirmed = write.outcome is not None and write.outcome.state in ("delivered", "refused")
     return confirmed and not sync["under_way"] and (sync["landed"] or not listing.doubtful)

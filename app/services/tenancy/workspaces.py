@@ -6,6 +6,7 @@ import structlog
 
 from app.db.database import plain
 from app.db.tables import Workspace
+from app.engine.ledger import forget
 from app.engine.ledger.prune import prune_abandoned_ledgers
 from app.engine.queue import usage
 from app.runtime import Runtime
@@ -57,6 +58,7 @@ async def delete(rt: Runtime, actor: Actor) -> None:
         sql = await plain(session)
         rows = await sql.fetch("SELECT id FROM syncs WHERE workspace_id = $1", actor.workspace_id)
         await syncs.purge(sql, [row["id"] for row in rows])
+        await forget.workspace(sql, actor.workspace_id)
         await usage.forget_names(sql, actor.workspace_id)
         await sql.execute("DELETE FROM workspaces WHERE id = $1", actor.workspace_id)
     await prune_abandoned_ledgers(rt.db.pool)
