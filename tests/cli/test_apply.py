@@ -139,3 +139,28 @@ async def test_an_edit_made_while_a_person_reads_the_plan_is_not_overwritten(sta
     assert "edited since" in (await cli("apply", file, exits=2)).stderr
     after = await stack.sync(sync)
     assert (after["name"], after["state"], after["rule"]) == ("Theirs", "active", sync["rule"])
+
+
+async def test_a_dry_run_counts_the_files_rule_and_changes_nothing(stack, cli, file):
+    await stack.advance(2)
+    edit(file, "> 0", ">= 0")
+    assert "add 1, such as" in (await cli.working("plan", file, "--dry-run")).stdout
+    assert await syncs(stack) == [] and stack.brevo.contacts() == []
+
+    sync = (await cli.json("apply", file, "--yes"))["sync"]
+    await stack.run(sync)
+    edit(file, ">= 0", "> 5")
+    assert "remove 1, such as" in (await cli.working("plan", file, "--dry-run")).stdout
+    after = await stack.sync(sync)
+    assert (after["state"], after["rule"]) == ("active", sync["rule"])
+    assert len(stack.brevo.members(stack.list_id)) == 1
+
+
+async def test_a_list_is_named_and_its_leftovers_can_be_kept(stack, cli, file):
+    await cli("apply", file, "--yes")
+    other = stack.brevo.create_list("2030")
+    edit(file, f"list_id: {stack.list_id}", "list: 2030")
+    sync = (await cli.json("apply", file, "--yes", "--leftovers", "keep"))["sync"]
+    assert sync["rule"]["destination"]["list_id"] == other
+    assert "list: '2030'" in (await cli("export", "Buyers")).stdout
+    assert await stack.rt.db.pool.fetchval("SELECT remove FROM former_ledgers") is False

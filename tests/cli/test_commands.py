@@ -12,7 +12,7 @@ import pytest
 from app import __version__
 from app.cli.outcome import Failure
 from app.cli.session import key_for
-from tests.support.shops import to_receiver
+from tests.support.shops import settled, to_receiver
 
 
 async def test_a_run_is_followed_listed_and_its_records_explained(stack, cli):
@@ -225,3 +225,20 @@ async def test_records_are_listed_and_downloaded_and_usage_is_counted(stack, cli
     assert [one["delivered"] for one in await cli.json("usage")] == [3]
     assert (await cli("usage")).stdout.splitlines()[-1].split()[:3] == ["Total", "1", "3"]
     assert await cli.json("usage", "--to", "2001-01-01") == []
+
+
+async def test_drift_is_shown_and_repaired_and_consent_has_a_history(stack, cli):
+    stack.shop.add_customer(email="ann@example.com", first_name="Ann")
+    await stack.advance(2)
+    sync = await stack.published(name="Buyers")
+    await stack.run(sync)
+    assert "No sweep" in (await cli("drift", "Buyers")).stdout
+    stack.brevo.edit_contact("ann@example.com", {"FIRSTNAME": "Edited"})
+    await stack.advance(3600)
+    await stack.run(sync, "sweep")
+    assert "1 different" in (await cli("drift", "Buyers", exits=1)).stdout
+    assert (await cli.json("drift", "Buyers", "--repair"))["marked"] == 1
+    await settled(stack)
+    assert (await cli.json("drift", "Buyers"))["records"] == []
+    assert "listed" in (await cli("consent", "ann@example.com")).stdout
+    assert await cli.json("consent", "nobody@example.com") == []

@@ -25,6 +25,8 @@ def connection_fault(reply: Reply, advice: str) -> Stop:
     """For a status that is no record's fault. `advice` is for one that has no usual cause."""
     if reply.status < 400:
         advice = "Redirects are not followed: set the connection's URL to the final one."
+    elif reply.status == 403 and reply.is_web_page:
+        advice = "It sent a web page, so a firewall may be in the way. If not, check the credentials."
     elif reply.status in (401, 403):
         advice = "Check the credentials in the connection's secret."
     message = f"The endpoint answered HTTP {reply.status}, so the batch waits. {advice}"

@@ -16,6 +16,7 @@ class LedgerRow(SQLModel, table=True):
     __table_args__ = (
         Index(None, "ledger_id", "state", "updated_at"),
         Index(None, "email_hash", postgresql_where=text("email_hash IS NOT NULL")),
+        Index(None, "address_hash", postgresql_where=text("address_hash IS NOT NULL")),
         Index(None, "deleted_at", postgresql_where=text("deleted_at IS NOT NULL")),
         Index("ledger_drifted", "ledger_id", postgresql_where=text("drift IS NOT NULL")),
     )
@@ -49,6 +50,8 @@ class LedgerRow(SQLModel, table=True):
     # Rejections in a row of this digest.
     tries: int = column(SmallInteger)
     email_hash: int | None = column(BigInteger, null=True)
+    # Of the first address, where the destination is no audience.
+    address_hash: int | None = column(BigInteger, null=True)
     # Sealed.
     addresses: bytes | None = column(LargeBinary, null=True)
     # Of the source's row that led to this one, as `engine.ledger.keys` makes it. Null is always safe.

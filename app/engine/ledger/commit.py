@@ -35,6 +35,7 @@ _ROW = {
     "filled": "bytea",
     "expected": "int8",
     "drift": "text",
+    "address_hash": "int8",
 }
 _STORED = [name for name in _ROW if name != "deleted"]
 _OVERWRITE = "ON CONFLICT (key) DO UPDATE SET " + ", ".join(

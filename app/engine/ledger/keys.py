@@ -87,6 +87,10 @@ class Keys(RowKeys):
         """Of what an audience should show of a record."""
         return self.digest(to_json(values))
 
+    def address_hash(self, address: str) -> int:
+        """Of an address that is no email, such as a path. It is the same in each of a sync's ledgers."""
+        return self.digest(b"a" + address.encode())
+
     def fingerprints(self, salt: str, layout: str, rows: Iterable[Any]) -> list[int]:
         """A row gives the same plan for as long as its layout, the rule and our own code are the same."""
         keyed = self._vault.short_hasher(f"fingerprint/{self.sync_id}/{salt}/{__version__}/{layout}")

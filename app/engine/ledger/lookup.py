@@ -34,6 +34,9 @@ JOIN versions v ON v.sync_id = s.id AND v.number = s.version
 WHERE l.email_hash = ANY($1) AND l.at_destination AND s.workspace_id = $2
     AND v.audience AND v.destination_identity = $3
 """
+_ADDRESS_HOLDERS = """
+SELECT address_hash, key FROM ledger WHERE address_hash = ANY($1) AND ledger_id = $2 AND at_destination
+"""
 _ERASED = "SELECT email_hash FROM erasures WHERE workspace_id = $1 AND email_hash = ANY($2)"
 _IN_RANGE = "FROM ledger l WHERE key >= $1 AND key < $2"
 _COUNT_AT_DESTINATION = f"SELECT count(*) {_IN_RANGE} AND at_destination"
@@ -84,6 +87,11 @@ async def holders(
     """Who holds these addresses in a destination account: email hash, key, and whether in this place."""
     found = await sql.fetch(_HOLDERS, email_hashes, workspace_id, account, jsonb(place))
     return [(row[0], row[1], row[2]) for row in found]
+
+
+async def address_holders(ledger: Ledger, address_hashes: list[int]) -> list[tuple[int, bytes]]:
+    """Which of this ledger's records are at these addresses: address hash and key."""
+    return [(row[0], row[1]) for row in await ledger.pool.fetch(_ADDRESS_HOLDERS, address_hashes, ledger.id)]
 
 
 async def erased(ledger: Ledger, email_hashes: list[int]) -> set[int]:

@@ -50,6 +50,7 @@ class Row(Struct, array_like=True, gc=False):
     filled: bytes | None = None
     expected: int | None = None
     drift: str | None = None
+    address_hash: int | None = None
 
 
 def reason_of(vault: Vault, stored: Any) -> str | None:
@@ -84,6 +85,7 @@ def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addres
             else addresses
             if doubted
             else before.addresses,
+            address_hash=goal.address_hash if doubted else before.address_hash,
             filled=before.filled,
             fingerprint=None,
         )
@@ -101,6 +103,7 @@ def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addres
         tries=min(tries + (outcome.state == "rejected"), _MOST_TRIES),
         email_hash=before.email_hash if before.at_destination and not may_have_landed else goal.email_hash,
         addresses=addresses if may_have_landed else before.addresses,
+        address_hash=goal.address_hash if may_have_landed else before.address_hash,
         deleted=False,
         filled=either_filled(goal.filled, before.filled if before.addresses else b""),
     )

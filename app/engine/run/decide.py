@@ -221,6 +221,8 @@ class Decider:
             # A late write can bring a former address back, so the repair must still know of it.
             kept = [*plan.addresses, *had] if goal.doubt else plan.addresses
             goal.addresses = self._vault.seal_json(list(dict.fromkeys(kept)))
+            if plan.addresses and not reading:
+                goal.address_hash = self._keys.address_hash(plan.addresses[0])
             moves = had and goal.digest != old.digest and set(had).isdisjoint(plan.addresses)
             if moves and (reading or old.at_destination):
                 send.guarded = Guarded("rename", bool(reading and reading.source_edited))

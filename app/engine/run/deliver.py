@@ -53,6 +53,21 @@ async def share_addresses(ledger: Ledger, publication: Publication, batch: Batch
         write.former = tuple(map(shared, write.former))
 
 
+async def share_paths(ledger: Ledger, batch: Batch) -> None:
+    """The same where addresses are no emails. Only this sync's own records count."""
+    leaving = [write for write in batch.writes() if write.former]
+    if not leaving:
+        return
+    hashes = {
+        former.address: ledger.keys.address_hash(former.address) for w in leaving for former in w.former
+    }
+    rewritten = {send.key for send in batch.sends}
+    holders = await lookup.address_holders(ledger, list(hashes.values()))
+    held = {address_hash for address_hash, key in holders if key not in rewritten}
+    for write in leaving:
+        write.former = tuple(replace(one, in_place=hashes[one.address] in held) for one in write.former)
+
+
 async def store_noes(consents: Consents, blocks: bool, batch: Batch) -> None:
     """Before any call, so that another sync either sees a no or has its write seen by this one."""
     steps: list[Step] = [step for steps in (batch.sends, batch.skips) for step in steps if step.heard]

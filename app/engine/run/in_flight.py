@@ -61,6 +61,8 @@ class InFlight:
             await deliver.share_addresses(ctx.ledger, ctx.publication, batch)
             if not self._dry:
                 await deliver.store_noes(ctx.consents, ctx.destination.blocks, batch)
+        else:
+            await deliver.share_paths(ctx.ledger, batch)
         delivery = asyncio.create_task(self._deliver(batch)) if batch.sends or blocks else None
         previous = self._batches[-1].settling if self._batches else None
         settling = asyncio.create_task(self._settle(batch, delivery, previous))
