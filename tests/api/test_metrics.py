@@ -68,3 +68,13 @@ async def test_a_worker_serves_metrics_even_without_its_database(rt, postgres_se
         await execute(postgres_server, f"ALTER DATABASE {name_of(database)} ALLOW_CONNECTIONS false")
         await rt.db.pool.expire_connections()
         assert (await scrape(client))["database_up",] == 0
+
+
+async def test_lag_counts_from_when_a_run_was_due_also_before_it_is_queued(stack):
+    await stack.published(schedule={"every_seconds": 900})
+    await stack.advance(100)
+    before = await scrape(stack.operator)
+    assert before["queue_depth",] == 0 and before["queue_oldest_seconds",] >= 100
+    await stack.drain()
+    lag = "run_start_lag_seconds_sum"
+    assert (await scrape(stack.operator))[lag,] - before[lag,] >= 100
