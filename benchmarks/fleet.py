@@ -81,11 +81,11 @@ FROM copies c JOIN syncs s ON s.id = original;
 
 INSERT INTO versions (
     sync_id, number, digest, draft, rule, destination_schema, source_id, source_identity, source_place,
-    destination_id, destination_identity, destination_place, events, audience
+    destination_id, destination_identity, destination_place, events, audience, field_types
 )
 SELECT c.id, number, digest, c.rule, c.rule, destination_schema, c.source_id,
     source_identity || c.workspace_id, source_place, c.destination_id, destination_identity || c.workspace_id,
-    destination_place, events, audience
+    destination_place, events, audience, field_types
 FROM copies c JOIN versions v ON v.sync_id = original;
 
 INSERT INTO cursors SELECT id, lane, position FROM fleet JOIN cursors ON sync_id = original;

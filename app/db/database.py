@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import asyncpg
@@ -41,6 +42,8 @@ SET idle_in_transaction_session_timeout = '15s';
 SET plan_cache_mode = force_custom_plan;
 SET jit = off
 """
+_PLAN_ONCE = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off"
+_BY_KEY_CONNECTIONS = 4
 _CONNECT_SECONDS = 10
 _CLOSE_SECONDS = 3
 
@@ -97,6 +100,9 @@ def sqlalchemy_engine(
 class Database:
     engine: AsyncEngine
     pool: "asyncpg.Pool[Any]"
+    # For the reads by key that every run makes, which take ten times longer to plan than to execute.
+    # Here they are planned once. Nothing that waits for a lock, or whose best plan varies, belongs on it.
+    by_key: "asyncpg.Pool[Any]"
 
     def session(self) -> AsyncSession:
         return AsyncSession(self.engine, expire_on_commit=False)
@@ -122,6 +128,11 @@ async def _decode_json(connection: "asyncpg.Connection[Any]") -> None:
     await connection.set_type_codec("jsonb", schema="pg_catalog", encoder=str, decoder=orjson.loads)
 
 
+async def _plan_once(connection: "asyncpg.Connection[Any]") -> None:
+    await _decode_json(connection)
+    await connection.execute(_PLAN_ONCE, timeout=_CONNECT_SECONDS)
+
+
 async def _keep_session(_: object) -> None:
     """The pool's reset would be a wasted round trip, and would drop a heartbeat's advisory lock."""
 
@@ -136,18 +147,13 @@ async def open_database(
     async def connect(*_: Any, **options: Any) -> "asyncpg.Connection[Any]":
         return await _connect(dsn, name, deadline, **options)
 
-    pool = await asyncpg.create_pool(
-        dsn,
-        min_size=1,
-        max_size=pool_size,
-        connect=connect,
-        init=_decode_json,
-        reset=_keep_session,
-    )
+    create_pool = partial(asyncpg.create_pool, dsn, connect=connect, reset=_keep_session)
+    pool = await create_pool(min_size=1, max_size=pool_size, init=_decode_json)
+    by_key = await create_pool(min_size=0, max_size=min(pool_size, _BY_KEY_CONNECTIONS), init=_plan_once)
     try:
-        yield Database(engine, pool)
+        yield Database(engine, pool, by_key)
     finally:
         # A dead connection never acknowledges its closing, and must not hold up the process's exit.
-        for close in (pool.close, engine.dispose):
+        for close in (pool.close, by_key.close, engine.dispose):
             with suppress(TimeoutError):
                 await asyncio.wait_for(close(), _CLOSE_SECONDS)

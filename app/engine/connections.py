@@ -46,7 +46,7 @@ class StoredConnection(Protocol):
 
 
 async def load_connections(rt: Runtime, *ids: UUID) -> dict[UUID, StoredConnection]:
-    rows = await rt.db.pool.fetch(_CONNECTIONS, ids)
+    rows = await rt.db.by_key.fetch(_CONNECTIONS, ids)
     return {row["id"]: cast(StoredConnection, SimpleNamespace(**row)) for row in rows}
 
 

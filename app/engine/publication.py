@@ -136,7 +136,7 @@ async def load_publication(
     rt: Runtime, sync_id: UUID, version: int | None = None, draft: Json = None
 ) -> Publication:
     """Raises `Forbidden` unless both connections still point at the accounts that were published."""
-    row = await rt.db.pool.fetchrow(_PUBLICATION, sync_id, version, jsonb(draft))
+    row = await rt.db.by_key.fetchrow(_PUBLICATION, sync_id, version, jsonb(draft))
     if row is None:
         raise LookupError("The sync was deleted, or was never published.")
     connections = await load_connections(rt, row["source_id"], row["destination_id"])

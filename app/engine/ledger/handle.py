@@ -12,6 +12,8 @@ from app.engine.queue.lease import Lease
 @dataclass(frozen=True)
 class Ledger:
     pool: Sql
+    # `db.database.Database.by_key`.
+    by_key: Sql
     vault: Vault
     keys: Keys
     lease: Lease

@@ -136,7 +136,7 @@ async def drop_missing(sql: Sql, sync_id: UUID) -> None:
 
 async def due(ledger: Ledger, most: int, *, unseen_only: bool) -> dict[bytes, Recheck]:
     """`unseen_only` leaves out those that an `opt_outs` run has seen."""
-    rows = await ledger.pool.fetch(_DUE, ledger.sync_id, *ledger.range, unseen_only, most)
+    rows = await ledger.by_key.fetch(_DUE, ledger.sync_id, *ledger.range, unseen_only, most)
     return {key: Recheck(cause, asked) for key, cause, asked in rows}
 
 

@@ -89,7 +89,7 @@ async def note_handle(ledger: Ledger, reservation: UUID | None, handle: Json) ->
 
 
 async def unfinished(ledger: Ledger) -> list[Unfinished]:
-    found = await ledger.pool.fetch(_UNFINISHED, ledger.sync_id, ledger.id, ledger.lease.run_id)
+    found = await ledger.by_key.fetch(_UNFINISHED, ledger.sync_id, ledger.id, ledger.lease.run_id)
     return [Unfinished(*row) for row in found]
 
 

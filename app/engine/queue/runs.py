@@ -53,14 +53,16 @@ WHERE id = $1 RETURNING id, workspace_id, sync_id, version, kind, status
 """
 
 # The runs `r` that a worker could take now. One of a sync runs at a time, and a hold stops ordinary ones.
+# It has no join: in a sudden backlog the statistics still say that few runs wait, and a join planned for
+# those would take the square of the time.
 READY = f"""
-FROM runs r JOIN workspaces w ON w.id = r.workspace_id
-WHERE r.status IN ('queued', 'waiting') AND r.available_at <= clock() AND w.suspended_at IS NULL
-    AND NOT EXISTS (
-        SELECT FROM runs o WHERE o.sync_id = r.sync_id AND o.finished_at IS NULL AND (
-            o.status = 'running' OR o.status = 'held' AND o.kind IN {ORDINARY} AND r.kind IN {ORDINARY}
-        )
-    )
+FROM runs r
+WHERE r.status IN ('queued', 'waiting') AND r.available_at <= clock()
+    AND (SELECT suspended_at IS NULL FROM workspaces WHERE id = r.workspace_id)
+    AND r.sync_id NOT IN (SELECT sync_id FROM runs WHERE status = 'running')
+    AND (r.kind NOT IN {ORDINARY} OR r.sync_id NOT IN (
+        SELECT sync_id FROM runs WHERE status = 'held' AND kind IN {ORDINARY}
+    ))
 """
 # Workspaces take turns, and one takes a slot only while it would hold no more than are left free.
 # So however many of its runs hang, there is room for a tenant who has none.
@@ -72,9 +74,10 @@ WITH ready AS (
 ), busy AS (
     SELECT workspace_id, count(*) AS slots FROM runs WHERE status = 'running' AND worker_id = $1 GROUP BY 1
 ), turns AS (
-    SELECT id, available_at,
-        coalesce(slots, 0) + row_number() OVER (PARTITION BY workspace_id ORDER BY available_at) AS turn
-    FROM ready LEFT JOIN busy USING (workspace_id)
+    SELECT id, available_at, row_number() OVER (PARTITION BY workspace_id ORDER BY available_at) + coalesce(
+        ((SELECT jsonb_object_agg(workspace_id, slots) FROM busy) -> workspace_id::text)::int, 0
+    ) AS turn
+    FROM ready
 ), fair AS (
     SELECT id FROM (SELECT id, turn, row_number() OVER (ORDER BY turn, available_at) AS place FROM turns) t
     WHERE turn <= $2 - place + 1

@@ -96,7 +96,9 @@ async def open_context(rt: Runtime, supervisor: Supervisor, publication: Publica
         rt, publication.destination, rule.destination.options, supervisor.before_destination_call
     )
     keys = Keys(vault, publication.ledger_id, run.sync_id, publication.source.identity)
-    ledger = Ledger(rt.db.pool, vault, keys, run.lease, publication.ledger_id, run.sync_id, run.workspace_id)
+    ledger = Ledger(
+        rt.db.pool, rt.db.by_key, vault, keys, run.lease, publication.ledger_id, run.sync_id, run.workspace_id
+    )
     account = publication.account(destination.block_scope)
     consents = Consents(
         ledger, publication.number, account, publication.source.identity, publication.source_rows

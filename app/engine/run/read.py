@@ -23,7 +23,7 @@ async def start_position(ctx: Context) -> Position:
     # Whatever the schedule has read, it has carried the opt-outs of.
     lanes = (run.kind, "scheduled", "manual") if ctx.kind.writes == "opt_outs" else (run.kind,)
     for lane in () if run.from_start else lanes:
-        if sealed := await lookup.sealed_cursor(ledger.pool, run.sync_id, lane):
+        if sealed := await lookup.sealed_cursor(ledger.by_key, run.sync_id, lane):
             return Position(ledger.vault.open_json(sealed))
     return Position(first_load=not await lookup.any_record(ledger.pool, ledger.range))
 

@@ -49,7 +49,7 @@ _NO_LIMITS = Limits(guard_mass_change=False)
 
 
 async def execute(rt: Runtime, run: Claim) -> None:
-    supervisor = Supervisor(rt.db.pool, run, await run.lease.prove(rt.db.pool))
+    supervisor = Supervisor(rt.db.by_key, run, await run.lease.prove(rt.db.by_key))
     supervisor.stop_if_cancelled()
     kind = KINDS[run.kind]
     publication = await load_publication(rt, run.sync_id, run.version, run.draft)
