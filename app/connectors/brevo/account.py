@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from app.connectors.brevo.client import Client, unexpected
+from app.connectors.brevo.client import Client
 from app.connectors.brevo.options import Config, Secret
 from app.contract import Account, Json, Link
+from app.kit.http import unexpected
 
 LISTS_PER_PAGE = 50
 

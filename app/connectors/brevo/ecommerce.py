@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from app.connectors.brevo.client import ACTIVATE_ECOMMERCE, Client, unexpected
+from app.connectors.brevo.client import ACTIVATE_ECOMMERCE, Client
 from app.contract import Destination, Field, FieldType, Finding, Inspection, Invalid, Json, Unfit
 from app.contract.fields import as_typed
 from app.kit import values
+from app.kit.http import unexpected
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import takewhile
 
-from app.connectors.brevo.client import each
 from app.connectors.brevo.contacts.stored import PAGE, Directory, Raw, Stored
 from app.kit import values
+from app.kit.http import each
 
 
 @dataclass(eq=False)

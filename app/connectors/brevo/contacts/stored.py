@@ -8,9 +8,10 @@ from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from app.connectors.brevo.client import Client, each, unexpected
+from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.attributes import PHONES, Attributes
 from app.contract import Channel, Contact, Json
+from app.kit.http import each, unexpected
 
 PAGE = 1000
 OVERLAP = 10

@@ -6,13 +6,14 @@ from typing import Any
 
 import orjson
 
-from app.connectors.brevo.client import Client, each
+from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.buyers import Buyers
 from app.connectors.brevo.ecommerce import Ecommerce
 from app.connectors.brevo.options import Target
 from app.connectors.brevo.orders import payload
 from app.connectors.brevo.orders.history import MAX_ORDERS, History, order_of
 from app.contract import DELIVERED, Channel, Consent, Json, Shaped, Write
+from app.kit.http import each
 
 
 class Orders(Ecommerce):
