@@ -26,6 +26,7 @@ log = structlog.get_logger()
 # With every slot taken and other tenants waiting, a run that has had this long gives way.
 _FAIR_TURN_SECONDS = 2
 _HAND_BACK_SECONDS = 5
+_PROGRESS_SECONDS = 1
 # While other runs are at work, one that has finished waits this long for them.
 _GATHER_SECONDS = 0.04
 _OTHERS_WAIT = """
@@ -155,6 +156,15 @@ class Worker:
                     ending = runs.Ending(lease.Lease(run_id, token), GiveWay())
                     await runs.end_attempts(sql, self._rt.settings, [ending])
 
+    async def _show_progress_until_done(self, run: Claim, work: asyncio.Task[None]) -> None:
+        """On a timer, since a run that waits for its destination stores nothing itself."""
+        shown = (run.tally.seen, run.tally.total)
+        while not (await asyncio.wait([work], timeout=_PROGRESS_SECONDS))[0]:
+            if (progress := (run.tally.seen, run.tally.total)) != shown:
+                with suppress(*OUTAGE):
+                    await run.lease.show_progress(self._rt.db.pool, *progress)
+                    shown = progress
+
     async def _attempt(self, slot: _Slot) -> None:
         run = slot.run
         tenant.set(run.workspace_id)
@@ -166,7 +176,7 @@ class Worker:
             metrics.START_LAG.observe(run.start_lag + time.monotonic() - slot.since)
         counts = dict(run.tally.counts)
         slot.work = asyncio.create_task(execute(self._rt, run))
-        await asyncio.wait([slot.work])
+        await self._show_progress_until_done(run, slot.work)
         stop = slot.interrupted if slot.work.cancelled() else slot.work.exception()
         if isinstance(stop, OUTAGE):
             run.tally.outages += 1

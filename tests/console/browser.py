@@ -13,6 +13,8 @@ SCREENSHOTS = os.environ.get("CONSOLE_SCREENSHOTS")
 _VIOLATIONS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
     .filter(({impact}) => ["serious", "critical"].includes(impact))
     .map(({id, nodes}) => `${id}: ${nodes[0].html}`)"""
+_CUT_OFF = """[...document.querySelectorAll("button, a")]
+    .filter((control) => control.getBoundingClientRect().left < 0).map((control) => control.textContent)"""
 
 
 class Console:
@@ -98,3 +100,4 @@ class Console:
                 await page.screenshot(path=Path(SCREENSHOTS, f"{name}-{scheme}.png"), full_page=True)
             assert await page.evaluate(_VIOLATIONS) == [], (name, scheme)
             assert await page.evaluate("document.documentElement.scrollWidth") <= size["width"], name
+            assert await page.evaluate(_CUT_OFF) == [], name

@@ -101,3 +101,18 @@ async def test_a_large_number_is_shown_exactly(console, stack):
     await console.sign_in()
     await console.visit(f"/syncs/{sync['id']}/preview")
     await expect(console.page.locator(".pairs dd")).to_have_text("9007199254740993")
+
+
+async def test_a_row_without_a_key_is_found_by_its_email(console, stack):
+    file = await stack.connection_id("csv")
+    rows = "id,email,newsletter\n1,ok@example.com,yes\n,keyless@example.com,yes\n2,not@valid,yes\n"
+    ok(await stack.api.put(f"/connections/{file}/file", content=rows))
+    await stack.run(
+        await stack.published(source={"connection_id": file, "key": "id"}, consent="newsletter == 'yes'")
+    )
+    await console.sign_in()
+    await console.press("Test sync")
+    for email, why in [("keyless@example.com", "key"), ("not@valid", "not a valid email")]:
+        await console.field("Email or source id").fill(email)
+        await console.press("Look up")
+        await expect(console.page.locator(".answer")).to_contain_text(re.compile(f"^Rejected.*{why}"))

@@ -142,10 +142,14 @@ async def test_an_edit_keeps_what_it_does_not_touch_and_shows_as_a_diff(console,
     await console.press("Edit")
     await console.sees("The destination's fields")
     await console.field("Filter").fill("orders_count > 1")
-    await console.press("Save", "Publish", "Version 2")
+    await console.press("Save", "Count and publish")
+    await console.counted()
+    await console.press("Publish", "Version 2")
     await expect(console.page.get_by_role("dialog").locator("ins")).to_have_text("orders_count > 1")
     await console.audit("version")
-    await console.press("Close", "Version 1", "Restore and preview", "Publish", "Pause", "Pause the sync")
+    await console.press("Close", "Version 1", "Restore and preview", "Count and publish")
+    await console.counted()
+    await console.press("Publish", "Pause", "Pause the sync")
     await console.status_is("Stopped")
     assert (await stack.sync(sync))["rule"] == sync["rule"]
 

@@ -8,13 +8,14 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import Field, StrictInt, StringConstraints, model_validator
 
-from app.api.common.access import WORKSPACE, Editor, Rt, Viewer
+from app.api.common.access import WORKSPACE, Caller, Editor, Rt, Viewer
 from app.api.common.idempotency import IDEMPOTENT
 from app.api.common.limits import Limiter
 from app.api.common.paging import Page, Paging, encode_cursor
 from app.api.common.schemas import Input, Output
 from app.api.running.repairs import Repair
 from app.engine.ledger.keys import LONGEST_ID
+from app.services.problems import Problem
 from app.services.running import download, records, repairs
 from app.services.running.explain import explain
 from app.services.running.records import Filters, State
@@ -41,6 +42,8 @@ class Record(Output):
     """The address is blocked at the destination, and not by Syncward."""
     waiting: Literal["remove", "rename", "unblock", "unblock_sms"] | None
     """A change that waits for the mass-change guard, or for an approval."""
+    email: str | None = None
+    """Only with `emails=true`: the address under which it was written to an audience."""
 
 
 class ExplainedRecord(Record):
@@ -99,6 +102,17 @@ async def _wants_csv(request: Request, actor: Viewer, limits: Limiter) -> AsyncI
         yield wanted
 
 
+async def _shows_emails(
+    _: Viewer,
+    caller: Caller,
+    emails: Annotated[bool, Query(description="Give each record's `email`. Not for viewers")] = False,
+) -> bool:
+    if emails and caller.key and caller.key.role == "viewer":
+        raise Problem(403, "forbidden", "Showing emails needs the role editor, and the key's role is viewer.")
+    return emails
+
+
+ShowsEmails = Annotated[bool, Depends(_shows_emails)]
 _CSV = {"text/csv": {"schema": {"type": "string"}, "example": ",".join(download.COLUMNS)}}
 
 
@@ -109,6 +123,7 @@ async def list_records(
     actor: Viewer,
     paging: Paging,
     as_csv: Annotated[bool, Depends(_wants_csv)],
+    emails: ShowsEmails,
     state: State | None = None,
     run_id: Annotated[UUID | None, Query(description="This run was the last to change them")] = None,
     drifted: Annotated[bool | None, Query(description="Missing or different at the destination")] = None,
@@ -117,7 +132,7 @@ async def list_records(
 ) -> Any:
     """The most recently changed first. With `Accept: text/csv`, the whole list in no particular order."""
     ledger = await records.open_ledger(
-        rt, actor, sync_id, Filters(state, run_id, drifted, opted_out, waiting)
+        rt, actor, sync_id, Filters(state, run_id, drifted, opted_out, waiting), emails
     )
     if as_csv:
         headers = {"Content-Disposition": 'attachment; filename="records.csv"'}
@@ -130,9 +145,12 @@ async def list_records(
 
 
 @router.post("/syncs/{sync_id}/records/lookup")
-async def look_up_record(sync_id: UUID, body: RecordQuery, rt: Rt, actor: Viewer) -> ExplainedRecord:
+async def look_up_record(
+    sync_id: UUID, body: RecordQuery, rt: Rt, actor: Viewer, emails: ShowsEmails
+) -> ExplainedRecord:
     """Why a record is, or is not, at the destination. A POST keeps the email out of access logs."""
-    found = await records.look_up(rt, actor, sync_id, None if body.id is None else str(body.id), body.email)
+    record_id = None if body.id is None else str(body.id)
+    found = await records.look_up(rt, actor, sync_id, record_id, body.email, emails)
     repaired = await repairs.of_record(rt, actor, found.sync["ledger_id"], found.record.id)
     return ExplainedRecord(
         **dict(Record.model_validate(found.record)),

@@ -28,6 +28,7 @@ def _lines(rows: Iterable[Iterable[object]]) -> str:
 
 
 async def as_csv(ledger: Ledger) -> AsyncIterator[str]:
-    yield _lines([COLUMNS])
+    columns = (*COLUMNS, "email") if ledger.shows_emails else COLUMNS
+    yield _lines([columns])
     async for entries in ledger.everything():
-        yield _lines([getattr(entry, name) for name in COLUMNS] for entry in entries)
+        yield _lines([getattr(entry, name) for name in columns] for entry in entries)

@@ -36,7 +36,9 @@ MOST_MATCHES = 50
 _AT_ONCE = 2000
 _GLOBAL_ID = re.compile(r"gid://[^/]+/[^/]+/([^/?]+)(?:\?.*)?")
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
-_COLUMNS = "key, state, reason, sealed_reason, run_id, updated_at, at_destination, drift, email_hash"
+_COLUMNS = (
+    "key, state, reason, sealed_reason, run_id, updated_at, at_destination, drift, email_hash, addresses"
+)
 _EMAIL_BLOCKS = f"blocks WHERE channel = {Channel.EMAIL:d} AND NOT lifted"
 
 # A batch's rows share one `updated_at`. The index says how far back a page can reach, so at most the
@@ -126,6 +128,7 @@ class Entry:
     blocked: bool = False
     # The change that waits for the guard or for an approval.
     waiting: str | None = None
+    email: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,6 +174,7 @@ class Ledger:
     filters: Filters
     # The filter's run changed no row outside these times.
     between: tuple[datetime, datetime]
+    shows_emails: bool
 
     @property
     def id(self) -> int:
@@ -194,9 +198,14 @@ class Ledger:
                 opted_out=ours.get(row["email_hash"]) is False,
                 blocked=row["email_hash"] in ours,
                 waiting=waiting.get(row["key"]),
+                email=self._email(row) if self.shows_emails else None,
             )
             for row in rows
         ]
+
+    def _email(self, row: Any) -> str | None:
+        """While a change of address is in doubt there are two, and this is the first."""
+        return next(iter(self.vault.open_json(row["addresses"])), None) if row["addresses"] else None
 
     async def page(self, limit: int, after: Place | None) -> tuple[list[Entry], Place | None]:
         """The most recently changed first, and where the next page begins."""
@@ -232,7 +241,9 @@ def record_id_of(vault: Vault, key: bytes) -> str:
     return RowKeys(vault, ledger_of(key)).record_id(key)
 
 
-async def open_ledger(rt: Runtime, actor: Actor, sync_id: UUID, filters: Filters) -> Ledger:
+async def open_ledger(
+    rt: Runtime, actor: Actor, sync_id: UUID, filters: Filters, emails: bool = False
+) -> Ledger:
     sync = await rt.db.pool.fetchrow(_STANDING, sync_id, actor.workspace_id)
     if sync is None:
         raise not_found("sync")
@@ -243,7 +254,7 @@ async def open_ledger(rt: Runtime, actor: Actor, sync_id: UUID, filters: Filters
             raise not_found("run of this sync")
         between = run.created_at, run.finished_at or _LATEST
     account = await _account(rt, sync) if sync["audience"] else None
-    return Ledger(rt.db.pool, await rt.vault(actor.workspace_id), sync, account, filters, between)
+    return Ledger(rt.db.pool, await rt.vault(actor.workspace_id), sync, account, filters, between, emails)
 
 
 async def _account(rt: Runtime, sync: Any) -> str | None:
@@ -266,10 +277,10 @@ async def _keys_of(sql: Sql, keys: RowKeys, ids: Sequence[str]) -> list[bytes]:
 
 
 async def look_up(
-    rt: Runtime, actor: Actor, sync_id: UUID, record_id: str | None, email: str | None
+    rt: Runtime, actor: Actor, sync_id: UUID, record_id: str | None, email: str | None, emails: bool = False
 ) -> Found:
     """By id or by email. It asks neither the source nor the destination."""
-    ledger = await open_ledger(rt, actor, sync_id, Filters())
+    ledger = await open_ledger(rt, actor, sync_id, Filters(), emails)
     sql, keys = ledger.sql, RowKeys(ledger.vault, ledger.id)
     email_hash = email_hasher(ledger.vault)(email or record_id or "")
     key, rows = None, []

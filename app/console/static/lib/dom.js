@@ -23,10 +23,14 @@ export function fill(element, ...children) {
 
 const identity = (element) => element.dataset.key ?? element.getAttribute("href") ?? element.textContent;
 
+// What each region was last drawn as. Opening a disclosure in it changes the region and not this.
+const drawn = new WeakMap();
+
 /** Redraws a region only if it would look different, and keeps the keyboard's place in it. */
 export function redraw(region, ...children) {
   const next = fill(region.cloneNode(), children);
-  if (next.isEqualNode(region) || region.querySelector("[aria-busy]")) return;
+  if (next.isEqualNode(drawn.get(region) ?? null) || region.querySelector("[aria-busy]")) return;
+  drawn.set(region, next.cloneNode(true));
   const focused = region.contains(document.activeElement) && identity(document.activeElement);
   region.replaceChildren(...next.childNodes);
   if (!focused) return;

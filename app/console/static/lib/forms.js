@@ -62,7 +62,8 @@ function clearErrors(root) {
 function showErrors(root, problem) {
   const unplaced = problem.errors?.length ? [] : [problem.message];
   let first;
-  for (const { field: path, message } of problem.errors ?? []) {
+  for (const { field: path, message: said } of problem.errors ?? []) {
+    const message = said.startsWith("String should match pattern") ? "This is not in the right form." : said;
     const place = placeOf(root, path);
     if (!place) {
       unplaced.push(`${path}: ${message}`);

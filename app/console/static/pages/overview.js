@@ -29,12 +29,12 @@ const TROUBLED = ["broken", "held", "failing", "warning"];
 
 const sum = (counts) => counts.reduce((total, count) => total + count, 0);
 
-function verdict(totals, search) {
+function verdict(totals, search, hasAlerts) {
   const all = sum(Object.values(totals));
   const syncs = plural(all, search ? "matching sync" : "sync");
   const troubled = sum(TROUBLED.map((status) => totals[status]));
   if (!all) return search && "No sync has that name.";
-  if (!troubled) return `${syncs}, and nothing needs attention.`;
+  if (!troubled) return hasAlerts ? `${syncs}.` : `${syncs}, and nothing needs attention.`;
   return `${number(troubled)} of ${syncs} ${troubled === 1 ? "needs" : "need"} attention.`;
 }
 
@@ -111,7 +111,7 @@ export async function overviewPage(context) {
   }
 
   function draw([filters, health, alerts]) {
-    const about = verdict(health.totals, filters.search);
+    const about = verdict(health.totals, filters.search, alerts.items.length > 0);
     const subjectOf = (alert) =>
       [alert.sync_name, !workspace && alert.workspace_name].filter(Boolean).join(" · ");
     const actions = workspace && canEdit && linkButton("New sync", links.newSync(workspace.id), "primary");

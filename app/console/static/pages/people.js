@@ -68,7 +68,6 @@ export async function peoplePage(context) {
   const person = h(".stack");
 
   async function open(email) {
-    address.value = email;
     fill(person);
     const history = h(".stack", await historyCard(context, email));
     const onErased = async () => fill(history, await historyCard(context, email));
@@ -81,10 +80,16 @@ export async function peoplePage(context) {
     submit: "Look up",
     action: () => open(address.value.trim()),
   });
+
+  function lookUp(email) {
+    address.value = email;
+    search.requestSubmit();
+  }
+
   return [
     heading({ title: "People", trail: trailTo(workspace), about: "One person, across all syncs." }),
     h(".card", search),
     person,
-    requests.length > 0 && requestsCard(requests, open),
+    requests.length > 0 && requestsCard(requests, lookUp),
   ];
 }

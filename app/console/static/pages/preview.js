@@ -1,7 +1,7 @@
 import { Problem } from "../lib/api.js";
-import { flattened } from "../lib/changes.js";
+import { changesBetween, flattened } from "../lib/changes.js";
 import { h } from "../lib/dom.js";
-import { disclosure } from "../lib/forms.js";
+import { disclosure, field, select } from "../lib/forms.js";
 import { go, links, trailTo } from "../lib/links.js";
 import {
   badge,
@@ -18,6 +18,8 @@ import {
   toast,
 } from "../lib/ui.js";
 import { number, prose } from "../lib/words.js";
+import { countFirst, offersHistory } from "../parts/plan.js";
+import { idAndEmail } from "../parts/records.js";
 import { changesView } from "../parts/rule.js";
 
 const FATES = {
@@ -28,8 +30,14 @@ const FATES = {
   withdrawn: "Withdrawn",
   removed: "Removed",
 };
+const LEFTOVERS = [
+  ["", "Remove them, except at a former URL or account"],
+  ["keep", "Keep them"],
+  ["remove", "Remove them, wherever they are"],
+];
 const ONLY_NEW =
   "Publishing sends only what is new from now on. The records below show how each would be sent.";
+const HOW_TO_SEND = "To send these past ones too, press “Send history” on the sync's page.";
 
 const mapped = ([name, expression]) => h("li", h("code", expression), ` → ${name}`);
 
@@ -40,11 +48,7 @@ function sampleRow({ id, email, outcome, reason, payload, shortened }, fates) {
     payload && pairs(flattened(payload)),
     shortened && h("p.note", "Long values are shown cut."),
   );
-  return [
-    h("div", h("code", id), email !== id && h("p.note", email)),
-    badge(outcome, fates[outcome]),
-    detail,
-  ];
+  return [idAndEmail({ id, email }), badge(outcome, fates[outcome]), detail];
 }
 
 function requestsCard(requests) {
@@ -63,7 +67,7 @@ function report({ counts, sample, requests, warnings, rule, history }, changes) 
   const rows = sample.map((record) => sampleRow(record, fates));
   return [
     findings(warnings),
-    history && notice("info", "These records are history", ONLY_NEW),
+    history && notice("info", "These records are history", ONLY_NEW, offersHistory(rule) && HOW_TO_SEND),
     facts([
       ["Sampled", number(counts.read), counts.total !== null && `of ${number(counts.total)} in the source`],
       ...shown.map(([fate, name]) => [name, number(counts[fate])]),
@@ -80,7 +84,8 @@ function report({ counts, sample, requests, warnings, rule, history }, changes) 
   ];
 }
 
-export async function previewPage({ api, workspace, id }) {
+export async function previewPage(context) {
+  const { api, workspace, id } = context;
   const path = `/syncs/${id}`;
   const sync = await api.get(path);
   const [preview, published] = await Promise.all([
@@ -98,7 +103,22 @@ export async function previewPage({ api, workspace, id }) {
     for (const warning of warnings.filter(isNew)) toast("warn", warning.message);
   }
 
-  const ways = button("Publish", () => publish(), { look: "primary" });
+  function countAndPublish() {
+    const leftovers = select(LEFTOVERS);
+    const paths = isChange ? changesBetween(published.rule, preview.rule).map((change) => change.path) : [];
+    // With the same rule, it is a connection that has changed.
+    const hasMoved = isChange && (!paths.length || paths.some((one) => /^(source|destination)\./.test(one)));
+    const hint = "This matters if the key, source or list has changed. The counts assume the first choice.";
+    return countFirst(context, id, "Publish this rule?", {
+      body: hasMoved && field("leftovers", "Records that the last version leaves behind", leftovers, hint),
+      submit: () => "Publish",
+      action: () => publish(leftovers.value || undefined),
+    });
+  }
+
+  const ways = isChange
+    ? [button("Count and publish", countAndPublish, { look: "primary" })]
+    : [button("Publish", () => publish(), { look: "primary" }), button("Count first", countAndPublish)];
   const top = heading({
     title: "Preview",
     trail: trailTo(workspace, sync),

@@ -29,33 +29,36 @@ const COUNTS = {
   removed: "no longer belong",
 };
 
-function stakes({ hold, progress: { read, total } }) {
-  const figures = Object.entries({ ...hold, read_so_far: read, in_the_source: total });
-  const known = figures.filter(([, value]) => typeof value === "number" && value > 0);
+function stakes(context, { sync_id: syncId, hold, progress: { read, total } }) {
+  const reading = hold.kind === "spend_cap" && { read_so_far: read, in_the_source: total };
+  const known = Object.entries({ ...hold, ...reading }).filter(
+    ([, value]) => typeof value === "number" && value,
+  );
   const counts = { remove: hold.would_remove, rename: hold.would_rename, unblock: hold.would_unblock };
   return [
     facts(known.map(([name, value]) => [label(name), number(value)])),
-    whoWouldChange(counts, hold.examples),
+    whoWouldChange(context, syncId, counts, hold.examples),
   ];
 }
 
-function holdNotice({ workspace }, run) {
-  const everyone = linkButton("See them all", links.records(workspace.id, run.sync_id, "waiting"));
+function holdNotice(context, run) {
+  const everyone = linkButton("See them all", links.records(context.workspace.id, run.sync_id, "waiting"));
   return notice(
     "warn",
     `Held: ${label(run.hold.kind).toLowerCase()}`,
     run.hold.message,
-    stakes(run),
+    stakes(context, run),
     run.hold.kind === "mass_change" && h(".actions", everyone),
   );
 }
 
-function actionsFor({ api }, run) {
+function actionsFor(context, run) {
+  const { api } = context;
   const approve = () =>
     dialog("Approve this run?", {
       body: [
         h("p", run.hold.message),
-        stakes(run),
+        stakes(context, run),
         h(
           "p.note",
           run.hold.kind === "mass_change"
@@ -85,7 +88,12 @@ function notices(context, run) {
   const remedy = (trouble) => remedies(context, run.sync_id, trouble);
   return [
     run.hold && holdNotice(context, run),
-    run.status === "queued" && notice("info", "Queued", "It starts when a worker is free."),
+    run.status === "queued" &&
+      notice(
+        "info",
+        "Queued",
+        "It starts when a worker is free, and no other run of its sync is running or held.",
+      ),
     run.status === "waiting" &&
       notice("info", "Why it waits", run.wait_reason, h("p", `It goes on at ${exactly(run.wait_until)}.`)),
     run.cancel_requested &&
@@ -121,7 +129,7 @@ export async function runPage(context) {
   async function load() {
     const run = await api.get(`/runs/${id}`);
     sync ??= await api.get(`/syncs/${run.sync_id}`);
-    return [run, run.counts.rejected > 0 && (await loadRecords(api, sync, "rejected"))];
+    return [run, run.counts.rejected > 0 && (await loadRecords(context, sync, "rejected"))];
   }
 
   function draw([run, rejected]) {
@@ -151,7 +159,7 @@ export async function runPage(context) {
       card(
         "Records",
         !run.finished_at && progress(run),
-        isPlan ? run.plan && planView(run.plan) : h(".counts", facts(counts)),
+        isPlan ? run.plan && planView(context, run) : h(".counts", facts(counts)),
       ),
       run.audit && card("At the destination", auditFacts(run.audit)),
       rejected && rejectedCard(context, sync, rejected),

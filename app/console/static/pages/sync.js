@@ -100,8 +100,8 @@ export async function syncPage(context) {
       api.list(`${path}/runs`, { skipped: false }, shown.runs),
       api.list(`${path}/versions`, {}, shown.versions),
       api.list(`${path}/repairs`, {}, shown.repairs),
-      loadRecords(api, sync, "rejected"),
-      loadDrift(api, sync),
+      loadRecords(context, sync, "rejected"),
+      loadDrift(context, sync),
       Promise.all(ends.map((end) => api.get(`/connections/${end.connection_id}`))),
     ]);
   }

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { field, input } from "../lib/forms.js";
-import { filterOf, links, trailTo } from "../lib/links.js";
+import { links, trailTo } from "../lib/links.js";
 import { filtering, liveList } from "../lib/lists.js";
 import { nameBook } from "../lib/names.js";
 import { empty, facts, heading } from "../lib/ui.js";
@@ -21,7 +21,7 @@ export async function usagePage({ api, workspace, signal }) {
   const owners = nameBook((id) => api.get(`/workspaces/${id}`));
 
   async function load(count) {
-    const days = { from: from.value || null, to: filterOf("to") };
+    const days = { from: from.value || null, to: to.value || null };
     if (workspace) return api.list("/usage", days, count);
     const page = await api.list("/admin/usage", days, count);
     await Promise.all(page.items.map((item) => owners.learn(item.workspace_id)));
@@ -29,7 +29,8 @@ export async function usagePage({ api, workspace, signal }) {
   }
 
   function owner(id) {
-    return owners.of(id) ? h("a", { href: links.usage(id) }, owners.of(id)) : ["Workspace ", h("code", id)];
+    const href = `${links.usage(id)}?${new URLSearchParams({ from: from.value, to: to.value })}`;
+    return owners.of(id) ? h("a", { href }, owners.of(id)) : ["Workspace ", h("code", id)];
   }
 
   const row = (item) => [

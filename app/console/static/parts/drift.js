@@ -38,14 +38,14 @@ function repair(api, { sync_id: syncId, audit }) {
 }
 
 /** The last sweep that looked, and whether any of its findings still stands. */
-export async function loadDrift(api, sync) {
-  const { items } = await api.get(`/syncs/${sync.id}/runs`, {
+export async function loadDrift(context, sync) {
+  const { items } = await context.api.get(`/syncs/${sync.id}/runs`, {
     kind: "sweep",
     skipped: false,
     limit: SWEEPS_SEARCHED,
   });
   const sweep = items.find((run) => run.audit);
-  return sweep && { sweep, drifted: (await loadRecords(api, sync, "drifted", 1)).items.length > 0 };
+  return sweep && { sweep, drifted: (await loadRecords(context, sync, "drifted", 1)).items.length > 0 };
 }
 
 export function driftCard({ api, workspace, canEdit }, { sweep, drifted }) {

@@ -22,16 +22,21 @@ export const LISTS = {
   removed: ["Removed", { state: "removed" }, "These no longer belong, and were taken away."],
 };
 
-const filterFor = (list) => LISTS[list][1];
+const queryFor = ({ canEdit }, list) => ({ ...LISTS[list][1], emails: canEdit });
 
-export const loadRecords = (api, sync, list, count = FIRST_REJECTED) =>
-  api.list(`/syncs/${sync.id}/records`, filterFor(list), count);
+export const loadRecords = (context, sync, list, count = FIRST_REJECTED) =>
+  context.api.list(`/syncs/${sync.id}/records`, queryFor(context, list), count);
 
-export async function downloadRecords(api, sync, list) {
-  save(`${sync.name} - ${list}.csv`, await api.csv(`/syncs/${sync.id}/records`, filterFor(list)));
+export async function downloadRecords(context, sync, list) {
+  save(
+    `${sync.name} - ${list}.csv`,
+    await context.api.csv(`/syncs/${sync.id}/records`, queryFor(context, list)),
+  );
 }
 
-export const RECORD_COLUMNS = ["Source id", "State", "Reason", "Changed"];
+export const idAndEmail = ({ id, email }) => h("div", h("code", id), email !== id && h("p.note", email));
+
+export const RECORD_COLUMNS = ["Record", "State", "Reason", "Changed"];
 
 const WAITING = {
   remove: "To be removed",
@@ -49,23 +54,24 @@ const remarksOn = (record) =>
   ].filter(Boolean);
 
 export const recordRow = (record) => [
-  h("code", record.id),
+  idAndEmail(record),
   badge(record.state),
   h("span", prose([...remarksOn(record), record.reason ?? ""].join(" ").trim() || "–")),
   when(record.updated_at),
 ];
 
 /** Those that are rejected now, whichever run first met them. */
-export function rejectedCard({ api, workspace }, sync, page) {
+export function rejectedCard(context, sync, page) {
   if (!page.items.length) return card("Rejected records", h("p.muted", "None is rejected any more."));
-  const row = (record) => [h("code", record.id), h("span", prose(record.reason ?? "–"))];
+  const row = (record) => [idAndEmail(record), h("span", prose(record.reason ?? "–"))];
   return card(
     "Rejected records",
-    table(["Source id", "Reason"], page.items.map(row)),
+    table(["Record", "Reason"], page.items.map(row)),
     h(
       ".actions",
-      page.next_cursor && linkButton("See them all", links.records(workspace.id, sync.id, "rejected")),
-      button("Download", () => downloadRecords(api, sync, "rejected")),
+      page.next_cursor &&
+        linkButton("See them all", links.records(context.workspace.id, sync.id, "rejected")),
+      button("Download", () => downloadRecords(context, sync, "rejected")),
     ),
   );
 }

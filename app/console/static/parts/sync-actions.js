@@ -3,11 +3,14 @@ import { h } from "../lib/dom.js";
 import { checkbox, dialog, field, numberInput, numberOf } from "../lib/forms.js";
 import { go, links } from "../lib/links.js";
 import { button, linkButton } from "../lib/ui.js";
+import { plural } from "../lib/words.js";
+import { countFirst, offersHistory } from "./plan.js";
 
 const TEST_RECORDS = 10;
 
 /** `published` is the latest version, if there is one. */
-export function syncActions({ api, workspace, id }, sync, published) {
+export function syncActions(context, sync, published) {
+  const { api, workspace, id } = context;
   const path = `/syncs/${id}`;
   // Such as orders. Only a manual run sends those from before the sync was published.
   const hasHistory = published?.events;
@@ -31,10 +34,17 @@ export function syncActions({ api, workspace, id }, sync, published) {
     });
   }
 
+  const sendHistory = () =>
+    countFirst(context, id, "Send the history?", {
+      body: h("p", "Past records arrive like new ones, so they can set off automations at the destination."),
+      submit: (plan) => `Send ${plural(plan.history, "past record")}`,
+      action: () => start({ kind: "manual", from_start: true }),
+    });
+
   const sweep = () =>
-    dialog("Sweep now?", {
+    countFirst(context, id, "Sweep now?", {
       body: h("p", "A sweep reads the whole source, to find deletions and changes that were missed."),
-      submit: "Start the sweep",
+      submit: () => "Start the sweep",
       action: () => start({ kind: "sweep" }),
     });
 
@@ -80,6 +90,7 @@ export function syncActions({ api, workspace, id }, sync, published) {
   if (sync.state === "active") {
     return [
       button("Run now", () => start({ kind: hasHistory ? "scheduled" : "manual" }), { look: "primary" }),
+      hasHistory && offersHistory(sync.rule) && button("Send history", sendHistory),
       button("Test", test),
       button("Sweep", sweep),
       button("Pause", pause),
