@@ -38,35 +38,40 @@ class _Stored:
 
 
 class Unchanged:
-    """Follows one whole read from its beginning."""
+    """Follows one whole read of a source without a cursor, from its beginning."""
 
-    def __init__(self, ctx: Context, stored: _Stored | None, ledger: Totals) -> None:
+    def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._stored = stored
-        # The ledger's rows that the read has not met so far.
-        self._unmet = ledger
-        # The records that it has read.
+        # Once the ledger has agreed with them: the stored checksums, and its rows that the read has not met.
+        self._stored: _Stored | None = None
+        self._unmet = Totals()
+        # The records that the read has met.
         self._count = self._fingerprints = 0
         self._unsettled: list[str] = []
         self._last = Page([], None)
 
     @classmethod
     async def begin(cls, ctx: Context) -> Self | None:
-        """None for a run that has no use for checksums. A sweep trusts none, and leaves new ones."""
-        if ctx.source.incremental or ctx.kind.writes != "everything":
-            return None
-        if not (ctx.kind.thorough or ctx.publication.changes_wait) and (
-            found := await checksums.load(ctx.ledger)
-        ):
-            stored, ledger = _Stored(**found), await checksums.totals(ctx.ledger)
-            held = (_salt(ctx), ledger.skippable.total(), str(ledger.fingerprints))
-            if held == (stored.salt, stored.count, stored.fingerprints):
-                return cls(ctx, stored, ledger)
-        return cls(ctx, None, Totals())
+        """None for a run that has no use for checksums."""
+        return cls(ctx) if ctx.kind.writes == "everything" and not ctx.source.incremental else None
 
     async def read(self) -> AsyncGenerator[Page, None]:
-        known = (self._stored.checksums, self._stored.unsettled) if self._stored else (None, ())
-        async with aclosing(self._ctx.source.read_changes(*known)) as pages:
+        """A sweep trusts no checksum, and leaves new ones."""
+        ctx = self._ctx
+        trusting = not (ctx.kind.thorough or ctx.publication.changes_wait)
+        if trusting and (found := await checksums.load(ctx.ledger)):
+            stored = _Stored(**found)
+            # The source sums up its rows while the ledger sums up its own.
+            changes = ReadAhead(ctx.source.read_changes(stored.checksums, stored.unsettled), 1)
+            async with aclosing(changes):
+                ledger = await checksums.totals(ctx.ledger)
+                held = (_salt(ctx), ledger.skippable.total(), str(ledger.fingerprints))
+                if held == (stored.salt, stored.count, stored.fingerprints):
+                    self._stored, self._unmet = stored, ledger
+                    async for self._last in changes:
+                        yield self._last
+                    return
+        async with aclosing(ctx.source.read_changes(None, ())) as pages:
             async for self._last in pages:
                 yield self._last
 
