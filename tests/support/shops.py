@@ -19,15 +19,21 @@ async def record(stack, sync, identifier):
 
 
 async def settled(stack):
-    """Drain, jumping the clock over every wait, until no run is queued or waiting."""
-    query = """SELECT extract(epoch FROM min(available_at) - clock())::float8 FROM runs
-        WHERE status IN ('queued', 'waiting')"""
+    """Drain, jumping the clock over every wait, until no run is queued or waiting but behind a held one."""
+    query = """SELECT extract(epoch FROM min(available_at) - clock())::float8 FROM runs r
+        WHERE status IN ('queued', 'waiting') AND (
+            kind IN ('plan', 'opt_outs')
+            OR NOT EXISTS (SELECT FROM runs WHERE sync_id = r.sync_id AND status = 'held')
+        )"""
     for _ in range(100):
         await stack.drain()
         if (wait := await stack.rt.db.pool.fetchval(query)) is None:
             return
         await stack.advance(max(0, wait) + 0.01)
-    raise AssertionError("Some run never ended.")
+    unfinished = await stack.rt.db.pool.fetch(
+        "SELECT kind, status, error FROM runs WHERE finished_at IS NULL"
+    )
+    raise AssertionError(f"Some run never ended: {unfinished}")
 
 
 async def until(condition, seconds=120):

@@ -9,6 +9,13 @@ from app.engine.run.batch import Batch, Send
 from app.engine.tally import Tally
 
 
+def to_rehearse(batch: Batch) -> list[Write]:
+    """Not a reversal: a plan leaves its no standing, so the destination would say that it refuses it."""
+    return batch.lone_blocks() + [
+        send.write for send in batch.sends if not (send.heard and send.heard.answers)
+    ]
+
+
 def _is_refused(write: Write) -> bool:
     return write.outcome is not None and write.outcome.state == "refused"
 

@@ -5,10 +5,9 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from app.engine.run import deliver
+from app.engine.run import deliver, dry_run
 from app.engine.run.batch import Batch
 from app.engine.run.context import Context
-from app.engine.run.dry_run import DryRun
 from app.engine.run.settle import settle
 
 # Beyond those at the destination, this many batches may wait for a slot or to be settled, if they are small.
@@ -30,7 +29,7 @@ class InFlight:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         dry = ctx.kind.writes == "nothing"
-        self._dry = DryRun(ctx.ledger, ctx.run.tally, ctx.settings.lease_seconds) if dry else None
+        self._dry = dry_run.DryRun(ctx.ledger, ctx.run.tally, ctx.settings.lease_seconds) if dry else None
         self._batches: deque[_Launched] = deque()
         # One at a time, so that batches set out in the order in which they were read.
         self._reserving = asyncio.Lock()
@@ -115,7 +114,7 @@ class InFlight:
                 if waits:
                     await self._ctx.supervisor.check()
                 if self._dry:
-                    await self._ctx.destination.rehearse([*batch.lone_blocks(), *batch.writes()])
+                    await self._ctx.destination.rehearse(dry_run.to_rehearse(batch))
                 else:
                     await deliver.deliver(self._ctx, batch)
         except Exception as fault:
