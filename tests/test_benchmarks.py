@@ -32,5 +32,5 @@ def test_the_page_shows_the_newest_full_size_result(tmp_path):
 
     report.render(list(results.merge(paths).values()), tmp_path)
 
-    assert "| Speed against dlt | 1.5x | at least 2x | no |" in (tmp_path / "performance.md").read_text()
+    assert "| Speed against dlt | 1.5x | at least 4x | no |" in (tmp_path / "performance.md").read_text()
     assert {"8 s", "12 s"} <= set(ElementTree.parse(tmp_path / report.CHART).getroot().itertext())

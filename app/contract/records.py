@@ -55,6 +55,8 @@ class Record(Struct, gc=False):
     rivals: tuple[dict[str, Any], ...] = ()
     # An event that is history whenever it took place, such as one that was imported.
     history: bool = False
+    # Fields that are None only because the source cannot see them now. An audience keeps what they filled.
+    hidden: tuple[str, ...] = ()
 
 
 _SPELLING = orjson.OPT_SORT_KEYS | orjson.OPT_UTC_Z

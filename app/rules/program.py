@@ -106,6 +106,10 @@ class Program:
         except ExpressionError:
             return None
 
+    def mapped_without(self, fields: tuple[str, ...]) -> tuple[str, ...]:
+        """The mapped names whose expressions read none of these fields."""
+        return tuple(name for name, _, expression in self._mapped if expression.names.isdisjoint(fields))
+
     def map(self, fields: dict[str, Any]) -> dict[str, Any]:
         if not self._mapped or fields.keys() == self._kept:
             return fields

@@ -9,6 +9,7 @@ from benchmarks.workloads import (
     flood,
     hourly,
     klaviyo,
+    past_orders,
     routes,
     rows,
     shapes,
@@ -21,6 +22,19 @@ def _place(workload: Workload) -> float:
     return int(number) if number.isdigit() else float("inf")
 
 
-_MODULES = (changes, crowd, customers, failover, flood, hourly, klaviyo, routes, rows, shapes, waits)
+_MODULES = (
+    changes,
+    crowd,
+    customers,
+    failover,
+    flood,
+    hourly,
+    klaviyo,
+    past_orders,
+    routes,
+    rows,
+    shapes,
+    waits,
+)
 _ALL = [workload for module in _MODULES for workload in module.WORKLOADS]
 WORKLOADS = {workload.name: workload for workload in sorted(_ALL, key=_place)}

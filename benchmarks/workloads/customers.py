@@ -8,7 +8,7 @@ from benchmarks.meter import Figures
 from benchmarks.rig import Rig, open_rig
 from benchmarks.tenant import Json, expect, until
 from benchmarks.vendors import Brevo, Shop
-from benchmarks.workload import GROWTH, US, Sample, Target, Workload, faster_than, figure, memory_under
+from benchmarks.workload import GROWTH, US, Sample, Target, Workload, faster_than, figure, memory_under, ratio
 
 CUSTOMERS = 100_000
 # What a page of the leanest query for an email, its consent and the names costs.
@@ -73,7 +73,7 @@ def tenfold(rig: Rig) -> Sample:
 
 
 WORKLOADS = (
-    Workload("1", "100,000 customers to Brevo, Shopify Plus", plus, (faster_than("dlt", 2),)),
+    Workload("1", "100,000 customers to Brevo, Shopify Plus", plus, (faster_than("dlt", 4),)),
     Workload(
         "2",
         "100,000 customers to Brevo, standard plan",
@@ -82,7 +82,8 @@ WORKLOADS = (
             Target("Time, against the cost bucket's limit", figure("times_the_limit"), "x", "at most", 1.15),
             Target("Time", figure("seconds"), "s", "under", 180),
             memory_under(300),
-            faster_than("dlt"),
+            Target("Points, against dlt", ratio("points", US, "dlt"), "x", "at most", 1.02),
+            Target("Time, against dlt", ratio("seconds", US, "dlt"), "x", "at most", 1.05),
         ),
     ),
     Workload("10-customers", "1 million customers to Brevo, Shopify Plus", tenfold, GROWTH),

@@ -1,5 +1,10 @@
 """Spend follows orders, and a metafield can make a segment."""
 
+import json
+from pathlib import Path
+
+import pytest
+
 from tests.support.scenes import EVERY, listed, succeeds, tick
 from tests.support.shops import settled
 
@@ -77,3 +82,37 @@ async def test_a_metafield_makes_a_segment_and_an_attribute_of_its_type(stack):
     stack.shop.update_customer(bob, touch=False, metafields={"custom.tier": "gold"})
     await succeeds(stack, sync, "sweep")
     assert listed(stack) == {"ann@example.com", "bob@example.com"}
+
+
+@pytest.mark.parametrize("reading", ["null", "error"])
+async def test_a_last_order_that_passes_out_of_sight_is_not_erased(stack, reading):
+    stack.shop.configure(scopes=["read_customers", "read_orders"], hidden_last_order=reading)
+    ann = old_customer(stack, first_name="Ann")
+    stack.shop.add_order(customer=ann)
+    sync = await stack.published(
+        mapping={"email": "email", "FIRSTNAME": "first_name", "LAST": "last_order_at"}
+    )
+    await succeeds(stack, sync)
+    ordered = attributes(stack)["LAST"]
+    await stack.advance(61 * DAY)
+    for name in (None, "Anna"):
+        stack.shop.update_customer(ann, first_name=name)
+        run = await succeeds(stack, sync, "sweep")
+        assert attributes(stack) == {"LAST": ordered} | ({"FIRSTNAME": name} if name else {})
+        assert run["audit"]["different"] == 0
+
+
+async def test_the_shopify_pages_example_keeps_recent_gold_buyers(stack):
+    page = (Path(__file__).parents[2] / "docs" / "shopify.md").read_text()
+    rule = json.loads(page.split("```json")[1].split("```")[0])
+    stack.shop.define_metafield("custom.tier")
+    for name, tier, orders in (("ann", "gold", 1), ("bob", "gold", 0), ("cy", None, 1)):
+        id = old_customer(stack, f"{name}@example.com", metafields={"custom.tier": tier})
+        for _ in range(orders):
+            stack.shop.add_order(customer=id)
+    source = {"metafields": rule["source"]["metafields"]}
+    sync = await stack.published(source=source, filter=rule["filter"], mapping=rule["mapping"])
+    assert (await succeeds(stack, sync))["counts"]["rejected"] == 0 and listed(stack) == {"ann@example.com"}
+    await stack.advance(92 * DAY)
+    await succeeds(stack, sync, "sweep")
+    assert not listed(stack)

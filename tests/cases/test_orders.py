@@ -192,3 +192,30 @@ async def test_orders_that_were_dated_by_their_creation_are_not_announced_again(
 async def test_an_account_that_has_chosen_no_currency_can_be_published_to(stack):
     stack.brevo.activate_ecommerce(None)
     assert (await stack.published("orders"))["state"] == "active"
+
+
+@pytest.mark.parametrize("order_times", ["order", "arrival"])
+async def test_on_a_small_quota_history_is_sent_first_and_confirmed_by_one_listing(
+    stack, monkeypatch, order_times
+):
+    monkeypatch.setattr("app.connectors.brevo.orders.destination.Orders.batch_size", 200)
+    stack.shop.seed_orders(1600, guests=1, max_lines=1)
+    sync = await stack.published("orders")
+    stack.brevo.configure(unlimited=False, other_per_hour=26, order_batch_seconds=2, order_times=order_times)
+    start = stack.rt.clock.time()
+    assert (await succeeds(stack, sync))["counts"]["delivered"] == 1600
+    assert max(write["time"] for write in written(stack, "order")) < start + 3600
+    calls = stack.brevo.calls()["routes"]
+    assert (calls["POST /orders/status/batch"], fired(stack)) == (8, []) and calls["GET /orders"] <= 26
+
+
+async def test_an_import_sets_off_nothing_though_the_sync_is_older_than_its_orders(stack):
+    sync = await stack.published("orders")
+    await stack.advance(400 * DAY)
+    now = stack.rt.clock.time()
+    imported, from_a_till = (
+        short(stack.shop.add_order(email="a@example.com", processed_at=now - age))
+        for age in (300 * DAY, 3600)
+    )
+    await succeeds(stack, sync)
+    assert (orders(stack).keys(), fired(stack)) == ({imported, from_a_till}, [from_a_till])

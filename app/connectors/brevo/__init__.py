@@ -1,8 +1,9 @@
-"""Brevo as a destination for contacts, orders and products."""
+"""Brevo as a destination for contacts, orders, products and events."""
 
 from app.connectors.brevo import account
 from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.destination import Contacts
+from app.connectors.brevo.events.destination import Events
 from app.connectors.brevo.options import BrevoSettings, Config, Secret, Target
 from app.connectors.brevo.orders.destination import Orders
 from app.connectors.brevo.products import Products
@@ -17,6 +18,8 @@ def _destination(link: Link[Config, Secret], target: Target) -> Destination:
             return Orders(Client(link), target)
         case "products":
             return Products(Client(link))
+        case "events":
+            return Events(Client(link), target)
 
 
 CONNECTOR = Connector(

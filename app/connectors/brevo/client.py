@@ -72,6 +72,7 @@ GENERAL_TIER = (
     _per_second("contacts", 10),
     _per_second("orders", 5),
     _per_second("products", 2),
+    _per_second("events", 10),
     _per_hour(100),
 )
 
@@ -79,7 +80,7 @@ GENERAL_TIER = (
 def _pool(request: Request) -> str:
     if request.path.startswith("/contacts"):
         return "contacts"
-    pools = {"POST /orders/status": "orders", "POST /products": "products"}
+    pools = {"POST /orders/status": "orders", "POST /products": "products", "POST /events": "events"}
     return pools.get(f"{request.method} {request.path}", "other")
 
 
@@ -99,6 +100,8 @@ class Client(HttpClient):
         super().__init__(link, link.settings.of(BrevoSettings).brevo_url, trusted=True)
         self._quotas = {quota.name: quota for quota in GENERAL_TIER}
         self._spare_from = 0.0
+        # Of the hourly quota, as the last reply stated it.
+        self.calls_left = 0
 
     def spare_calls_in(self) -> float:
         """Seconds until bulk work may draw on the hourly quota again. Its last calls are for other syncs."""
@@ -148,7 +151,7 @@ class Client(HttpClient):
         if limit and left is not None:
             # A 429 may describe a second's window, and a limit of 10 taken for an hour's would stall us.
             if pool == "other" and reply.status != 429:
-                self._quotas[pool] = _per_hour(limit)
+                self._quotas[pool], self.calls_left = _per_hour(limit), left
                 self._spare_from = self.clock.time() + (reset or 0) if left <= RESERVED_CALLS else 0
                 await pace.report(self._quotas[pool], left)
             elif not hourly:

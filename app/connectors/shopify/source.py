@@ -37,6 +37,8 @@ SMS_WITHHELD = Finding(
     "Shopify withholds SMS consent from this app, so SMS opt-outs are not carried. To carry them, switch on "
     "the app's access to customers' phone numbers.",
 )
+# A till that was offline sends its orders within hours. An order made later than this was imported.
+IMPORTED_AFTER = timedelta(days=1)
 _NUMERIC_ID = re.compile(r"[1-9][0-9]{0,17}")
 _POSSIBLE_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
@@ -151,6 +153,7 @@ class ShopifySource(Source):
                 skew = timedelta(seconds=self._client.skew or 0)
                 for record, node in zip(records, nodes, strict=True):
                     record.occurred_at = occurred_at(node) - skew
+                    record.history = record.fields["created_at"] - occurred_at(node) > IMPORTED_AFTER
                     # Shopify shows whole seconds, so it changed no later than this.
                     record.changed_at = datetime.fromtimestamp(changed_at(node) + 1, UTC) - skew
         return records

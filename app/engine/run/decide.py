@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from app.contract import Channel, Destination, Former, Op, Write, to_json
-from app.contract.consent import filled
+from app.contract.consent import filled, is_filled
 from app.core.crypto import Vault
 from app.engine.ledger.consent_state import ConsentState
 from app.engine.ledger.consents import Known
@@ -255,6 +255,8 @@ class Decider:
             write.block, write.renewed = meaning.block, meaning.renewed
             write.granted, write.consent_at = plan.consent.granted, plan.consent.at
             write.filled = old.filled if old.addresses else b""
+            if plan.clearable is not None:
+                write.filled = filled(tuple(name for name in plan.clearable if is_filled(write.filled, name)))
             self._note_values(goal, plan)
             if goal.doubt:
                 # A late write can bring back a value that this one clears.

@@ -135,8 +135,10 @@ async def deliver(ctx: Context, batch: Batch) -> None:
             await _send(ctx, batch, [send.write for send in others], others)
     except Wait as wait:
         # History can wait an hour for a quota. In a run that carries live events, it is parked instead.
+        # History that was accepted is parked in any run, so that more can be sent before it is confirmed.
         still_open = [send.write for send in others if _is_open(send.write, "pending", "in_doubt")]
-        if not (ctx.kind.live and all(write.history for write in still_open)):
+        accepted = ctx.source.events and all(w.outcome and w.outcome.state == "pending" for w in still_open)
+        if not ((ctx.kind.live or accepted) and all(write.history for write in still_open)):
             raise
         batch.postponed = batch.check_in = wait.seconds
     _blame_destination(others)

@@ -31,6 +31,8 @@ class Plan(Struct, gc=False):
     consent: Consent | None = None
     # Whom a record without `data` is about, even if the destination would not take that address.
     email: Any = None
+    # Where the record has hidden fields: the mapped names that do not depend on them.
+    clearable: tuple[str, ...] | None = None
 
 
 class Planner:
@@ -70,6 +72,8 @@ class Planner:
             plan = Plan(record, "rejected", str(error))
         if self._audience:
             plan.consent = consent or _UNKNOWN
+            if record.hidden:
+                plan.clearable = self._program.mapped_without(record.hidden)
         if plan.data is None:
             # Read apart from the filter and the rest of the mapping, so that neither can hide a no.
             plan.email = (
@@ -92,7 +96,7 @@ class Planner:
         shaped = self._destination.shape(self._program.map(record.fields), consent)
         shaped = self._destination.locate(record.id, shaped)
         if (
-            self._audience
+            (self._audience or self._destination.needs_consent)
             and record.consent
             and not self._is_own(shaped.addresses, record.fields.get("email"))
         ):

@@ -21,14 +21,40 @@ async def recover(ctx: Context) -> None:
     for reservation in found:
         if not reservation.pending:
             await _doubt(ctx, reservation.id)
+    accepted = {reservation.id for reservation in found if reservation.pending}
     for reservation in await reserve.unfinished(ctx.ledger) if found else ():
+        if _confirms_last(ctx) and reservation.own and reservation.id in accepted:
+            continue
         # Live events do not wait behind pending history, which a later run takes over.
-        awaited = reservation.own and not (ctx.source.events and ctx.kind.live)
+        awaited = reservation.own and not ctx.source.events
         seconds = reservation.seconds_until_due
         if not seconds or seconds <= 1:
             await _resolve(ctx, reservation.id, awaited)
         elif awaited:
             raise Wait(seconds, STILL_PENDING)
+
+
+def _confirms_last(ctx: Context) -> bool:
+    """A run of past events sends them all first: confirming can take ten times as much of a scarce quota."""
+    return ctx.source.events and not ctx.kind.live
+
+
+async def confirm_history(ctx: Context) -> None:
+    """At a run's end, wait for the events that it left pending."""
+    if not _confirms_last(ctx):
+        return
+    own = [reservation for reservation in await reserve.unfinished(ctx.ledger) if reservation.own]
+    waits = [reservation.seconds_until_due or 0 for reservation in own]
+    if waits and min(waits) <= 1:
+        # All are asked about together, since what the destination shows of one batch may confirm another.
+        waits = []
+        for reservation in own:
+            try:
+                await _resolve(ctx, reservation.id, own=True)
+            except Wait as wait:
+                waits.append(wait.seconds)
+    if waits:
+        raise Wait(min(waits), STILL_PENDING)
 
 
 async def _reopen(ledger: Ledger, identifier: UUID) -> Batch:

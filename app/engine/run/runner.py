@@ -28,7 +28,7 @@ from app.engine.run.guard import Guard
 from app.engine.run.in_flight import InFlight
 from app.engine.run.plan import Plan
 from app.engine.run.read_check import verdict
-from app.engine.run.recover import recover
+from app.engine.run.recover import confirm_history, recover
 from app.engine.run.unchanged import Unchanged
 from app.engine.slices import in_slices
 from app.engine.stop_reasons import GiveWay, Hold
@@ -125,6 +125,8 @@ class Runner:
                     await self._audit()
             if kind.reads == "rechecks":
                 ctx.run.tally.read = "complete"
+        if not self._dry:
+            await confirm_history(ctx)
 
     async def _take(
         self, records: Sequence[Record], position: Position | None, fetched: Fetched | None = None

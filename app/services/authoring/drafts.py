@@ -95,6 +95,9 @@ def require_consent(rule: Rule, source: Source, destination: Destination) -> Non
             "that person would stay mailable. Read the customers, with a filter such as `orders_count > 0`.",
             "invalid_rule",
         )
+    if destination.once and not source.events:
+        message = "Only checkouts or orders can be sent as events. Here every old record would set off mail."
+        raise invalid("rule.source", message, "invalid_rule")
     if (
         (destination.audience or destination.needs_consent)
         and not source.has_consent

@@ -1,4 +1,4 @@
-"""The contacts that orders are filed under, made or blocked as the kit's consent policy says."""
+"""The contacts that orders and events are filed under, made or blocked as the kit's consent policy says."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,15 +7,19 @@ from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.calls import flags
 from app.connectors.brevo.contacts.stored import ALWAYS_SINGLY, BY_EMAIL, Directory, Stored, path_of
 from app.connectors.brevo.options import Target
-from app.contract import Channel, Memory, Write
+from app.contract import Channel, Memory, Outcome, Write
 from app.kit.audience.buyers import judge_buyers, note_created
 from app.kit.http import each, settle
 
 Writes = Mapping[str, Sequence[Write]]
 
+_BARRED = Outcome("refused", "This person is blocked in Brevo, or has said no, so they get no event.")
+
 
 class Buyers:
-    def __init__(self, client: Client, target: Target) -> None:
+    def __init__(self, client: Client, target: Target, *, for_mail: bool = False) -> None:
+        """`for_mail`: the writes set off mail, so they go only to a contact who may be mailed."""
+        self._for_mail = for_mail
         self._client = client
         self._target = target
         self._directory = Directory(client, list_id=None, schema={})
@@ -28,7 +32,8 @@ class Buyers:
             self._target,
             self._client.clock.now(),
             by_email,
-            blind_up_to=ALWAYS_SINGLY,
+            blind_up_to=0 if self._for_mail else ALWAYS_SINGLY,
+            creates_blocked=not self._for_mail,
         )
         waiting = {
             email: by_email[email] for email, verdict in verdicts.items() if verdict in ("create", "block")
@@ -56,6 +61,12 @@ class Buyers:
         finally:
             said_no_meanwhile = await note_created(memory, created)
         held_back = {write.key for writes in waiting.values() for write in writes}
+        if self._for_mail:
+            barred = [
+                w for email in verdicts if verdicts[email] in ("barred", "block") for w in by_email[email]
+            ]
+            settle(barred, _BARRED)
+            held_back.update(write.key for write in barred)
         if said_no_meanwhile:
             held_back |= await self.prepare(
                 memory, {email: by_email[email] for email in said_no_meanwhile}, {}
@@ -65,7 +76,9 @@ class Buyers:
     async def _call(self, writes: Sequence[Write], method: str, path: str, body: dict[str, Any]) -> bool:
         before = [write.outcome for write in writes]
         params = BY_EMAIL if method == "PUT" else None
-        reply = await self._client.call(method, path, body, params=params, carrying=writes)
+        # An event in doubt is never sent, so this call, which is safe to repeat, must not put it in doubt.
+        carrying = () if self._for_mail else writes
+        reply = await self._client.call(method, path, body, params=params, carrying=carrying)
         exists = reply.clashes or reply.body.get("code") == "duplicate_parameter"
         if reply.ok or exists or reply.status == 404:
             self._client.restore(writes, before)

@@ -27,6 +27,19 @@ def _consent(customer: Json) -> Consent:
     return consent_of(customer["defaultEmailAddress"], _sms_state(customer))
 
 
+_LAST_ORDER_AT = replace(
+    column("last_order_at", "datetime", "lastOrder.processedAt"),
+    paths=("lastOrder.processedAt", "numberOfOrders"),
+    scope="read_orders",
+)
+
+
+def _hidden(customer: Json) -> tuple[str, ...]:
+    """Without `read_all_orders`, a last order vanishes after 60 days."""
+    vanished = "lastOrder" in customer and not customer["lastOrder"] and int(customer["numberOfOrders"])
+    return (_LAST_ORDER_AT.name,) if vanished else ()
+
+
 CUSTOMERS = Stream(
     name="customers",
     type_name="Customer",
@@ -47,7 +60,7 @@ CUSTOMERS = Stream(
         choice("sms_consent", _SMS_STATE, "subscribed unsubscribed never_subscribed pending redacted"),
         column("orders_count", "integer", "numberOfOrders"),
         column("total_spent", "decimal", "amountSpent.amount", "In the shop's currency."),
-        replace(column("last_order_at", "datetime", "lastOrder.processedAt"), scope="read_orders"),
+        _LAST_ORDER_AT,
         column("locale", "text", "locale"),
         column("note", "text", "note"),
         choice("state", "state", "enabled disabled invited declined", "Of their account."),
@@ -60,6 +73,7 @@ CUSTOMERS = Stream(
     optional=_SMS_STATE,
     scopes=("read_customers",),
     consent=_consent,
+    hidden=_hidden,
     # Shopify describes this filter as matching whole days, and a day can have 25 hours.
     filter_slack=25 * 3600,
 )

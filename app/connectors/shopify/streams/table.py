@@ -50,6 +50,8 @@ class Stream:
     scopes: tuple[str, ...]
     consent: Callable[[Json], Consent] | None = None
     excluded: Callable[[Json], str | None] | None = None
+    # The fields that Shopify hides from the app on this record.
+    hidden: Callable[[Json], tuple[str, ...]] | None = None
     # For a stream of events: when one took place.
     occurred_at: Callable[[Json], datetime] | None = None
     # One of `paths` that a lean query leaves out, unless the rule uses a field of the same object.
@@ -165,6 +167,7 @@ class Selection:
             fields,
             consent=stream.consent(node) if stream.consent else None,
             excluded=stream.excluded(node) if stream.excluded else None,
+            hidden=stream.hidden(node) if stream.hidden else (),
         )
 
     def _render(self, tree: Tree) -> str:
