@@ -4,7 +4,6 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 from asyncmy.connection import Connection
 from asyncmy.cursors import SSCursor
@@ -13,6 +12,7 @@ from asyncmy.errors import MySQLError
 from app.connectors.mysql.connect import connect
 from app.connectors.mysql.dialect import MAY_BE_JSON, MySql
 from app.connectors.mysql.errors import ERRORS, faults, number_of
+from app.connectors.mysql.valve import Valve
 from app.contract import Fault, Finding
 from app.kit.sql.options import QueryOptions, bad_query
 from app.kit.sql.query import NOT_A_SELECT, Query, refused, without_ending
@@ -68,6 +68,8 @@ class MySqlSession(Session):
         self._link = link
         self._address = address
         self._connection = connection
+        # The attribute is private, which is why the driver's version has an upper bound.
+        self._valve = Valve(connection._transport)  # type: ignore[attr-defined]
         self._timeout = timeout
         # Whether the server may still be working on a statement.
         self._running = False
@@ -129,7 +131,8 @@ class MySqlSession(Session):
                     self._connection.close()
                     await self._kill()
                 else:
-                    await self._connection.ensure_closed()
+                    with self._valve.opened():
+                        await self._connection.ensure_closed()
         self._connection.close()
 
     async def hidden_writers(self) -> Finding | None:
@@ -168,26 +171,15 @@ class MySqlSession(Session):
 
     @asynccontextmanager
     async def _talking(self) -> AsyncIterator[None]:
-        """Lets the connection receive, for a limited time.
-
-        The driver would otherwise buffer up to 1 GB of rows that we have not asked for yet. It has no public
-        way to pause, which is why its version has an upper bound.
-        """
-        transport: Any = self._connection._transport  # type: ignore[attr-defined]
+        """Lets the connection receive, for a limited time."""
         self._running = True
-        with faults():
-            if transport is None:
-                raise ConnectionError
-            transport.resume_reading()
+        with faults(), self._valve.opened():
             try:
                 async with asyncio.timeout(self._timeout + 5):
                     yield
             except (MySQLError, Fault) as error:
                 self._running = not self._connection.connected and isinstance(error, MySQLError)
                 raise
-            finally:
-                if not transport.is_closing():
-                    transport.pause_reading()
         self._running = False
 
     async def _kill(self) -> None:
