@@ -17,6 +17,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.core.errors import StartupError
+from app.db.by_key import PLAN_ONCE, ByKey
 
 Sql: TypeAlias = "asyncpg.Connection[Any] | asyncpg.pool.PoolConnectionProxy[Any] | asyncpg.Pool[Any]"
 
@@ -42,7 +43,6 @@ SET idle_in_transaction_session_timeout = '15s';
 SET plan_cache_mode = force_custom_plan;
 SET jit = off
 """
-_PLAN_ONCE = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off"
 _BY_KEY_CONNECTIONS = 4
 _CONNECT_SECONDS = 10
 _CLOSE_SECONDS = 3
@@ -100,9 +100,7 @@ def sqlalchemy_engine(
 class Database:
     engine: AsyncEngine
     pool: "asyncpg.Pool[Any]"
-    # For the reads by key that every run makes, which take ten times longer to plan than to execute.
-    # Here they are planned once. Nothing that waits for a lock, or whose best plan varies, belongs on it.
-    by_key: "asyncpg.Pool[Any]"
+    by_key: ByKey
 
     def session(self) -> AsyncSession:
         return AsyncSession(self.engine, expire_on_commit=False)
@@ -130,7 +128,7 @@ async def _decode_json(connection: "asyncpg.Connection[Any]") -> None:
 
 async def _plan_once(connection: "asyncpg.Connection[Any]") -> None:
     await _decode_json(connection)
-    await connection.execute(_PLAN_ONCE, timeout=_CONNECT_SECONDS)
+    await connection.execute(PLAN_ONCE, timeout=_CONNECT_SECONDS)
 
 
 async def _keep_session(_: object) -> None:
@@ -151,7 +149,7 @@ async def open_database(
     pool = await create_pool(min_size=1, max_size=pool_size, init=_decode_json)
     by_key = await create_pool(min_size=0, max_size=min(pool_size, _BY_KEY_CONNECTIONS), init=_plan_once)
     try:
-        yield Database(engine, pool, by_key)
+        yield Database(engine, pool, ByKey(by_key))
     finally:
         # A dead connection never acknowledges its closing, and must not hold up the process's exit.
         for close in (pool.close, by_key.close, engine.dispose):

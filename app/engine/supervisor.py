@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from app.db.database import Sql
+from app.db.by_key import ByKey
 from app.engine.claim import Claim
 from app.engine.queue.lease import Status
 from app.engine.stop_reasons import Cancelled, Hold
@@ -18,7 +18,7 @@ _PATIENCE_SECONDS = 1
 
 @dataclass
 class Supervisor:
-    pool: Sql
+    by_key: ByKey
     run: Claim
     # As of the last time that the lease was proven.
     status: Status
@@ -27,7 +27,7 @@ class Supervisor:
 
     async def check(self) -> None:
         """Proves the lease afresh, and raises if the run must stop."""
-        self.status = await self.run.lease.prove(self.pool)
+        self.status = await self.run.lease.prove(self.by_key)
         self.stop_if_cancelled()
 
     def stop_if_cancelled(self) -> None:
@@ -71,7 +71,7 @@ class Supervisor:
 
     async def before_destination_call(self) -> None:
         """A cancel does not stop it: a batch that has begun is finished."""
-        self.status = await self.run.lease.prove(self.pool)
+        self.status = await self.run.lease.prove(self.by_key)
         if not self._withdrawals_in_flight and (hold := self.over_call_cap()):
             raise hold
         self.run.tally.counts["vendor_calls"] += 1

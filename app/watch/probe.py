@@ -41,7 +41,7 @@ _MARK = "UPDATE alerts SET probed_at = clock() WHERE sync_id = $1 AND kind = 'sy
 async def _reads(rt: Runtime, publication: Publication, source: Source) -> bool:
     """Whether the source yields a record, or is believably empty."""
     must_hold_a_record = not source.events and await any_record(rt.db.pool, key_range(publication.ledger_id))
-    sealed = await sealed_cursor(rt.db.pool, publication.sync_id, SCHEDULED)
+    sealed = await sealed_cursor(rt.db.by_key, publication.sync_id, SCHEDULED)
     cursor: Json = sealed and (await rt.vault(publication.workspace_id)).open_json(sealed)
     async with aclosing(source.read(cursor, since=publication.began_at if source.events else None)) as pages:
         async for page in pages:

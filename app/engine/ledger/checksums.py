@@ -46,7 +46,7 @@ async def totals(ledger: Ledger, *, unmet: bool = False) -> Totals:
 
 
 async def load(ledger: Ledger) -> Json:
-    sealed = await lookup.sealed_cursor(ledger.pool, ledger.sync_id, _LANE)
+    sealed = await lookup.sealed_cursor(ledger.by_key, ledger.sync_id, _LANE)
     return sealed and ledger.vault.open_json(sealed)
 
 

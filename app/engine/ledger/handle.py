@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from app.core.crypto import Vault
+from app.db.by_key import ByKey
 from app.db.database import Sql
 from app.engine.ledger.keys import Keys, key_range
 from app.engine.queue.lease import Lease
@@ -12,8 +13,7 @@ from app.engine.queue.lease import Lease
 @dataclass(frozen=True)
 class Ledger:
     pool: Sql
-    # `db.database.Database.by_key`.
-    by_key: Sql
+    by_key: ByKey
     vault: Vault
     keys: Keys
     lease: Lease

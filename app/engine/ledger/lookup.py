@@ -5,6 +5,7 @@ from typing import Any
 from uuid import UUID
 
 from app.contract import Channel, Json
+from app.db.by_key import ByKey
 from app.db.database import Sql, jsonb
 from app.db.statement import Statement, bytea_array
 from app.engine.ledger.consent_state import says_no
@@ -115,6 +116,6 @@ async def listed_before(ledger: Ledger) -> list[str]:
     return [ledger.keys.record_id(row[0]) for row in await ledger.pool.fetch(_LISTED_BEFORE, ledger.id)]
 
 
-async def sealed_cursor(sql: Sql, sync_id: UUID, lane: str) -> bytes | None:
-    sealed: bytes | None = await sql.fetchval(_CURSOR, sync_id, lane)
-    return sealed
+async def sealed_cursor(by_key: ByKey, sync_id: UUID, lane: str) -> bytes | None:
+    row = await by_key.fetchrow(_CURSOR, sync_id, lane)
+    return row["position"] if row else None

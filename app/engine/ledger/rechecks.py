@@ -137,7 +137,7 @@ async def drop_missing(sql: Sql, sync_id: UUID) -> None:
 async def due(ledger: Ledger, most: int, *, unseen_only: bool) -> dict[bytes, Recheck]:
     """`unseen_only` leaves out those that an `opt_outs` run has seen."""
     rows = await ledger.by_key.fetch(_DUE, ledger.sync_id, *ledger.range, unseen_only, most)
-    return {key: Recheck(cause, asked) for key, cause, asked in rows}
+    return {row["key"]: Recheck(row["cause"], row["asked"]) for row in rows}
 
 
 async def note_seen(ledger: Ledger, seen: Mapping[bytes, Recheck]) -> None:

@@ -33,7 +33,8 @@ ON CONFLICT (key, version) DO UPDATE SET run_id = $1, cause = excluded.cause
 _NOTE_HANDLE = f"UPDATE reservations SET handle = $4 WHERE id = $3 AND {LEASED}"
 # Another run's pending writes are its own to resolve, for as long as it lives.
 _UNFINISHED = """
-SELECT id, run_id = $3, check_at IS NOT NULL, extract(epoch FROM check_at - clock())::float8
+SELECT id, run_id = $3 AS own, check_at IS NOT NULL AS pending,
+    extract(epoch FROM check_at - clock())::float8 AS seconds_until_due
 FROM reservations p
 WHERE sync_id = $1 AND ledger_id = $2 AND (
     run_id = $3 OR check_at IS NULL
@@ -90,7 +91,7 @@ async def note_handle(ledger: Ledger, reservation: UUID | None, handle: Json) ->
 
 async def unfinished(ledger: Ledger) -> list[Unfinished]:
     found = await ledger.by_key.fetch(_UNFINISHED, ledger.sync_id, ledger.id, ledger.lease.run_id)
-    return [Unfinished(*row) for row in found]
+    return [Unfinished(**row) for row in found]
 
 
 async def open_reservation(ledger: Ledger, identifier: UUID) -> tuple[Reserved, Json]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from app.db.by_key import ByKey
 from app.db.database import Sql
 from app.engine.queue.kinds import SCHEDULED, names
 from app.engine.stop_reasons import Cancelled, LeaseLost, other_account, unpublished
@@ -94,8 +95,8 @@ class Lease:
     run_id: UUID
     token: UUID
 
-    async def prove(self, sql: Sql) -> Status:
-        return accept(await sql.fetchrow(STATUS, self.run_id, self.token))
+    async def prove(self, by_key: ByKey) -> Status:
+        return accept(await by_key.fetchrow(STATUS, self.run_id, self.token))
 
     async def show_progress(self, sql: Sql, seen: int, total: int | None) -> None:
         await sql.execute(_SHOW_PROGRESS, self.run_id, self.token, seen, total)
