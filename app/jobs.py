@@ -52,7 +52,7 @@ class Timetable:
             ("heartbeat", beat, worker.heartbeat),
             ("reap dead workers", beat / 2, worker.reap),
             ("send notifications", 1, self._notifier.send_due),
-            ("errands", 2, lambda: tasks.run_due(rt)),
+            ("tasks", 2, lambda: tasks.run_due(rt)),
             ("hourly checks", 60, lambda: hourly.run_due(rt)),
             ("prune", 600, self._prune),
             ("ping", 60, self._ping),
