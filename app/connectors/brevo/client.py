@@ -14,25 +14,8 @@ from app.kit.http import (
     Carried,
     HttpClient,
     Request,
-    Stale,
-    Unanswered,
-    each,
-    settle,
     unexpected,
 )
-
-__all__ = [
-    "ACTIVATE_ECOMMERCE",
-    "HOUR",
-    "UNAVAILABLE",
-    "Client",
-    "Reply",
-    "Stale",
-    "Unanswered",
-    "each",
-    "settle",
-    "unexpected",
-]
 
 HOUR = 3600
 RESERVED_CALLS = 15

@@ -14,9 +14,10 @@ from typing import Any, NotRequired, TypedDict
 import orjson
 
 from app.connectors.brevo.chunks import chunked
-from app.connectors.brevo.client import Client, Unanswered, settle
+from app.connectors.brevo.client import Client
 from app.contract import DELIVERED, IN_DOUBT, Outcome, Wait, Write
 from app.kit import values
+from app.kit.http import Unanswered, settle
 
 MAX_ORDERS = 1000
 MAX_BYTES = 4_500_000
@@ -47,8 +48,8 @@ class Search(TypedDict):
     found_before: bool
     last_pass: bool
     resent: list[str]
-    # It began with more than a page of orders, so it leaves the hour's last calls to other work.
-    large: NotRequired[bool]
+    # How many orders it began with.
+    size: NotRequired[int]
 
 
 def order_of(write: Write) -> dict[str, Any]:
@@ -109,7 +110,7 @@ class History:
         by_arrival = [{"modifiedSince": values.unix_moment(sent - 1)}] if self._arrival_query_helps else []
         resent = [write.key for write in writes if write.key in self._lost]
         search = _search(sent, [*by_arrival, _by_own_times(writes)], resent)
-        search["large"] = large = len(writes) > PAGE
+        search["size"], large = len(writes), len(writes) > PAGE
         self._listed.difference_update(_essence(order_of(write)) for write in writes)
         least = MAX_BYTES // MAX_ORDERS
         batches = deque(chunked(writes, lambda write: max(len(write.body) + 1, least), MAX_BYTES))
@@ -151,7 +152,7 @@ class History:
                 search["queries"], search["offset"] = [query, *search["queries"][1:]], offset
         try:
             while missing and search["query"] < len(search["queries"]):
-                if len(missing) > PAGE or search.get("large"):
+                if search.get("size", len(missing)) > PAGE:
                     self._leave_spare_calls()
                 await self._read_page(search, missing)
         except Wait as wait:
@@ -183,8 +184,10 @@ class History:
     async def _read_page(self, search: Search, missing: dict[int, Write]) -> None:
         query = search["queries"][search["query"]]
         if "createdSince" in query and not search["offset"]:
-            # Other searches may have found the oldest of them meanwhile.
             query = _by_own_times(list(missing.values()))
+            # The first large search starts at the oldest order, so that no later one has to go back there.
+            if len(missing) == search.get("size", 0) > PAGE:
+                query["createdSince"] = values.unix_moment(1)
             search["queries"] = [*search["queries"][:-1], query]
         params = query | {"limit": PAGE, "offset": search["offset"], "sort": "asc"}
         orders = (await self._client.read("/orders", "list its orders", params)).get("orders") or []
