@@ -72,7 +72,7 @@ class World:
         ]
         self.file, self.shop = self.sides
         self.opted_out, self.deleted, self.may_return = set(), set(), set()
-        self.log = []
+        self.log = [dict(side.words) for side in self.sides]
 
     async def open(self):
         words = self.shop.words
@@ -167,11 +167,14 @@ class World:
                 side.read_yeses()
         self.log.append(("tick", approve))
 
+    def story(self):
+        return "\n".join(str(event) for event in self.log)
+
     async def check_noes(self, at_rest):
         """Until then a held sync may have let through a yes that the model still has as a no."""
         noes = {each for side in self.sides for each in side.binding if at_rest or side.value(each) == "no"}
         barred = noes | self.opted_out - self.may_return
-        assert not barred & await self.audience.mailable(), self.log
+        assert not barred & await self.audience.mailable(), self.story()
         return noes
 
     async def rest(self):
@@ -183,7 +186,7 @@ class World:
         mailable = await self.audience.mailable()
         for number, side in enumerate(self.sides):
             owed = {each for each in self.people if side.value(each) == "yes"} - side.filtered - excused
-            assert owed <= mailable & await self.audience.listed(number), self.log
+            assert owed <= mailable & await self.audience.listed(number), self.story()
 
 
 @pytest.mark.parametrize("seed", range(HISTORIES))
