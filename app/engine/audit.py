@@ -1,12 +1,11 @@
 """A sweep's look at the destination: its list, compared with what the ledger says should be there."""
 
-from array import array
-from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Mapping
 
 from app.contract import Channel, Contact, Json, Standing
 from app.contract.consent import is_filled
+from app.engine.hashes import Hashes
 from app.engine.ledger import drift, lookup, rechecks
 from app.engine.ledger.consents import Consents
 from app.engine.ledger.drift import Listed
@@ -14,26 +13,6 @@ from app.engine.ledger.handle import Ledger
 from app.engine.publication import Publication
 
 FINDINGS = ("checked", "missing", "different", "opted_out", "foreign")
-_BUCKETS = 4096
-
-
-class _Hashes:
-    """A set of email hashes in eight bytes each, for a list of millions. Add them all before asking."""
-
-    def __init__(self) -> None:
-        self._buckets: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
-
-    def add(self, email_hash: int) -> None:
-        self._buckets[email_hash % _BUCKETS].append(email_hash)
-
-    def sort(self) -> None:
-        for number, bucket in self._buckets.items():
-            self._buckets[number] = array("q", sorted(bucket))
-
-    def __contains__(self, email_hash: int) -> bool:
-        bucket = self._buckets[email_hash % _BUCKETS]
-        place = bisect_left(bucket, email_hash)
-        return place < len(bucket) and bucket[place] == email_hash
 
 
 class Audit:
@@ -42,7 +21,7 @@ class Audit:
         self._ledger = ledger
         self._consents = consents
         self._found = Counter(dict.fromkeys(FINDINGS, 0))
-        self._met = _Hashes()
+        self._met = Hashes()
 
     async def of(self, members: AsyncIterator[Mapping[str, Contact]]) -> dict[str, int]:
         """Stores each record's drift, and returns the counts."""

@@ -27,6 +27,7 @@ SELECT s.workspace_id, s.restored_at, s.policy, v.number, v.rule::text, v.destin
     CASE WHEN same THEN s.began_at END AS began_at,
     coalesce(s.last_success_at < v.created_at, true) AS first_load,
     EXISTS (SELECT FROM waiting_changes WHERE sync_id = s.id) AS changes_wait,
+    NOT same OR EXISTS (SELECT FROM former_ledgers WHERE sync_id = s.id) AS has_leftovers,
     since, v.audience AND (
         EXISTS (SELECT FROM blocks b WHERE workspace_id = s.workspace_id AND ours AND b.since > lately.since)
         OR EXISTS (SELECT FROM noes WHERE workspace_id = s.workspace_id AND answered_at > lately.since)
@@ -54,6 +55,7 @@ _AS_STORED = (
     "destination_place",
     "first_load",
     "changes_wait",
+    "has_leftovers",
     "consent_news",
 )
 _PIN_TYPES = "UPDATE versions SET field_types = $3 WHERE sync_id = $1 AND number = $2 AND field_types IS NULL"
@@ -81,6 +83,8 @@ class Publication:
     first_load: bool
     # Earlier runs left changes that the guard has to count.
     changes_wait: bool
+    # The sync has former ledgers, or publishing this draft would give it one.
+    has_leftovers: bool
     # A no was answered or a block made since then, so some record's yes may count now.
     consent_news: bool
     consent_news_since: datetime

@@ -37,6 +37,8 @@ _OPT_OUTS_WAIT = {
 _FAULTS = {
     "changes_waiting": "Removals or other changes were counted and not made. Run it again to approve them, "
     "or correct the source.",
+    "leftovers": "Records at a former list or destination could not be removed or blocked. Mend its "
+    "connection, or delete that to leave them there.",
     "rejected": "Some records are rejected.",
     "drifted": "Some contacts are missing or different at the destination.",
 }

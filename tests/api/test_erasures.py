@@ -351,14 +351,15 @@ async def test_deleting_a_workspace_leaves_no_row_in_any_table(stack):
         "/channels", kind="webhook", url=stack.sandbox.receiver_url("ops"), events=["sync.paused"]
     )
     pushed, file = await push_connection(stack), (await stack.connect("csv"))["id"]
-    ok(await stack.api.put(f"/connections/{file}/file", content="id\n1\n"))
+    ok(await stack.api.put(f"/connections/{file}/file", content="id\n2\n"))
     ok(await push(stack, pushed, [{"id": 1}]))
     by_id = {"connection_id": pushed, "key": "id"}
     afresh, _ = await to_receiver(stack, source=by_id, mapping={"id": "id"})
     await stack.run(afresh)
     rule = afresh["rule"] | {"source": by_id | {"connection_id": file}}
     ok(await stack.api.patch(f"/syncs/{afresh['id']}", json={"rule": rule}))
-    await stack.publish(afresh)
+    digest = (await stack.preview(afresh))["digest"]
+    await stack.post(f"/syncs/{afresh['id']}/publish", digest=digest, leftovers="keep")
     gid = stack.shop.add_customer()
     stack.brevo.add_contact("no@example.com")
     stack.shop.add_customer(email="no@example.com", email_state="UNSUBSCRIBED")

@@ -11,11 +11,9 @@ from app.api.running.consents import ConsentEvent
 from app.api.running.records import Email, Record
 from app.db import tables
 from app.services.intake import tasks
-from app.services.privacy import disclosure, erasure
+from app.services.privacy import disclosure, erasure, unlisting
 
 router = APIRouter(prefix=WORKSPACE, tags=["Privacy"])
-
-_UNLISTING_PATIENCE_SECONDS = 10
 
 
 class Person(Input):
@@ -86,7 +84,10 @@ class DisclosureRequest(Output):
 async def erase_person(body: Person, rt: Rt, actor: Owner) -> ErasureReceipt:
     """Deletes all that is held on the person, unlists them, and keeps them out of syncs. Safe to repeat."""
     receipt = await erasure.erase(rt, actor, body.email)
-    await tasks.run_due(rt, actor.workspace_id, _UNLISTING_PATIENCE_SECONDS)
+    until = rt.clock.time() + unlisting.PATIENCE_SECONDS
+    await tasks.run_due(rt, actor.workspace_id, unlisting.PATIENCE_SECONDS)
+    if any(sync.delivered for sync in receipt.syncs):
+        await unlisting.await_runs(rt, actor.workspace_id, body.email, until)
     return ErasureReceipt.model_validate(receipt)
 
 

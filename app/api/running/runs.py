@@ -20,7 +20,7 @@ from app.watch.health import LIMIT_REACHED
 
 router = APIRouter(prefix=WORKSPACE, tags=["Runs"])
 
-RunKind = Literal["scheduled", "manual", "test", "sweep", "recheck", "plan", "opt_outs"]
+RunKind = Literal["scheduled", "manual", "test", "sweep", "recheck", "plan", "opt_outs", "erasure"]
 RunStatus = Literal[
     "queued", "running", "waiting", "held", "succeeded", "partial", "failed", "skipped", "cancelled"
 ]

@@ -108,6 +108,10 @@ class FormerLedger(SQLModel, table=True):
     remove: bool = column(Boolean)
     # The sync has read its source whole since, so it is known which of them the new ledger holds.
     compared: bool = column(Boolean, default="false")
+    # How many records it had at the destination then, which the guard measures its removals against.
+    records: int = column(BigInteger, default="0")
+    # The email hash of an erased person, if the ledger was made only to take them off that version's list.
+    erased: int | None = column(BigInteger, null=True)
     created_at: datetime = stamp()
 
 

@@ -79,7 +79,7 @@ class Sync(SQLModel, table=True):
 
     # The kinds of run that stopped short, and that no later run has made up for.
     left_undone: list[str] = column(ARRAY(Text), default="'{}'::text[]")
-    # What the last ordinary run left in the ledger: `changes_waiting`, `rejected`, `drifted`.
+    # What the last ordinary run left: `changes_waiting`, `leftovers`, `rejected`, `drifted`.
     known_faults: list[str] = column(ARRAY(Text), default="'{}'::text[]")
     # The latest run that blocked more people than the guard would let it remove.
     mass_withdrawal_run_id: UUID | None = column(Uuid, null=True)

@@ -47,6 +47,8 @@ _OVERWRITE = "ON CONFLICT (key) DO UPDATE SET " + ", ".join(
 class Settlement:
     rows: list[Row] = field(default_factory=list)
     all_new: bool = True
+    # The last rows of erased people, whose records are now deleted at the destination.
+    forgotten: list[bytes] = field(default_factory=list)
     # New fingerprints for rows that need nothing else.
     fingerprints: dict[bytes, int] = field(default_factory=dict)
     # (key, asked) of the rechecks that are answered, and (key, cause, seconds or None, asked) of new ones.
@@ -152,6 +154,9 @@ def _rows(sql: Statement, ledger: Ledger, settlement: Settlement) -> None:
             f"""UPDATE ledger SET fingerprint = n.fingerprint FROM {new} n
             WHERE ledger.key = n.key AND EXISTS (SELECT FROM proof)""",
         )
+    if settlement.forgotten:
+        keys = sql.value(settlement.forgotten, "bytea[]")
+        sql.add("forgotten", f"DELETE FROM ledger USING proof WHERE key = ANY({keys})")
     if settlement.rows:
         stored, new = ", ".join(_STORED), sql.rows(_ROW, list(map(astuple, settlement.rows)))
         ledger_id, workspace_id = sql.value(ledger.id, "int8"), sql.value(ledger.workspace_id, "uuid")

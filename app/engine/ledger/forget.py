@@ -4,8 +4,20 @@ from collections.abc import Collection
 from uuid import UUID
 
 from app.db.database import Sql
+from app.engine.ledger.rows import ERASED
 
-_DELETE_ROWS = "DELETE FROM ledger WHERE email_hash = ANY($1) OR key = ANY($2) RETURNING key"
+_THEIRS = f"(email_hash = ANY($1) OR key = ANY($2)) AND state <> '{ERASED}'"
+_DELETE_ROWS = f"""
+WITH cut_down AS (
+    UPDATE ledger SET state = '{ERASED}', reason = NULL, sealed_reason = NULL, digest = NULL,
+        fingerprint = NULL, doubt = 0, tries = 0,
+        email_hash = CASE WHEN email_hash = ANY($1) THEN email_hash ELSE $1[1] END
+    WHERE {_THEIRS} AND at_destination AND ledger_id = ANY($3) RETURNING key
+), deleted AS (
+    DELETE FROM ledger WHERE {_THEIRS} AND NOT (at_destination AND ledger_id = ANY($3)) RETURNING key
+)
+TABLE cut_down UNION ALL TABLE deleted
+"""
 _BY_KEY = [f"DELETE FROM {table} WHERE key = ANY($1)" for table in ("rechecks", "repairs", "waiting_changes")]
 _UNSIGHT = """
 UPDATE sightings SET keys = ARRAY(SELECT unnest(keys) EXCEPT SELECT unnest($2::bytea[]))
@@ -73,14 +85,19 @@ DELETE FROM consent_events WHERE workspace_id = $1
 
 
 async def person(
-    sql: Sql, workspace_id: UUID, email_hashes: Collection[int], keys: Collection[bytes]
+    sql: Sql,
+    workspace_id: UUID,
+    email_hashes: Collection[int],
+    keys: Collection[bytes],
+    deleting: Collection[int] = (),
 ) -> list[bytes]:
     """Returns the keys of the rows that it found. On a pool each step commits alone.
 
+    In the ledgers `deleting`, a row keeps what a delete at the destination will need.
     Hashes and keys are the workspace's own, so this also reaches a ledger that waits to be pruned.
     """
     hashes = list(email_hashes)
-    found = [row[0] for row in await sql.fetch(_DELETE_ROWS, hashes, list(keys))]
+    found = [row[0] for row in await sql.fetch(_DELETE_ROWS, hashes, list(keys), list(deleting))]
     keys = list({*keys, *found})
     for statement in _BY_KEY:
         await sql.execute(statement, keys)
@@ -101,7 +118,12 @@ async def source(sql: Sql, workspace_id: UUID, connection_id: UUID) -> None:
     found = await sql.fetchrow(_READ_THROUGH, workspace_id, connection_id)
     assert found
     await sql.execute(_NOES_OF_LEDGERS, *found)
-    await sql.execute(_EMPTY_LEDGERS, *found)
+    await ledgers(sql, *found)
+
+
+async def ledgers(sql: Sql, sync_ids: Collection[UUID], ledger_ids: Collection[int]) -> None:
+    """Empty these ledgers of these syncs, with all that is on its way into them."""
+    await sql.execute(_EMPTY_LEDGERS, sync_ids, ledger_ids)
 
 
 async def workspace(sql: Sql, workspace_id: UUID) -> None:

@@ -13,10 +13,10 @@ from app.engine.ledger.handle import Ledger
 from app.engine.ledger.rows import AT_REST, Doubt, Row
 
 _NOT_AS_STORED = {"deleted": "deleted_at IS NOT NULL AS deleted", "fingerprint": "NULL AS fingerprint"}
-_COLUMNS = ", ".join(_NOT_AS_STORED.get(name, name) for name in Row.__struct_fields__)
+COLUMNS = ", ".join(_NOT_AS_STORED.get(name, name) for name in Row.__struct_fields__)
 # The subquery hides the keys from the planner, which would spend longer on them than the index does.
 _AMONG = "FROM ledger WHERE key = ANY((SELECT $2::text::bytea[])::bytea[])"
-_ROWS = f"SELECT {_COLUMNS}, run_id = $1 AS own {_AMONG}"
+_ROWS = f"SELECT {COLUMNS}, run_id = $1 AS own {_AMONG}"
 SKIPPABLE = f"state IN {AT_REST} AND doubt <> {Doubt.REPAIR:d}"
 _FINGERPRINTS = f"""
 SELECT key, fingerprint, CASE WHEN {SKIPPABLE} AND run_id <> $1 THEN state END AS state {_AMONG}
@@ -41,6 +41,9 @@ SELECT address_hash, key FROM ledger WHERE address_hash = ANY($1) AND ledger_id 
 _ERASED = "SELECT email_hash FROM erasures WHERE workspace_id = $1 AND email_hash = ANY($2)"
 _IN_RANGE = "FROM ledger l WHERE key >= $1 AND key < $2"
 _COUNT_AT_DESTINATION = f"SELECT count(*) {_IN_RANGE} AND at_destination"
+_COUNT_DELIVERED_BY = """
+SELECT count(*) FROM ledger WHERE ledger_id = (SELECT ledger_id FROM syncs WHERE id = $1) AND at_destination
+"""
 _COUNT_NOES = f"SELECT count(*) {_IN_RANGE} AND deleted_at IS NULL AND {says_no('$3::int')}"
 _ANY_RECORD = f"SELECT EXISTS (SELECT {_IN_RANGE} AND deleted_at IS NULL)"
 # One that a recheck has just fetched by id may not have reached the source's search yet.
@@ -101,6 +104,10 @@ async def erased(ledger: Ledger, email_hashes: list[int]) -> set[int]:
 
 async def count_at_destination(ledger: Ledger) -> int:
     return int(await ledger.pool.fetchval(_COUNT_AT_DESTINATION, *ledger.range))
+
+
+async def count_delivered_by(sql: Sql, sync_id: UUID) -> int:
+    return int(await sql.fetchval(_COUNT_DELIVERED_BY, sync_id))
 
 
 async def count_noes(ledger: Ledger, channel: Channel) -> int:

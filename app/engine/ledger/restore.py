@@ -7,7 +7,7 @@ from app.db.database import Sql
 from app.db.tables import LedgerRow
 from app.engine.ledger import forget
 from app.engine.ledger.consent_state import DISTRUST
-from app.engine.ledger.rows import Doubt
+from app.engine.ledger.rows import ERASED, Doubt
 from app.engine.queue import examples, sync_rows
 
 _UNCONFIRMED = (
@@ -82,7 +82,8 @@ _TAKE_OVER = f"""
 INSERT INTO ledger AS backed_up ({_COLUMNS})
 SELECT {_COLUMNS} FROM later_ledger l
 WHERE EXISTS (SELECT FROM syncs s WHERE s.id = l.sync_id AND s.ledger_id = l.ledger_id)
-ON CONFLICT (key) DO UPDATE SET ({_COLUMNS}) = ({_LATER_VALUES}) WHERE NOT backed_up.at_destination
+ON CONFLICT (key) DO UPDATE SET ({_COLUMNS}) = ({_LATER_VALUES})
+WHERE NOT backed_up.at_destination OR excluded.state = '{ERASED}'
 """
 
 

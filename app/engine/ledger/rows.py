@@ -16,7 +16,9 @@ IN_DOUBT_REASON = "The destination did not confirm the last write. It will be se
 PENDING_REASON = "The destination has accepted it and has not applied it yet."
 # A row in such a state needs nothing while its record is the same, unless it is rechecked or repaired.
 AT_REST = ("delivered", "filtered", "refused")
-_MOST_TRIES = 30
+# The state of a row that an erasure has cut down to what deleting its record takes. Nobody is shown it.
+ERASED = "erased"
+MOST_TRIES = 30
 
 
 class Doubt(IntEnum):
@@ -100,7 +102,7 @@ def after(before: Row | None, goal: Row, outcome: Outcome, doubted: bool, addres
         consent_version=before.consent_version,
         # An upsert in doubt is sent again until it is confirmed, and that is its repair too.
         doubt=doubt if goal.at_destination and outcome.state == "in_doubt" else max(doubt, before.doubt),
-        tries=min(tries + (outcome.state == "rejected"), _MOST_TRIES),
+        tries=min(tries + (outcome.state == "rejected"), MOST_TRIES),
         email_hash=before.email_hash if before.at_destination and not may_have_landed else goal.email_hash,
         addresses=addresses if may_have_landed else before.addresses,
         address_hash=goal.address_hash if may_have_landed else before.address_hash,

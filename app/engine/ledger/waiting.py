@@ -8,13 +8,13 @@ from app.db.database import Sql
 from app.engine.ledger.handle import Ledger
 
 # In place of the run, once a person has cancelled its hold.
-_DECLINED = f"'{UUID(int=0)}'"
+DECLINED = f"'{UUID(int=0)}'"
 # Those that other runs left unfinished, those whose hold was cancelled, those that this run has had approved,
 # and the rest of this run's.
 Which = Literal["left", "declined", "approved", "counted"]
 _WHICH: dict[Which, str] = {
-    "left": f"run_id NOT IN ($2, {_DECLINED})",
-    "declined": f"run_id <> $2 AND run_id = {_DECLINED}",
+    "left": f"run_id NOT IN ($2, {DECLINED})",
+    "declined": f"run_id <> $2 AND run_id = {DECLINED}",
     "approved": "run_id = $2 AND approved",
     "counted": "run_id = $2 AND NOT approved",
 }
@@ -34,7 +34,7 @@ UPDATE waiting_changes SET approved = true
 WHERE sync_id = (SELECT sync_id FROM runs WHERE id = $1) AND run_id = $1
 """
 _DECLINE = f"""
-UPDATE waiting_changes SET run_id = {_DECLINED}, approved = false
+UPDATE waiting_changes SET run_id = {DECLINED}, approved = false
 WHERE sync_id = (SELECT sync_id FROM runs WHERE id = $1) AND run_id = $1
 """
 # An approval settles what went before it too, or each single change of the next hour would be held.

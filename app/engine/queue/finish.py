@@ -6,7 +6,7 @@ from typing import Any
 from app.core.settings import Settings
 from app.db.database import Sql, jsonb
 from app.db.outbox import emit
-from app.engine.ledger import rechecks
+from app.engine.ledger import leftovers, rechecks
 from app.engine.queue import opt_outs, standing, sync_rows, usage
 from app.engine.queue.standing import Move
 from app.engine.queue.transitions import Transition
@@ -32,7 +32,7 @@ FROM jsonb_to_recordset($2) AS n (
 )
 WHERE r.id = ANY($1) AND r.id = n.id
 """
-_SURVEY = """
+_SURVEY = f"""
 SELECT id,
     recheck_at IS NOT NULL OR EXISTS (SELECT FROM rechecks WHERE sync_id = s.id OFFSET 0)
         OR EXISTS (SELECT FROM reservations WHERE sync_id = s.id OFFSET 0) AS has_rechecks,
@@ -41,6 +41,7 @@ SELECT id,
     ) AS has_listeners,
     array_remove(ARRAY[
         (SELECT 'changes_waiting' FROM waiting_changes WHERE sync_id = s.id LIMIT 1),
+        (SELECT 'leftovers' WHERE {leftovers.FAILING}),
         (SELECT 'rejected' FROM ledger WHERE ledger_id = s.ledger_id AND state = 'rejected' LIMIT 1),
         (SELECT 'drifted' FROM ledger WHERE ledger_id = s.ledger_id AND drift IS NOT NULL LIMIT 1)
     ], NULL) AS known_faults

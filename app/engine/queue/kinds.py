@@ -9,7 +9,7 @@ from typing import Literal
 class Kind:
     # `changes` goes on from the stored cursor of the kind's name, where the source has cursors.
     reads: Literal["changes", "sample", "everything", "rechecks"]
-    writes: Literal["everything", "opt_outs", "nothing"] = "everything"
+    writes: Literal["everything", "opt_outs", "unlistings", "nothing"] = "everything"
     # It reads events from before the sync began, and sends them as history.
     reads_history: bool = False
     # It carries live events, so history that has to wait for a quota is left to a later run.
@@ -40,6 +40,7 @@ class Kind:
 
 # The kinds that the queue starts by itself.
 SCHEDULED, SWEEP, RECHECK, OPT_OUTS = "scheduled", "sweep", "recheck", "opt_outs"
+ERASURE = "erasure"
 
 
 KINDS = {
@@ -50,6 +51,7 @@ KINDS = {
     "recheck": Kind("rechecks", live=True),
     "plan": Kind("everything", writes="nothing", reads_history=True, thorough=True),
     "opt_outs": Kind("changes", writes="opt_outs"),
+    "erasure": Kind("rechecks", writes="unlistings"),
 }
 
 

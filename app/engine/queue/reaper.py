@@ -38,7 +38,8 @@ SELECT r.id, r.lease_token, r.sync_id
 FROM runs r LEFT JOIN heartbeats h USING (worker_id)
 WHERE r.status = 'running' AND (
     r.lease_until <= clock()
-    OR coalesce(h.seen_at, '-infinity') < clock() - make_interval(secs => $2) AND EXISTS (
+    OR r.worker_id IS NOT NULL
+    AND coalesce(h.seen_at, '-infinity') < clock() - make_interval(secs => $2) AND EXISTS (
         SELECT FROM heartbeats
         WHERE worker_id = $1 AND steady_since < clock() - make_interval(secs => $2)
             AND seen_at > clock() - make_interval(secs => $2 / 2)

@@ -152,10 +152,10 @@ async def claim(sql: Sql, worker_id: UUID, free_slots: int, lease_seconds: float
     except asyncpg.UniqueViolationError:
         # Another process has just taken another run of one of these syncs. The next round sees that.
         return []
-    return [_claim_of(**row) for row in rows]
+    return [claim_of(**row) for row in rows]
 
 
-def _claim_of(id: UUID, lease_token: UUID, tally: dict[str, Any], **columns: Any) -> Claim:
+def claim_of(id: UUID, lease_token: UUID, tally: dict[str, Any], **columns: Any) -> Claim:
     return Claim(lease=Lease(id, lease_token), tally=Tally(**tally), **columns)
 
 

@@ -93,6 +93,8 @@ class Position(NamedTuple):
     first_load: bool = False
     # Checksums have shown that no record of the ledger is missing, so the read left no sightings.
     none_missing: bool = False
+    # The read goes by a cursor, and had none to begin from.
+    from_the_start: bool = False
 
 
 @dataclass

@@ -36,6 +36,8 @@ class Guard:
         self._max_writes = None if "spend_cap" in run.approved else limits.max_writes
         self._spent = run.tally.counts["removed"] + run.tally.counts["delivered"]
         self.counts_first = limits.guard_mass_change
+        # The records of the former ledgers whose removals the run counts, before any of them went.
+        self.records_before = 0
 
     def spend(self) -> Hold | None:
         """Count one more write, or say why not."""
@@ -76,7 +78,7 @@ class Guard:
         """What a kind of change is measured against, as it was before those of the last hour."""
         if kind in _REVERSALS:
             return await lookup.count_noes(ledger, _REVERSALS[kind]) + lately[kind]
-        return await lookup.count_at_destination(ledger) + lately["remove"]
+        return self.records_before or await lookup.count_at_destination(ledger) + lately["remove"]
 
     async def note_mass_withdrawal(self, ledger: Ledger) -> None:
         blocked = self._tally.guarded.get("block", 0)

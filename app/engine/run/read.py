@@ -25,7 +25,7 @@ async def start_position(ctx: Context) -> Position:
     for lane in () if run.from_start else lanes:
         if sealed := await lookup.sealed_cursor(ledger.by_key, run.sync_id, lane):
             return Position(ledger.vault.open_json(sealed))
-    return Position(first_load=not await lookup.any_record(ledger.pool, ledger.range))
+    return Position(from_the_start=True, first_load=not await lookup.any_record(ledger.pool, ledger.range))
 
 
 async def pages(
@@ -52,6 +52,12 @@ async def pages(
             if position.taken == limit:
                 break
     yield [], position._replace(ended=True)
+
+
+def covers_all(ctx: Context, position: Position) -> bool:
+    """Whether a read that has ended met every record, so that the ledger holds all that it is going to."""
+    from_the_start = position.from_the_start and ctx.run.record_limit is None and not ctx.source.events
+    return (ctx.whole or from_the_start) and not position.short
 
 
 async def fetch(ctx: Context, keys: Collection[bytes]) -> AsyncGenerator[Sequence[Record], None]:

@@ -26,6 +26,8 @@ from app.engine.run.context import Context, open_context
 from app.engine.run.gather import Gatherer
 from app.engine.run.guard import Guard
 from app.engine.run.in_flight import InFlight
+from app.engine.run.leftovers import planning
+from app.engine.run.leftovers.writing import Leftovers
 from app.engine.run.plan import Plan
 from app.engine.run.read_check import verdict
 from app.engine.run.recover import confirm_history, recover
@@ -57,6 +59,8 @@ async def execute(rt: Runtime, run: Claim) -> None:
         supervisor.max_calls = publication.rule.limits.max_calls
     ctx = await open_context(rt, supervisor, publication, kind)
     try:
+        if kind.writes == "unlistings":
+            return await Leftovers(rt, ctx, Guard(_NO_LIMITS, supervisor), supervisor.check).carry()
         changed = await _retyped_fields(ctx)
         if changed and ctx.destination.audience and kind.writes != "nothing":
             await ctx.source.close()
@@ -103,6 +107,8 @@ class Runner:
         self._changes_wait = ctx.publication.changes_wait
         self._kept: dict[bytes, Record] = {}
         self._unchanged: Unchanged | None = None
+        self._leftovers = Leftovers(rt, ctx, self._guard, self._give_way_if_asked)
+        self._read_all = False
 
     async def run(self) -> None:
         ctx, kind, limit = self._ctx, self._ctx.kind, self._ctx.run.record_limit
@@ -119,10 +125,13 @@ class Runner:
                 await self._recheck_all()
             if not self._dry:
                 await self._guard.note_mass_withdrawal(ctx.ledger)
+            if ctx.publication.has_leftovers:
+                await (planning.count(self._rt, ctx) if self._dry else self._leftovers.carry())
             if kind.writes == "everything":
                 await self._make_waiting_changes()
                 if kind.thorough and not limit:
                     await self._audit()
+            await self._leftovers.finish()
             if kind.reads == "rechecks":
                 ctx.run.tally.read = "complete"
         if not self._dry:
@@ -148,6 +157,8 @@ class Runner:
                 steps = await self._hold_back(steps, plans, fetched)
                 if unchanged:
                     unchanged.note_steps(steps)
+                if self._dry and ctx.publication.has_leftovers:
+                    await planning.note(ctx, steps)
                 # A change that an earlier run left waiting ends once its record no longer calls for it.
                 met = fetched or (
                     Fetched() if ctx.publication.changes_wait and ctx.kind.writes == "everything" else None
@@ -242,6 +253,7 @@ class Runner:
             await self._recheck_missing(position)
         news = run.tally.fresh > 0 or (position.taken > 0 and (ctx.lane is None or run.from_start))
         run.tally.read = verdict(position, news=news)
+        self._read_all = read.covers_all(ctx, position)
         self._rechecked.clear()
 
     async def _recheck_missing(self, position: Position) -> None:
@@ -269,6 +281,7 @@ class Runner:
         if ctx.supervisor.status.rechecks_due and not (run.record_limit or self._dry):
             await self._gatherer.drain()
             self._rechecked |= await self._recheck()
+            await self._leftovers.carry()
             async with self._rt.db.transaction() as sql:
                 await lock_sync(sql, run.sync_id)
                 await rechecks.schedule_next(sql, run.sync_id)
@@ -311,17 +324,19 @@ class Runner:
 
     async def _make_waiting_changes(self) -> None:
         """Count, then act. A change that has become another kind meanwhile is counted afresh."""
-        if not self._changes_wait:
+        if self._changes_wait:
+            await self._fetch_waiting("approved")
+            if not self._ctx.run.record_limit:
+                await self._fetch_waiting("left")
+            if self._ctx.whole:
+                await self._fetch_waiting("declined")
+        if not (await self._leftovers.count(read_all=self._read_all) or self._changes_wait):
             return
-        await self._fetch_waiting("approved")
-        if not self._ctx.run.record_limit:
-            await self._fetch_waiting("left")
-        if self._ctx.whole:
-            await self._fetch_waiting("declined")
         for _ in range(_CATCH_UPS):
             if not await self._guard.count(self._ctx.ledger):
                 return
             await self._fetch_waiting("counted")
+            await self._leftovers.remove_counted()
 
     async def _fetch_waiting(self, which: waiting.Which) -> None:
         after = None

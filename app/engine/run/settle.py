@@ -8,7 +8,7 @@ from app.core.crypto import Vault
 from app.engine.ledger.commit import Settlement, commit
 from app.engine.ledger.consent_state import ConsentState
 from app.engine.ledger.rechecks import Recheck
-from app.engine.ledger.rows import Row, after
+from app.engine.ledger.rows import ERASED, MOST_TRIES, Row, after
 from app.engine.run.batch import Batch, Send, Skip, Step
 from app.engine.run.context import Context
 
@@ -112,7 +112,13 @@ class _Sorter:
     def _record(self, step: Step, row: Row, recheck: Recheck, was_fetched: bool) -> None:
         settlement, gains = self.settlement, self.gains
         before, state, count = step.before, row.state, step.count
-        settlement.rows.append(row)
+        erased = before is not None and before.state == ERASED
+        if erased and not row.at_destination:
+            settlement.forgotten.append(row.key)
+        else:
+            # An erased person's row is not written, so it cannot count its tries.
+            row.tries = MOST_TRIES if erased and row.tries else row.tries
+            settlement.rows.append(row)
         if before is not None:
             settlement.all_new = False
         if was_fetched:

@@ -24,7 +24,7 @@ from app.rules.program import Program
 from app.rules.review import review, unknown_fields
 from app.rules.rule import Rule
 from app.runtime import Runtime
-from app.services.authoring import drafts
+from app.services.authoring import drafts, left_behind
 from app.services.authoring.drafts import Ends
 from app.services.authoring.requests import shown_requests
 from app.services.authoring.sample import SHOWN_BYTES, read_sample, shortened
@@ -146,6 +146,7 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends, published: Version | N
     planner = Planner(program, destination)
     plans = await in_slices(_shown(planner.plan(record), program) for record in sample.records)
     reviewed += [*_edited_consent(published, draft), *_passes_nothing(plans)]
+    reviewed += await left_behind.findings(rt, published, draft, ends, destination)
     findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed])
     plans = await _without_erased(rt, ends.source.workspace_id, plans)
     sent = [record for record, plan in zip(sample.records, plans, strict=True) if plan.outcome == "delivered"]

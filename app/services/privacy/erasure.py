@@ -12,9 +12,10 @@ from app.contract.store import emails_in
 from app.core.crypto import Vault
 from app.db.database import Sql, plain
 from app.db.erased import email_hasher
-from app.engine.connections import open_link
-from app.engine.ledger import forget
+from app.engine.connections import load_connections, open_link
+from app.engine.ledger import forget, leftovers
 from app.engine.ledger.reserve import Reserved
+from app.engine.publication import open_destination
 from app.engine.queue import examples, runs
 from app.runtime import Runtime
 from app.services import audit
@@ -37,6 +38,15 @@ _WAS_RUNNING = """
 SELECT EXISTS (
     SELECT FROM runs WHERE workspace_id = $1 AND status = 'running' AND attempt_started_at <= $2
 )
+"""
+# The ledgers whose records may yet be deleted at a destination that is no audience.
+_MAY_DELETE = """
+SELECT l.ledger_id, v.destination_id, (v.rule -> 'destination') - 'connection_id' AS options
+FROM syncs s, LATERAL (
+    SELECT s.ledger_id, s.version
+    UNION ALL SELECT ledger_id, version FROM former_ledgers WHERE sync_id = s.id AND remove
+) l, versions v
+WHERE s.workspace_id = $1 AND v.sync_id = s.id AND v.number = l.version AND NOT (v.audience OR v.events)
 """
 _LANE_CURSORS = "SELECT position FROM cursors JOIN syncs s ON s.id = sync_id WHERE s.workspace_id = $1"
 _RUN_CURSORS = (
@@ -111,6 +121,7 @@ async def lift(rt: Runtime, actor: Actor, email: str) -> None:
             raise not_found("erasure")
         query = "DELETE FROM errands WHERE workspace_id = $1 AND email_hash = $2"
         await sql.execute(query, actor.workspace_id, email_hash)
+        await leftovers.drop_unlistings(sql, actor.workspace_id, email_hash)
         audit.record(session, actor, "erasure.lifted", None)
 
 
@@ -145,12 +156,23 @@ async def _remove(rt: Runtime, workspace_id: UUID, person: Person) -> Removed:
     )
     async with rt.db.transaction() as sql:
         pending = await _remove_writes(sql, vault, workspace_id, person)
-    rows = await forget.person(pool, workspace_id, hashes, keys)
+    rows = await forget.person(pool, workspace_id, hashes, keys, await _deleting(rt, workspace_id))
     await examples.forget_records(pool, workspace_id, [*keys, *rows])
     query = "DELETE FROM disclosure_requests WHERE workspace_id = $1 AND email_hash = ANY($2)"
     await pool.execute(query, workspace_id, hashes)
     cursors = await _remove_cursors(pool, vault, workspace_id, person)
     return Removed(len(rows), pending, cursors, await _remove_stored(rt, workspace_id, person))
+
+
+async def _deleting(rt: Runtime, workspace_id: UUID) -> list[int]:
+    ledgers = await rt.db.pool.fetch(_MAY_DELETE, workspace_id)
+    connections = await load_connections(rt, *{row["destination_id"] for row in ledgers})
+    return [
+        ledger_id
+        for ledger_id, connection_id, options in ledgers
+        if connection_id in connections
+        and (await open_destination(rt, connections[connection_id], options)).removes
+    ]
 
 
 def _mentions(vault: Vault, sealed: bytes | None, person: Person) -> bool:

@@ -16,7 +16,7 @@ from app.db.erased import email_hasher
 from app.db.tables import Connection
 from app.engine.ledger.keys import RowKeys, key_range
 from app.engine.ledger.reserve import Reserved
-from app.engine.ledger.rows import Row
+from app.engine.ledger.rows import ERASED, Row
 from app.runtime import Runtime
 
 # A source's identity, a place in it, and a record's id there.
@@ -31,7 +31,8 @@ SELECT s.id, s.name, l.ledger_id, l.version, v.audience, v.destination_id, v.sou
             AND (c.id = v.source_id OR c.identity = v.source_identity)
     ) AS shares_ids
 FROM syncs s, LATERAL (
-    SELECT s.ledger_id, s.version UNION ALL SELECT ledger_id, version FROM former_ledgers WHERE sync_id = s.id
+    SELECT s.ledger_id, s.version
+    UNION ALL SELECT ledger_id, version FROM former_ledgers WHERE sync_id = s.id AND erased IS NULL
 ) l, versions v
 WHERE s.workspace_id = $1 AND v.sync_id = s.id AND v.number = l.version
 ORDER BY s.created_at, s.id, l.version DESC
@@ -41,6 +42,13 @@ _UNSETTLED = f"""
 SELECT key, addresses FROM ledger
 WHERE key > $1 AND key < $2 AND addresses IS NOT NULL AND (state <> 'delivered' OR doubt <> 0)
 ORDER BY key LIMIT {_SCAN_STEP}
+"""
+# Without those that take erased people off their lists.
+_RESERVATIONS = """
+SELECT p.id FROM reservations p JOIN syncs s ON s.id = sync_id
+WHERE workspace_id = $1
+    AND NOT EXISTS (SELECT FROM former_ledgers WHERE ledger_id = p.ledger_id AND erased IS NOT NULL)
+ORDER BY 1
 """
 
 
@@ -125,7 +133,7 @@ async def find(
 async def _rows(sql: Sql, found: Traces, hashes: Iterable[int], keys: Iterable[bytes]) -> dict[bytes, Any]:
     query = "SELECT * FROM ledger WHERE email_hash = ANY($1) UNION SELECT * FROM ledger WHERE key = ANY($2)"
     rows = await sql.fetch(query, list(hashes), list(keys))
-    return {row["key"]: row for row in rows if row["ledger_id"] in found.syncs}
+    return {row["key"]: row for row in rows if row["ledger_id"] in found.syncs and row["state"] != ERASED}
 
 
 async def _formerly_at(sql: Sql, vault: Vault, found: Traces, email: str) -> list[bytes]:
@@ -184,11 +192,8 @@ async def reservations(
     sql: Sql, vault: Vault, workspace_id: UUID, *, lock: bool = False
 ) -> AsyncIterator[tuple[Any, list[tuple[Row, Write | None]]]]:
     """Each of the workspace's reservations with its goals and stored writes, opened one at a time."""
-    query = (
-        "SELECT p.id FROM reservations p JOIN syncs s ON s.id = sync_id WHERE workspace_id = $1 ORDER BY 1"
-    )
     one = f"SELECT * FROM reservations WHERE id = $1 {'FOR UPDATE' if lock else ''}"
-    for (identifier,) in await sql.fetch(query, workspace_id):
+    for (identifier,) in await sql.fetch(_RESERVATIONS, workspace_id):
         if row := await sql.fetchrow(one, identifier):
             reserved = msgpack.decode(vault.open(row["writes"]), type=Reserved)
             writes: list[Write | None] = [*reserved.writes] or [None] * len(reserved.goals)

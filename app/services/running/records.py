@@ -15,7 +15,7 @@ from app.db.tables import Sync
 from app.engine.connections import load_connections
 from app.engine.ledger import rechecks
 from app.engine.ledger.keys import RowKeys, key_range, ledger_of
-from app.engine.ledger.rows import reason_of
+from app.engine.ledger.rows import ERASED, reason_of
 from app.engine.publication import open_destination
 from app.engine.queue.kinds import ORDINARY, names
 from app.runtime import Runtime
@@ -39,6 +39,7 @@ _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzin
 _COLUMNS = (
     "key, state, reason, sealed_reason, run_id, updated_at, at_destination, drift, email_hash, addresses"
 )
+_SHOWN = f"state <> '{ERASED}'"
 _EMAIL_BLOCKS = f"blocks WHERE channel = {Channel.EMAIL:d} AND NOT lifted"
 
 # A batch's rows share one `updated_at`. The index says how far back a page can reach, so at most the
@@ -65,7 +66,8 @@ ORDER BY updated_at DESC, key DESC LIMIT $7
 # Each is planned for its arguments, so the filters that are not given cost nothing.
 _MATCHING = f"""
 SELECT {_COLUMNS} FROM ledger l
-WHERE ledger_id = ANY($1) AND ($2::text IS NULL OR state = $2) AND ($3::uuid IS NULL OR run_id = $3)
+WHERE ledger_id = ANY($1) AND {_SHOWN}
+    AND ($2::text IS NULL OR state = $2) AND ($3::uuid IS NULL OR run_id = $3)
     AND ($4::bool IS NULL OR $4 = (drift IS NOT NULL))
     AND ($5::bool IS NULL OR $5 = EXISTS (
         SELECT FROM {_EMAIL_BLOCKS} AND NOT ours AND email_hash = l.email_hash AND account = $7
@@ -77,10 +79,10 @@ _MATCHING_PAGE = f"""
 ORDER BY updated_at DESC, key DESC LIMIT $10
 """
 _MATCHING_BY_KEY = f"{_MATCHING} AND key > $8 AND key < $9 ORDER BY key LIMIT {_AT_ONCE}"
-_BY_KEY = f"SELECT {_COLUMNS}, 1 AS matches FROM ledger WHERE key = $1"
+_BY_KEY = f"SELECT {_COLUMNS}, 1 AS matches FROM ledger WHERE key = $1 AND {_SHOWN}"
 # The record that is at the destination answers for an address that several share.
 _BY_EMAIL = f"""
-WITH found AS MATERIALIZED (SELECT {_COLUMNS}, ledger_id FROM ledger WHERE email_hash = $2)
+WITH found AS MATERIALIZED (SELECT {_COLUMNS}, ledger_id FROM ledger WHERE email_hash = $2 AND {_SHOWN})
 SELECT *, count(*) OVER () AS matches FROM found WHERE ledger_id = $1
 ORDER BY at_destination DESC, state = 'removed', updated_at DESC, key DESC LIMIT {MOST_MATCHES}
 """
