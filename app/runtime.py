@@ -38,10 +38,10 @@ class Runtime:
         """A workspace's key never changes (rotation only rewraps it), so it is safe to keep."""
         vault = self._vaults.get(workspace_id)
         if vault is None:
-            wrapped = await self.db.pool.fetchval("SELECT key FROM workspaces WHERE id = $1", workspace_id)
-            if wrapped is None:
+            row = await self.db.by_key.fetchrow("SELECT key FROM workspaces WHERE id = $1", workspace_id)
+            if row is None:
                 raise LookupError("The workspace was deleted.")
-            vault = self._vaults[workspace_id] = Vault(self.keyring.unwrap(wrapped))
+            vault = self._vaults[workspace_id] = Vault(self.keyring.unwrap(row["key"]))
             if len(self._vaults) > _VAULTS_KEPT:
                 self._vaults.popitem(last=False)
         return vault
