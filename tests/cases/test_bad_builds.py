@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.scenes import (
+    EVERY,
     approved,
     blocked,
     ever_mailable,
@@ -12,6 +13,7 @@ from tests.support.scenes import (
     mailable,
     republish,
     succeeds,
+    tick,
     upload,
 )
 from tests.support.shops import settled
@@ -113,6 +115,20 @@ async def test_after_an_edit_a_false_is_a_no_once_the_records_own_fields_change(
     await warehouse.db.execute("UPDATE t SET score = 0 WHERE id IN (1, 3)")
     await succeeds(stack, sync)
     assert blocked(stack) == emails([1, 3])
+
+
+@pytest.mark.parametrize("stopped", ["held", "paused"])
+async def test_a_no_counts_while_the_removals_of_an_edit_have_not_been_made(stack, table, warehouse, stopped):
+    sync = await table(20, "true AS ok, 1 AS score", "ok", schedule=EVERY)
+    rule = sync["rule"] | {"consent": "ok and score > 1"}
+    (await stack.api.patch(f"/syncs/{sync['id']}", json={"rule": rule})).raise_for_status()
+    await stack.publish(sync)
+    if stopped == "paused":
+        await stack.post(f"/syncs/{sync['id']}/pause")
+    await tick(stack, sync)
+    await warehouse.db.execute("UPDATE t SET ok = false WHERE id = 1")
+    await tick(stack, sync)
+    assert (blocked(stack), len(listed(stack))) == (emails([1]), 19)
 
 
 async def test_one_reversal_that_comes_with_an_edit_is_held(stack, table):

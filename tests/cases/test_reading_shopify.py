@@ -117,7 +117,8 @@ async def test_a_frozen_shop_is_asked_little_and_loses_nothing(stack):
     for _ in range(3):
         run = await tick(stack, sync)
         assert run["status"] == "failed" and "frozen" in run["error"]["message"]
-    assert stack.shop.stats()["requests"] == 3
+    # One for each tick, and one for the hour's try at carrying opt-outs.
+    assert stack.shop.stats()["requests"] == 3 + 1
     stack.shop.clear_faults()
     assert (await tick(stack, sync))["counts"]["delivered"] == 1
     assert exact(stack)

@@ -54,6 +54,8 @@ class Skip(Struct, gc=False):
     heard: Heard | None = None
     # The change that `guarded` names is put off until the guard has counted it.
     waits: bool = False
+    # Without a `goal`: its row as it is, with only the fields of its consent noted as read.
+    noted: Row | None = None
 
 
 class Send(Struct, gc=False):
@@ -72,6 +74,8 @@ class Send(Struct, gc=False):
     doubted: bool = False
     guarded: Guarded | None = None
     heard: Heard | None = None
+    # As for `Skip`, in case the write is put off.
+    noted: Row | None = None
 
 
 Step = Skip | Send

@@ -1,11 +1,13 @@
 """What a record's consent means, given what its ledger row and the account's stored noes remember. Pure."""
 
 from collections.abc import Mapping
+from dataclasses import replace as changed
 from functools import cache
 from typing import NamedTuple
 from zlib import crc32
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from app.contract import Channel, Consent, Record
 from app.engine.ledger.consent_state import ConsentState
@@ -193,12 +195,31 @@ class ConsentReader:
 _SAID_NO = ConsentState(no=EMAIL).bits
 
 
+def noted(row: Row | None, reading: Reading, consent: Consent | None) -> Row | None:
+    """For a record that is not acted on yet: its row, with what the expression read. None if that is no news.
+
+    A later change of those fields is then a real no. A yes that comes with an edit is not noted, since the
+    guard must still see the edit when it counts that record.
+    """
+    if (
+        row is None
+        or consent is None
+        or (row.consent_version, row.consent_inputs) == (reading.version, reading.inputs)
+    ):
+        return None
+    if reading.answers or (reading.source_edited and EMAIL in consent.granted):
+        return None
+    since_edit = ConsentState.of(reading.meaning.bits).false_since_edit
+    bits = changed(ConsentState.of(row.consent), false_since_edit=since_edit).bits
+    return replace(row, consent=bits, consent_version=reading.version, consent_inputs=reading.inputs)
+
+
 def _changed(before: bytes | None, now: bytes | None) -> Channel:
     """The channels whose expression reads the same fields as before, and finds other values there."""
-    changed = NONE
+    channels = NONE
     for number, channel in enumerate(_EXPRESSIONS if before and now else ()):
         assert before and now
         old, new = (packed[2 * _HALF * number :][: 2 * _HALF] for packed in (before, now))
         if old != new and old[:_HALF] == new[:_HALF]:
-            changed |= channel
-    return changed
+            channels |= channel
+    return channels

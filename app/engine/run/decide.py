@@ -10,7 +10,7 @@ from app.engine.ledger.consents import Known
 from app.engine.ledger.keys import Keys
 from app.engine.ledger.rows import AT_REST, Doubt, Row, either_filled
 from app.engine.run.batch import Guarded, Heard, Send, Skip, Step
-from app.engine.run.consent import EMAIL, NONE, SMS, ConsentReader, Reading
+from app.engine.run.consent import EMAIL, NONE, SMS, ConsentReader, Reading, noted
 from app.engine.run.plan import NO_CONSENT, Plan
 
 WITHDRAWN = "This person's consent to marketing email ended at the source."
@@ -82,7 +82,9 @@ class Decider:
             cause = "consent"
         step = self._step(plan, key, row, cause, fingerprint, reading)
         if self._only_noes and not (isinstance(step, Send) and step.write.op == "withdraw"):
-            step, reading.answers = Skip(key, None, row), ()
+            step, reading.answers = Skip(key, None, row, noted=noted(row, reading, plan.consent)), ()
+        elif step.guarded:
+            step.noted = noted(row, reading, plan.consent)
         if reading.meaning.no or reading.answers or reading.left is not None or (row and row.consent & _OWED):
             self._hear(step, plan, reading, known)
         return step

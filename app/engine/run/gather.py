@@ -107,7 +107,7 @@ class Gatherer:
     def _add_skip(self, skip: Skip, counted: bool) -> None:
         batch = self._batch
         news = skip.heard and (skip.heard.no or skip.heard.answers or skip.heard.block)
-        if skip.goal or skip.deferred or skip.waits or news:
+        if skip.goal or skip.deferred or skip.waits or skip.noted or news:
             batch.skips.append(skip)
             batch.keys.add(skip.key)
         if not (skip.goal or counted) and skip.count:

@@ -59,7 +59,9 @@ class Guard:
         if not self.counts_first or released.get(step.key) == step.guarded.kind:
             return step
         heard = step.heard and replace(step.heard, answers=())
-        return Skip(step.key, None, step.before, guarded=step.guarded, heard=heard, waits=True)
+        return Skip(
+            step.key, None, step.before, guarded=step.guarded, heard=heard, waits=True, noted=step.noted
+        )
 
     async def count(self, ledger: Ledger) -> bool:
         """Whether any of the run's changes wait. Raises `Hold` if they are too many."""

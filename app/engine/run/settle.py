@@ -91,6 +91,9 @@ class _Sorter:
     def _skip(self, skip: Skip) -> None:
         settlement, block = self.settlement, skip.heard and skip.heard.block
         unconfirmed = block and not (block.outcome and block.outcome.state in _FINAL)
+        if skip.noted and not skip.goal:
+            settlement.rows.append(skip.noted)
+            settlement.all_new = False
         if not (unconfirmed or skip.deferred or skip.waits or skip.goal):
             return
         was_fetched = skip.key in self._fetched

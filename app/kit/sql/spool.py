@@ -18,8 +18,8 @@ from app.contract import Json, Page, Unparsed
 from app.core.crypto import Vault, new_key
 from app.core.shares import off_loop
 
-# How long one read may wait for delivery, in all, before it uses the file.
-PATIENCE_SECONDS = 1.0
+# How long one read may wait for delivery before it uses the file: in all, and as a share of that for one page.
+PATIENCE_SECONDS, _FOR_ONE_PAGE = 4.0, 0.1
 SPOOL_BYTES = 512 * 1024 * 1024
 # A page's cursor stays in memory, so even a tiny page takes this much of the spool's room.
 _LEAST_PAGE_BYTES = 16 * 1024
@@ -104,10 +104,12 @@ class _Spool:
         if self.waiting and self._patience > 0:
             clock = asyncio.get_running_loop().time
             began = clock()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._patience):
+            try:
+                async with asyncio.timeout(min(self._patience, PATIENCE_SECONDS * _FOR_ONE_PAGE)):
                     await self.drained.wait()
-            self._patience -= clock() - began
+                self._patience -= clock() - began
+            except TimeoutError:
+                self._patience = 0
         if not self.waiting:
             self.file.empty()
             self._add((page, None))
