@@ -18,7 +18,7 @@ from app.contract import Json, Page, Unparsed
 from app.core.crypto import Vault, new_key
 from app.core.shares import off_loop
 
-# How long one read may wait for delivery before it uses the file: in all, and as a share of that for one page.
+# How long one read may wait for delivery before it uses the file in all, and what part of that for a page.
 PATIENCE_SECONDS, _FOR_ONE_PAGE = 4.0, 0.1
 SPOOL_BYTES = 512 * 1024 * 1024
 # A page's cursor stays in memory, so even a tiny page takes this much of the spool's room.
