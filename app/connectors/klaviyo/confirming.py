@@ -33,7 +33,7 @@ class Accepted(Struct):
 
     def pending(self, now: float) -> Outcome:
         soon = now - self.since < _USUAL_SECONDS and not self.imports
-        return Outcome("pending", handle=msgspec.to_builtins(self), check_in=3 if soon else 30)
+        return Outcome("pending", handle=msgspec.to_builtins(self), check_in=2 if soon else 30)
 
 
 def arrive(upsert: Upsert, profile: Profile, list_id: str) -> None:
@@ -70,10 +70,11 @@ async def confirm(reader: Reader, accepted: Accepted, changes: Sequence[Change])
         elif age > _BLOCK_OVERDUE:
             change.outcome = IN_DOUBT
     upserts = [change for change in changes if isinstance(change, Upsert)]
-    last, rest = upserts[-PAGE:], upserts[:-PAGE]
-    unlisted = await _confirm_upserts(reader, accepted, last)
-    if age > _USUAL_SECONDS or any(each.outcome and each.outcome.state != "pending" for each in last):
-        unlisted += await _confirm_upserts(reader, accepted, rest)
+    if len(upserts) > PAGE and age < _USUAL_SECONDS:
+        last = await reader.listed_profiles([upsert.address for upsert in upserts[-PAGE:]])
+        if not any(profile.subscribed_at for profile in last.values()):
+            return
+    unlisted = await _confirm_upserts(reader, accepted, upserts)
     if age > _SUBSCRIBE_OVERDUE and 0 < accepted.repeats <= unlisted:
         await client.link.state.save(client.clock.time())
 

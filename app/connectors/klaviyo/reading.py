@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
@@ -79,7 +80,7 @@ class Reader:
     def __init__(self, client: Client, list_id: str) -> None:
         self.client = client
         self.list_id = list_id
-        # Batches take turns at a route, so that the first can go on to its next step while others read.
+        # Long reads take turns at a route, so that one batch can go on to its next step while others read.
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def _parsed(self, page: list[Any]) -> list[Profile]:
@@ -94,9 +95,8 @@ class Reader:
             async for page in pages(self.client, path, {**params, "filter": condition, "page[size]": PAGE}):
                 found.extend(self._parsed(page) if params else page)
 
-        if addresses:
-            async with self._turns[path]:
-                await each(url_sized(addresses, PAGE), read, width=8)
+        async with self._turns[path] if len(addresses) > PAGE else nullcontext():
+            await each(url_sized(addresses, PAGE), read, width=8)
         return found
 
     async def profiles(self, addresses: Collection[str]) -> dict[str, Profile]:
