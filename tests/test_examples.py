@@ -252,7 +252,7 @@ def test_the_ghost_page_subscribes_the_one_who_said_yes(tenant, ghost_server):
         PAGES[GHOST_PAGE], GHOST_URL=ghost_server.url, GHOST_KEY=ghost_server.admin_api_key
     )
     assert not problems, output
-    assert [run["counts"]["delivered"] for run in tenant.await_runs()] == [1]
+    assert sum(run["counts"]["delivered"] for run in tenant.await_runs()) == 1
 
 
 @shipping

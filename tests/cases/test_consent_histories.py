@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from tests.support.audiences import AUDIENCES
+from tests.support.ghost import ghost_server as ghost_server
 from tests.support.scenes import EVERY, from_csv, upload
 from tests.support.shops import settled
 
@@ -154,9 +155,9 @@ class World:
             now = self.stack.shop.customer(customer)
             if changes := {name: value for name, value in wanted.items() if now[name] != value}:
                 self.stack.shop.update_customer(customer, **changes)
-        for number, side in enumerate(self.sides):
-            side.wrote |= await self.audience.listed(number)
+        for side in self.sides:
             side.read_noes()
+        writing = [not await self.stack.runs(side.sync, status="held") or approve for side in self.sides]
         await self.stack.advance(EVERY["every_seconds"])
         await settled(self.stack)
         for side in self.sides:
@@ -165,6 +166,10 @@ class World:
                 await settled(self.stack)
             if side.state == "active" and not await self.stack.runs(side.sync, status="held"):
                 side.read_yeses()
+        for number, side in enumerate(self.sides):
+            offered = {each for each in self.people if side.value(each) == "yes"} - side.filtered
+            active = side.state == "active" and writing[number]
+            side.wrote |= await self.audience.written(number, offered if active else set())
         self.log.append(("tick", approve))
 
     def story(self):
@@ -189,8 +194,11 @@ class World:
             assert owed <= mailable & await self.audience.listed(number), self.story()
 
 
-@pytest.mark.parametrize("seed", range(HISTORIES))
-@pytest.mark.parametrize("kind", AUDIENCES)
+# A real Ghost takes three times as long.
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [(kind, seed) for kind in AUDIENCES for seed in range(0, HISTORIES, 3 if kind == "ghost" else 1)],
+)
 async def test_no_no_is_mailed_and_no_yes_is_lost(stack, request, kind, seed):
     draw = random.Random(f"{kind}/{seed}")
     async with AUDIENCES[kind](stack, request) as audience:

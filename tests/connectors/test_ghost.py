@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from app.services.intake import tasks
 from tests.support.clock import JumpingClock
 from tests.support.ghost import ghost_server as ghost_server
 from tests.support.ghost import site as site
@@ -258,3 +259,10 @@ async def test_a_no_waits_while_the_newsletter_is_archived(stack, site, sheet, p
     site.set_status("active")
     await sheet.run()
     assert site.mailable() == {pair[1]}
+
+
+async def test_an_erased_person_loses_the_newsletter_and_is_not_deleted(stack, site, sheet, pair):
+    await sheet.run()
+    await stack.post("/erasures", email=pair[0])
+    await tasks.run_due(stack.rt)
+    assert site.mailable() == {pair[1]} and set(site.members()) == set(pair)

@@ -3,6 +3,7 @@
 import pytest
 
 from app.connectors.klaviyo.options import KlaviyoSettings
+from app.services.intake import tasks
 from tests.support.klaviyo_spec import validate_requests
 from tests.support.openapi import FOLDER
 from tests.support.scenes import succeeds
@@ -312,3 +313,11 @@ async def test_a_retired_revision_stops_the_run(stack, account, sheet):
     await sheet.save()
     account.configure(oldest_revision="2029-01-15")
     assert "retired revision" in str((await stack.run(sheet.sync))["error"])
+
+
+async def test_an_erased_person_leaves_the_list(stack, account, sheet):
+    sheet.add(ANN, BOB)
+    await sheet.run()
+    await stack.post("/erasures", email=ANN)
+    await tasks.run_due(stack.rt)
+    assert account.members(account.list_id) == [BOB]
