@@ -266,3 +266,12 @@ async def test_an_erased_person_loses_the_newsletter_and_is_not_deleted(stack, s
     await stack.post("/erasures", email=pair[0])
     await tasks.run_due(stack.rt)
     assert site.mailable() == {pair[1]} and set(site.members()) == set(pair)
+
+
+async def test_a_shops_customers_need_no_mapping(stack, site, sheet):
+    stack.shop.add_customer(email=site.address("kim"), first_name="Kim", last_name="Lee")
+    await stack.advance(2)
+    await succeeds(stack, await stack.published(destination=sheet.destination))
+    assert (
+        site.mailable() == {site.address("kim")} and site.members()[site.address("kim")]["name"] == "Kim Lee"
+    )

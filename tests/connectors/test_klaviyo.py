@@ -321,3 +321,18 @@ async def test_an_erased_person_leaves_the_list(stack, account, sheet):
     await stack.post("/erasures", email=ANN)
     await tasks.run_due(stack.rt)
     assert account.members(account.list_id) == [BOB]
+
+
+async def test_a_shops_customers_need_no_mapping_and_their_sms_consent_is_left_alone(stack, account, sheet):
+    for number, address in enumerate((ANN, BOB, NEW)):
+        phone = f"+1202555010{number}"
+        stack.shop.add_customer(email=address, first_name="Kim", sms_state="UNSUBSCRIBED", phone=phone)
+    await stack.advance(2)
+    sync = await stack.published(destination=sheet.destination)
+    await succeeds(stack, sync, "test", limit=1)
+    await succeeds(stack, sync)
+    assert mailable(account) == {ANN, BOB, NEW} and account.profile(ANN)["first_name"] == "Kim"
+    assert not account.flows()
+    writes = account.calls()["writes"]
+    await succeeds(stack, sync, "sweep")
+    assert account.calls()["writes"] == writes

@@ -8,11 +8,13 @@ from typing import Any
 
 from app.connectors.ghost import shaping
 from app.connectors.ghost.client import PAGE, Client, listing
-from app.contract import Channel, Contact
+from app.contract import Channel, Contact, Stop
 from app.kit.audience.chunks import url_sized
+from app.kit.http import UNAVAILABLE
 
 # On a member from our import until their newsletter is set. Without it they would look unsubscribed.
 BEING_ADDED = "Being added by Syncward"
+_MOST_EVENT_PAGES = 500
 _EVENTS = "type:newsletter_event"
 
 
@@ -102,7 +104,7 @@ async def events_of(client: Client, member_ids: Sequence[str], after: str = "0")
     found: dict[str, list[Event]] = defaultdict(list)
     for start in range(0, len(member_ids), PAGE):
         condition, older = f"{_EVENTS}+data.member_id:{listing(member_ids[start : start + PAGE])}", ""
-        while True:
+        for _ in range(_MOST_EVENT_PAGES):
             page = await _event_page(client, f"{condition}+id:>'{after}'{older}", PAGE)
             for data in page:
                 at = datetime.fromisoformat(data["created_at"])
@@ -111,6 +113,8 @@ async def events_of(client: Client, member_ids: Sequence[str], after: str = "0")
             if len(page) < PAGE:
                 break
             older = f"+id:<'{min(data['id'] for data in page)}'"
+        else:
+            raise Stop(UNAVAILABLE, "Ghost shows more newsletter events for these members than can be read.")
     return {member_id: sorted(events, key=lambda event: event.id) for member_id, events in found.items()}
 
 

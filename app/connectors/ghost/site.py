@@ -5,6 +5,8 @@ from app.connectors.ghost.options import Config, Secret
 from app.contract import Account, Invalid, Json, Link
 from app.core.guard import Refused
 
+_MOST_CHOICES = 2000
+
 
 async def identify(link: Link[Config, Secret]) -> Account:
     try:
@@ -24,8 +26,12 @@ async def identify(link: Link[Config, Secret]) -> Account:
 
 
 async def _named(link: Link[Config, Secret], resource: str, condition: str | None) -> list[dict[str, Json]]:
-    pages = Client(link).pages(resource, condition)
-    return [{"id": item["id"], "name": item["name"]} async for page in pages for item in page]
+    found: list[dict[str, Json]] = []
+    async for page in Client(link).pages(resource, condition):
+        found += [{"id": item.get("id"), "name": item.get("name")} for item in page]
+        if len(found) >= _MOST_CHOICES:
+            break
+    return found
 
 
 async def newsletters(link: Link[Config, Secret]) -> list[dict[str, Json]]:
