@@ -137,3 +137,12 @@ async def stack(rt, sandbox, monkeypatch):
         monkeypatch.setattr(name, 60)
     async with open_stack(rt, sandbox) as stack:
         yield stack
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """pytest gives each skipped test a line of its own. One is enough for a program that is missing."""
+    report = yield
+    if report.skipped and isinstance(report.longrepr, tuple) and "is not installed" in report.longrepr[2]:
+        report.longrepr = (__file__, 1, report.longrepr[2])
+    return report
