@@ -25,7 +25,12 @@ SELECT s.workspace_id, s.restored_at, s.policy, v.number, v.rule::text, v.destin
     v.consent_edits, v.source_identity, v.destination_identity, v.destination_place, v.source_id,
     v.destination_id, CASE WHEN same THEN s.ledger_id ELSE 0 END AS ledger_id,
     CASE WHEN same THEN s.began_at END AS began_at,
-    coalesce(s.last_success_at < v.created_at, true) AS first_load,
+    coalesce(s.last_success_at < v.created_at, true) OR (
+        v.audience AND s.last_sweep_at IS NULL AND NOT EXISTS (
+            SELECT FROM runs WHERE sync_id = s.id AND status IN ('succeeded', 'partial')
+                AND kind IN ('scheduled', 'manual') AND record_limit IS NULL
+        )
+    ) AS first_load,
     EXISTS (SELECT FROM waiting_changes WHERE sync_id = s.id) AS changes_wait,
     NOT same OR EXISTS (SELECT FROM former_ledgers WHERE sync_id = s.id) AS has_leftovers,
     since, v.audience AND (
@@ -79,7 +84,8 @@ class Publication:
     destination_place: Json
     source: StoredConnection
     destination: StoredConnection
-    # No run of this version has succeeded, so whoever it adds was not just now subscribing.
+    # No run of this version has succeeded, or the sync has only been tried out. So whoever it adds was
+    # not just now subscribing.
     first_load: bool
     # Earlier runs left changes that the guard has to count.
     changes_wait: bool

@@ -330,6 +330,7 @@ async def test_a_shops_customers_need_no_mapping_and_their_sms_consent_is_left_a
     await stack.advance(2)
     sync = await stack.published(destination=sheet.destination)
     await succeeds(stack, sync, "test", limit=1)
+    await succeeds(stack, sync, limit=1)
     await succeeds(stack, sync)
     assert mailable(account) == {ANN, BOB, NEW} and account.profile(ANN)["first_name"] == "Kim"
     assert not account.flows()
