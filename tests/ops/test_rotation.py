@@ -22,10 +22,10 @@ async def forget_connections(rt):
     """As if the process had stopped: a rotation no longer sees its connections."""
     name = await rt.db.pool.fetchval("SHOW application_name")
     await rt.db.engine.dispose()
-    held = [await rt.db.pool.acquire() for _ in range(rt.db.pool.get_size())]
-    for connection in held:
-        await connection.execute("SET application_name = 'stopped'")
-        await rt.db.pool.release(connection)
+    for pool in (rt.db.pool, rt.db.by_key._pool):
+        for connection in [await pool.acquire() for _ in range(pool.get_size())]:
+            await connection.execute("SET application_name = 'stopped'")
+            await pool.release(connection)
     # The server lists a closed connection until its process has ended.
     gone = f"SELECT count(*) = 0 {SESSIONS} AND application_name = $1"
     await until(lambda: rt.db.pool.fetchval(gone, name))
