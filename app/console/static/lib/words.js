@@ -18,13 +18,13 @@ export const exactly = (moment) => ABSOLUTE.format(new Date(moment));
 
 /** `on_new_consent` and `On New Consent` both give "On new consent". */
 export function label(name) {
-  const words = name.replaceAll("_", " ").toLowerCase();
+  const words = name.replace("opt_out", "opt-out").replaceAll("_", " ").toLowerCase();
   return (words[0].toUpperCase() + words.slice(1))
     .replace(ACRONYMS, (word) => word.toUpperCase())
     .replace("Oauth", "OAuth");
 }
 
-export const runName = ({ kind }) => `${kind === "opt_outs" ? "Opt-out" : label(kind)} run`;
+export const runName = ({ kind }) => `${label(kind.replace(/s$/, ""))} run`;
 
 export function when(moment) {
   if (!moment) return null;

@@ -129,14 +129,15 @@ export async function syncPage(context) {
     );
     redraw(
       history,
+      drift?.drifted && driftCard(context, drift),
       rejected.items.length > 0 && rejectedCard(context, sync, rejected),
       card(
         "Recent runs",
-        health.recent_runs.length > 0 && chart(health.recent_runs, CHART_RUNS, workspace.id),
+        chart(health.recent_runs, CHART_RUNS, workspace.id),
         runs.items.length ? runTable(runs.items) : empty("No runs yet"),
         showMore(runs, () => (shown.runs += STEP)),
       ),
-      drift && driftCard(context, drift),
+      drift && !drift.drifted && driftCard(context, drift),
       repairs.items.length > 0 && repairsCard(repairs, () => (shown.repairs += STEP)),
     );
     redraw(

@@ -19,6 +19,9 @@ const MARKS = {
 
 export const written = ({ counts }) => counts.delivered + counts.withdrawn + counts.removed;
 
+// A plan writes nothing whatever it finds, so as a mark it would look like a quiet run.
+const withoutPlans = (runs) => runs.filter((run) => run.kind !== "plan");
+
 function markOf(run) {
   if (run.read === "unreadable") return "unreadable";
   if (run.status !== "succeeded") return run.status in MARKS ? run.status : "unfinished";
@@ -39,7 +42,8 @@ function columns(runs, slots, wrap) {
   return [Array.from({ length: slots - runs.length }, () => h("span.mark")), drawn.reverse()];
 }
 
-export function sparkline(runs, slots) {
+export function sparkline(recent, slots) {
+  const runs = withoutPlans(recent);
   if (!runs.length) return h("span.muted", "No runs yet");
   const groups = Object.entries(Object.groupBy(runs, markOf));
   const summary = groups.map(([mark, group]) => `${MARKS[mark].name} (${plural(group.length, "run")})`);
@@ -51,7 +55,7 @@ export function sparkline(runs, slots) {
 }
 
 export function legend(runs) {
-  const shown = new Set(runs.map(markOf));
+  const shown = new Set(withoutPlans(runs).map(markOf));
   const entry = (mark) => h("li", drawing(mark, mark === "wrote" ? 1 : 0), MARKS[mark].name);
   return (
     shown.size > 0 &&
@@ -69,7 +73,9 @@ function stepWithArrows({ key, target }) {
   next?.focus();
 }
 
-export function chart(runs, slots, workspaceId) {
+export function chart(recent, slots, workspaceId) {
+  const runs = withoutPlans(recent);
+  if (!runs.length) return null;
   function link(mark, run, age) {
     const outcome = `${MARKS[markOf(run)].name}, ${number(written(run))} written`;
     const title = `${outcome}. ${runName(run)}, ${exactly(run.created_at)}`;

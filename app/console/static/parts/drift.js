@@ -17,7 +17,7 @@ const FIGURES = [
 ];
 
 export const auditFacts = (audit) =>
-  h(".counts", facts(FIGURES.map(([name, title, note]) => [title, number(audit[name]), note])));
+  h(".counts.five", facts(FIGURES.map(([name, title, note]) => [title, number(audit[name]), note])));
 
 function repair(api, { sync_id: syncId, audit }) {
   const found = `${plural(audit.missing, "missing contact")} and ${number(audit.different)} that differ`;

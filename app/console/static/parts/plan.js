@@ -14,7 +14,7 @@ const CHANGES = {
   block: "blocked",
   unblock: "unblocked",
   rename: "given a new address",
-  history: "sent as history, if asked",
+  history: "sent as history",
 };
 
 /** Of a source of events. An abandoned checkout is only worth sending while it is new. */
