@@ -179,7 +179,7 @@ async def test_a_held_run_is_approved_and_a_waiting_one_cancelled(console, stack
     await console.status_is("Cancelled")
 
 
-async def test_products_need_no_list_and_the_missing_channel_can_be_added(console, stack):
+async def test_products_and_checkouts_need_no_list_and_the_missing_channel_can_be_added(console, stack):
     stack.shop.seed_products(2)
     stack.brevo.activate_ecommerce("USD")
     await stack.rule()
@@ -190,6 +190,18 @@ async def test_products_need_no_list_and_the_missing_channel_can_be_added(consol
     await console.field("Object").select_option("products")
     await console.press("Save and preview", "Publish")
     await console.sees("no channel", "Every 15 minutes")
+
+    await console.press("Overview", "New sync")
+    await console.field("Name of the sync").fill("Carts")
+    await console.field("Stream").select_option("checkouts")
+    await console.field("Object").select_option("events")
+    await console.field("Event name").fill("cart_left")
+    await console.press("Save and preview", "Publish")
+    await expect(console.fact("Destination: event name")).to_have_text("cart_left")
+    await expect(console.button("Send history")).to_have_count(0)
+    await console.press("Records")
+    await console.sees("This list is empty")
+    await console.audit("records-empty")
 
     await console.press("Channels", "New channel")
     await console.field("Kind").select_option("webhook")

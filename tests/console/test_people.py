@@ -35,7 +35,7 @@ async def test_a_person_is_traced_disclosed_erased_and_let_back_in(console, stac
     await expect(console.fact("Records", within=console.dialog)).to_have_text("1")
     await console.audit("person-erase")
     await console.press("Erase this person")
-    await console.sees("1 record and 0 stored rows are gone")
+    await console.sees("1 record and 0 stored rows are gone", "No sync has listed")
     assert (await stack.post(f"/syncs/{sync['id']}/records/lookup", email=ANN))["erased"]
     await console.press("Show what is held", "Let them back in", "Lift the erasure")
     await console.sees("The erasure is lifted")

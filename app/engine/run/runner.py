@@ -276,7 +276,6 @@ class Runner:
 
     async def _between_pages(self) -> None:
         ctx, run = self._ctx, self._ctx.run
-        await run.lease.show_progress(ctx.ledger.pool, run.tally.seen, run.tally.total)
         await self._give_way_if_asked()
         if ctx.supervisor.status.rechecks_due and not (run.record_limit or self._dry):
             await self._gatherer.drain()
