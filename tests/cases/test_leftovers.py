@@ -1,6 +1,7 @@
 """A new key, source or list leaves nobody behind, and nobody out of reach of an opt-out."""
 
 import asyncio
+import random
 
 import pytest
 
@@ -340,6 +341,30 @@ async def test_an_import_that_lands_on_the_former_list_later_is_taken_off_it(sta
 
     assert (listed(stack), listed(stack, other), await formers(stack)) == (set(), set(people), 0)
     assert await stack.rt.db.pool.fetchval("SELECT count(*) FROM reservations") == 0
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_no_run_of_moves_leaves_a_stray_or_a_no_on_any_list(stack, seed):
+    """Who once says no goes on saying it, and stays in the file."""
+    chance, lists = random.Random(seed), [stack.list_id, stack.brevo.create_list(), stack.brevo.create_list()]
+    rows, noes, kept = set(range(8)), set(), set()
+    source, here = await from_csv(stack, table(rows)), lists[0]
+    sync = await stack.published(source=source, limits={"guard_mass_change": False}, **FROM_A_FILE)
+    await succeeds(stack, sync)
+    for _ in range(5):
+        noes.add(chance.choice(sorted(rows)))
+        rows = (rows ^ {chance.randrange(12)}) | noes
+        there, choice = chance.choice(lists), chance.choice([None, None, "keep"])
+        source = await from_csv(stack, table(rows, no=noes), chance.choice(["id", "email"]))
+        kept |= {here} if choice else set()
+
+        await move(stack, sync, choice, source=source, destination={"list_id": there})
+
+        here = there
+        for each in lists:
+            assert not listed(stack, each) & emails(*noes)
+            wanted = emails(*rows - noes) if each == here else set()
+            assert listed(stack, each) >= wanted if each in kept else listed(stack, each) == wanted
 
 
 async def test_an_erased_person_leaves_a_former_list_too_in_a_run_of_its_own(stack):

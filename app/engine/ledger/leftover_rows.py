@@ -41,7 +41,7 @@ _NOES = f"""
 WITH said AS MATERIALIZED (
     SELECT l.key,
         array_agg((n.email_hash, n.channel, n.record, n.own, $6::bool OR n.channel = {Channel.SMS:d})) AS noes
-    FROM noes n JOIN ledger l ON l.email_hash = n.email_hash AND l.ledger_id = $2
+    FROM noes n JOIN ledger l ON l.email_hash = n.email_hash AND l.ledger_id + 0 = $2
     WHERE n.sync_id = $1 AND n.answered_at IS NULL AND (n.account = $4 OR n.record = l.key)
         AND l.addresses IS NOT NULL
         AND (n.own OR n.blocks OR {says_yes("n.channel")} AND (
@@ -60,9 +60,11 @@ SELECT {COLUMNS}, noes FROM (SELECT * FROM said WHERE key > $3 ORDER BY key LIMI
 JOIN ledger USING (key) ORDER BY key
 """
 _HOLDS = "at_destination OR state = 'rejected'"
+# `+ 0` keeps the planner off the index by ledger, whose statistics have not seen a new ledger's rows.
 _BY_EMAIL = f"""
 SELECT email_hash, bool_or(at_destination) FROM ledger l
-WHERE email_hash = ANY($2) AND ledger_id = $1 AND ({_HOLDS} AND {says_yes(f"{Channel.EMAIL:d}")}) GROUP BY 1
+WHERE email_hash = ANY($2) AND ledger_id + 0 = $1
+    AND ({_HOLDS} AND {says_yes(f"{Channel.EMAIL:d}")}) GROUP BY 1
 """
 _BY_KEY = f"""
 SELECT key, at_destination FROM ledger

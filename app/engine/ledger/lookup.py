@@ -35,8 +35,9 @@ JOIN versions v ON v.sync_id = s.id AND v.number = s.version
 WHERE l.email_hash = ANY($1) AND l.at_destination AND s.workspace_id = $2
     AND v.audience AND v.destination_identity = $3
 """
+# `+ 0` keeps the planner off the index by ledger, whose statistics have not seen a new ledger's rows.
 _ADDRESS_HOLDERS = """
-SELECT address_hash, key FROM ledger WHERE address_hash = ANY($1) AND ledger_id = $2 AND at_destination
+SELECT address_hash, key FROM ledger WHERE address_hash = ANY($1) AND ledger_id + 0 = $2 AND at_destination
 """
 _ERASED = "SELECT email_hash FROM erasures WHERE workspace_id = $1 AND email_hash = ANY($2)"
 _IN_RANGE = "FROM ledger l WHERE key >= $1 AND key < $2"
