@@ -113,7 +113,7 @@ async def test_another_list_starts_afresh(stack):
     )
     await stack.publish(sync)
     await stack.drain()
-    assert len(stack.brevo.members(other)) == len(stack.brevo.members(stack.list_id)) == 8
+    assert (len(stack.brevo.members(other)), stack.brevo.members(stack.list_id)) == (8, [])
 
 
 async def test_missed_ticks_collapse_into_one(stack):

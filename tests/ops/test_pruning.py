@@ -108,6 +108,10 @@ async def test_only_an_abandoned_ledger_is_pruned(stack):
     elsewhere = await stack.rule(destination={"list_id": stack.brevo.create_list("Other")})
     await stack.api.patch(f"/syncs/{syncs[1]['id']}", json={"rule": elsewhere})
     await stack.publish(syncs[1])
-    assert await count(stack, "ledger") == 12
     await engine.prune(stack.rt)
-    assert await count(stack, "ledger") == await count(stack, "ledger JOIN syncs USING (ledger_id)") == 8
+    assert await count(stack, "ledger") == 12
+
+    await stack.drain()
+    assert await count(stack, "ledger") == 16
+    await engine.prune(stack.rt)
+    assert await count(stack, "ledger") == await count(stack, "ledger JOIN syncs USING (ledger_id)") == 12

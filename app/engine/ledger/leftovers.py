@@ -22,7 +22,8 @@ Choice = Literal["remove", "keep"]
 
 # Back at a list that it had left, the sync is in charge of what it left there again.
 _KEEP = """
-WITH a AS (DELETE FROM waiting_changes WHERE sync_id = $1), earlier AS (
+WITH a AS (DELETE FROM waiting_changes WHERE sync_id = $1), b AS (DELETE FROM repairs WHERE sync_id = $1),
+earlier AS (
     UPDATE former_ledgers f SET compared = false,
         remove = remove OR $4 AND (v.destination_identity, v.destination_place) = ($5, $6::jsonb)
     FROM versions v WHERE f.sync_id = $1 AND v.sync_id = $1 AND v.number = f.version
@@ -34,8 +35,10 @@ _UNLIST = f"""
 WITH former AS (
     INSERT INTO former_ledgers (ledger_id, sync_id, version, remove, erased) VALUES ($1, $2, $3, true, $4)
 )
-INSERT INTO ledger (key, ledger_id, state, version, at_destination, consent, doubt, tries, addresses, run_id)
-VALUES ($5, $1, 'delivered', 0, true, 0, 0, 0, $6, '{UUID(int=0)}')
+INSERT INTO ledger (
+    key, ledger_id, state, digest, version, at_destination, consent, doubt, tries, addresses, run_id
+)
+VALUES ($5, $1, 'delivered', 0, 0, true, 0, 0, 0, $6, '{UUID(int=0)}')
 """
 _DROP_UNLISTINGS = """
 DELETE FROM former_ledgers f USING syncs s
