@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, Literal, Protocol, cast
 from uuid import UUID
@@ -28,6 +28,11 @@ _UNLOCK = "UPDATE {table} SET locked_until = NULL WHERE id = $1 AND locked_until
 _LOCK = """
 UPDATE {table} SET locked_until = clock() + make_interval(secs => $2)
 WHERE id = $1 AND (locked_until IS NULL OR locked_until < clock()) RETURNING locked_until
+"""
+# Connections to one account share the lock of the first, since they write the same things.
+_LOCK_HOLDER = """
+SELECT o.id FROM connections c JOIN connections o USING (workspace_id, kind, identity)
+WHERE c.id = $1 ORDER BY o.created_at, o.id LIMIT 1
 """
 _LOCK_POLL_SECONDS = 0.05
 
@@ -78,14 +83,16 @@ class _StoredState:
     @asynccontextmanager
     async def lock(self) -> AsyncIterator[None]:
         seconds = self.rt.settings.request_timeout_seconds * 1.5
-        while (until := await self._run(_LOCK, seconds)) is None:
-            if not await self._run(_EXISTS):
+        first = await self._run(_LOCK_HOLDER) if self.table == "connections" else None
+        holder = replace(self, id=first or self.id)
+        while (until := await holder._run(_LOCK, seconds)) is None:
+            if not await holder._run(_EXISTS):
                 break
             await asyncio.sleep(_LOCK_POLL_SECONDS)
         try:
             yield
         finally:
-            await self._run(_UNLOCK, until)
+            await holder._run(_UNLOCK, until)
 
 
 @dataclass(frozen=True)

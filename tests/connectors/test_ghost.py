@@ -200,6 +200,39 @@ async def test_an_opt_out_that_our_write_overwrote_is_restored(stack, site, shee
     assert site.mailable(other) == set() and site.mailable() == {pair[1]}
 
 
+@pytest.mark.parametrize(("before", "after"), [("", "yes"), ("yes", "no")])
+async def test_what_a_late_write_undid_for_another_sync_is_restored(stack, site, sheet, pair, before, after):
+    ann, other = pair[0], site.create_newsletter()
+    second = Sheet(stack, sheet.destination | {"newsletter_id": other}, ("email",))
+    second.add(ann)
+    await sheet.run()
+    await say(second, ann, before)
+    site.intercept("PUT", answer=504, forward=False)
+    await say(sheet, ann, "no")
+    await say(second, ann, after)
+    site.late()
+    assert bool(site.mailable(other)) == (before == "yes")
+    await second.run("sweep")
+    assert bool(site.mailable(other)) == (after == "yes") and site.mailable() == {pair[1]}
+
+
+async def test_two_connections_to_a_site_take_turns(stack, site, sheet):
+    sheets = [sheet, await new_sheet(stack, site, other := site.create_newsletter())]
+    people = {site.address(f"p{number}") for number in range(6)}
+    for address in people:
+        site.add_member(address, [other, site.newsletter_id])
+    for each in sheets:
+        each.add(*people)
+        await each.run()
+        for address in people:
+            each.edit(address, ok="no")
+        await each.save()
+    runs = [await stack.start(each.sync) for each in sheets]
+    for run in runs:
+        assert (await stack.finish(run))["status"] == "succeeded"
+    assert site.mailable() == site.mailable(other) == set()
+
+
 async def test_an_opt_out_of_our_newsletter_during_our_subscribe_stands(site, sheet, pair):
     ann, other = pair[0], site.create_newsletter()
     await say(sheet, ann, "yes", "no")

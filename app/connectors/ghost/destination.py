@@ -46,6 +46,8 @@ class Newsletter(Audience):
         self._client = Client(link)
         self._state = link.state
         self._overwrites = Overwrites(self._client, self._id)
+        # Not in a plan or a lookup, which put nothing back.
+        self._writes = False
 
     async def describe(self) -> list[Field]:
         return shaping.FIELDS
@@ -75,12 +77,21 @@ class Newsletter(Audience):
         """Members are judged only when the newsletter shows on them, and every opt-out is back in place."""
         if message := await site.why_unusable(self._client, self._id):
             raise Stop(UNAVAILABLE, message)
-        if await self._state.load():
-            async with self._state.lock():
-                await self._overwrites.catch_up()
+        self._writes = True
+        if await self._overwrites.watched():
+            await self._catch_up()
+
+    async def _catch_up(self) -> bool:
+        async with self._state.lock():
+            return await self._overwrites.catch_up()
 
     async def look_up(self, addresses: Collection[str]) -> Mapping[str, Contact]:
-        return {address: member.contact(self._id) for address, member in await self._members(addresses)}
+        """A late write may just have taken the newsletter, and a no would then find nothing to do."""
+        members = await self._members(addresses)
+        watched = await self._overwrites.watched() if self._writes else {}
+        if any(member.id in watched for _, member in members) and await self._catch_up():
+            members = await self._members(addresses)
+        return {address: member.contact(self._id) for address, member in members}
 
     async def members(self) -> AsyncIterator[Mapping[str, Contact]]:
         await self._prepare()

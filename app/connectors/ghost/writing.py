@@ -48,9 +48,10 @@ class Writer:
             for c in changes
             if "newsletters" in edits[c] and _address(c) in members
         }
-        lifting = [member_id for c, member_id in watched.items() if isinstance(c, Upsert) and c.unblock]
+        own = {"id": self.newsletter_id}
+        subscribing = {member_id: own in edits[c]["newsletters"] for c, member_id in watched.items()}
         outcomes: dict[Change, Outcome] = {}
-        async with self.overwrites.watching(list(watched.values()), after, lifting) as answered:
+        async with self.overwrites.watching(subscribing, after) as answered:
 
             async def send(change: Change) -> None:
                 outcomes[change] = await self._send(change, members.get(_address(change)), edits[change])
