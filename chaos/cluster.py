@@ -95,8 +95,8 @@ class Cluster:
             raise Refusal(f"{method} {path}: {response.status_code} {response.text}")
         return response.json() if response.content else None
 
-    async def all_of(self, path: str, key: str = ADMIN_TOKEN) -> list[Any]:
-        items, params = [], {"limit": "200"}
+    async def all_of(self, path: str, key: str = ADMIN_TOKEN, **filters: str) -> list[Any]:
+        items, params = [], {"limit": "200"} | filters
         while True:
             page = await self.call("GET", path, key, params=params)
             items += page["items"]

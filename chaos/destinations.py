@@ -23,13 +23,35 @@ def _parse(mark: str | None) -> tuple[str | None, int | None, str | None]:
     return sys.intern(owner), int(value), sys.intern(edition)
 
 
-class Receiver:
+class Destination:
+    # Its name at the sandbox.
+    name: str
+    vendor: Faulty
+    # For a vendor that takes imports, its name for one that fails.
+    failed_import: str | None = None
+
+    def drop_rows(self, every: int) -> None:
+        """The next import completes without one row in so many."""
+        self.vendor.fault("dropped_rows", every=every)
+
+    async def connect(self) -> dict[str, Any]:
+        """The rule's `destination`."""
+        raise NotImplementedError
+
+    def mapping(self, mark: str) -> dict[str, str]:
+        raise NotImplementedError
+
+    def new_writes(self) -> Iterator[tuple[int, Write]]:
+        raise NotImplementedError
+
+
+class Receiver(Destination):
     def __init__(self, tenant: Tenant, name: str, spec: Spec) -> None:
         self._tenant, self._spec = tenant, spec
         self.name = name
         self._endpoint = tenant.cluster.vendors.receiver.get(name)
         self._endpoint.configure(latency=spec.latency)
-        self.vendor: Faulty = self._endpoint
+        self.vendor = self._endpoint
 
     async def connect(self) -> dict[str, Any]:
         url = self._tenant.cluster.vendors.receiver_url(self.name)
@@ -46,11 +68,13 @@ class Receiver:
             yield int(record["id"]), write
 
 
-class Brevo:
+class Brevo(Destination):
     def __init__(self, tenant: Tenant, name: str, spec: Spec) -> None:
         self._tenant = tenant
         self.name = f"xkeysib-{name}"
-        self._kind = {"orders": "order", "products": "product"}.get(spec.source, "contact")
+        self._kind = {"orders": "order", "products": "product", "checkouts": "event"}.get(
+            spec.source, "contact"
+        )
         self.account = tenant.cluster.vendors.brevo.get(self.name)
         self.account.configure(
             unlimited=True, latency=spec.latency, import_seconds=0.5, order_batch_seconds=0.5
@@ -58,7 +82,8 @@ class Brevo:
         self.account.activate_ecommerce("USD")
         self._list = self.account.create_list()
         self._read = 0
-        self.vendor: Faulty = self.account
+        self.vendor = self.account
+        self.failed_import = "failed_import" if self._kind == "contact" else None
 
     async def connect(self) -> dict[str, Any]:
         connection = await self._tenant.connect("brevo", secret={"api_key": self.name})
@@ -84,7 +109,8 @@ class Brevo:
                 sides = {"before": before and self._contact(before), "after": self._contact(after)}
                 sides["imported"] = "import" in entry["route"]
                 # A contact's own opt-out is part of the record, and is nobody's repeat.
-                changed = changed or entry["route"] == "unsubscribe"
+                sides["opt_out"] = entry["route"] == "unsubscribe"
+                changed = changed or sides["opt_out"]
                 yield int(after["email"].split(".")[1]), Write(*times, *mark, changed=changed, **sides)
             else:
                 text = after["metaInfo"]["mark"] if self._kind == "order" else after["name"]

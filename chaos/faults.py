@@ -28,6 +28,9 @@ class Stage:
     evidence: Evidence
     # One process is always left alone.
     spare: asyncio.Semaphore
+    tick_seconds: int
+    # Held by whoever acts at a shared account, as a reader or as staff.
+    visiting: asyncio.Lock = field(default_factory=asyncio.Lock)
     aiming: asyncio.Lock = field(default_factory=asyncio.Lock)
     database: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -69,9 +72,10 @@ class Fault:
 
 
 async def end_process(fault: Fault) -> None:
+    gently = fault.kind == "terminate"
     async with fault.victim() as member:
-        async with fault.noted():
-            await member.stop(signal.SIGKILL if fault.kind == "kill" else signal.SIGTERM)
+        async with fault.noted(None if gently else "kill"):
+            await member.stop(signal.SIGTERM if gently else signal.SIGKILL)
         await member.start()
 
 
@@ -95,24 +99,31 @@ async def _note_finished_runs(stage: Stage) -> None:
 
 
 @asynccontextmanager
-async def _caller(fault: Fault) -> AsyncIterator[tuple[Sync, Member]]:
+async def caller(fault: Fault, sync: Sync) -> AsyncIterator[Member]:
     """A victim that takes no luck: an endpoint has taken its write, and holds the answer back."""
-    stage, sync = fault.stage, fault.sync(lambda sync: sync.spec.destination == "http")
-    vendor = sync.destination.vendor
+    stage, vendor = fault.stage, sync.destination.vendor
 
-    def caller() -> Member | None:
+    def find() -> Member | None:
         ports = {port for port, name in stage.cluster.vendors.writing if name == sync.name and vendor.held()}
-        return next((member for member in stage.cluster.members if ports and ports & member.ports()), None)
+        return next(
+            (member for member in stage.cluster.members if ports and member.up and ports & member.ports()),
+            None,
+        )
 
+    vendor.fault("hang", when="after", times=None)
     async with stage.spare:
-        vendor.fault("hang", when="after", times=None)
-        while not (member := caller()):  # noqa: ASYNC110
+        while not (member := find()):  # noqa: ASYNC110
             await asyncio.sleep(0.02)
-        yield sync, member
+        yield member
 
 
-async def kill_in_a_call(fault: Fault) -> None:
-    async with _caller(fault) as (sync, member):
+def _to_http(sync: Sync) -> bool:
+    return sync.spec.destination == "http"
+
+
+async def kill_in_a_call(fault: Fault, sync: Sync | None = None) -> None:
+    sync = sync or fault.sync(_to_http)
+    async with caller(fault, sync) as member:
         async with fault.noted("kill"):
             await member.stop(signal.SIGKILL)
         sync.destination.vendor.clear_faults()
@@ -121,7 +132,8 @@ async def kill_in_a_call(fault: Fault) -> None:
 
 async def freeze_in_a_call(fault: Fault) -> None:
     """It thaws only once another process has finished its run."""
-    async with _caller(fault) as (sync, member), fault.noted("freeze"):
+    sync = fault.sync(_to_http)
+    async with caller(fault, sync) as member, fault.noted("freeze"):
         member.freeze()
         sync.destination.vendor.clear_faults()
         for run in await sync.runs(status="running"):
@@ -175,14 +187,14 @@ async def storm(fault: Fault) -> None:
 
 
 async def spoil_import(fault: Fault) -> None:
-    sync, luck = fault.sync(lambda sync: sync.trace.audience), fault.random
+    sync, luck = fault.sync(lambda sync: sync.destination.failed_import), fault.random
     vendor = sync.destination.vendor
     if fault.kind != "slow import":
         sync.trace.spoiled_imports.append(time.time())
     if fault.kind == "dropped rows":
-        vendor.fault("dropped_rows", every=luck.randint(2, 20))
+        sync.destination.drop_rows(luck.randint(2, 20))
     elif fault.kind == "failed import":
-        vendor.fault("failed_import", rows=luck.randint(0, 40))
+        vendor.fault(str(sync.destination.failed_import), rows=luck.randint(0, 40))
     else:
         vendor.fault("slow_import", seconds=luck.uniform(1, LATEST_WRITE_SECONDS))
 
@@ -206,7 +218,7 @@ async def fail_reads(fault: Fault) -> None:
 
 
 async def opt_out(fault: Fault) -> None:
-    destination = fault.sync(lambda sync: sync.trace.audience).destination
+    destination = fault.sync(lambda sync: sync.trace.audience and sync.trace.by_write).destination
     assert isinstance(destination, Brevo)
     emails = [c["email"] for c in destination.account.contacts() if int(c["email"].split(".")[1]) % MOVERS]
     for email in fault.random.sample(emails, min(3, len(emails))):
@@ -214,7 +226,7 @@ async def opt_out(fault: Fault) -> None:
 
 
 async def resend(fault: Fault) -> None:
-    sync = fault.sync(lambda sync: sync.trace.revisions)
+    sync = fault.sync(lambda sync: sync.trace.revisions and sync.trace.by_write)
     records, tries = fault.random.sample(sorted(sync.trace.revisions), 10), list[float]()
     await sync.tenant.call("POST", f"{sync.path}/records/resend", tries=tries, json={"ids": records})
     for record in records:
@@ -234,7 +246,7 @@ async def steer(fault: Fault) -> None:
         elif fault.kind != "cancel":
             await (sync.edit if fault.kind == "edit" else sync.pause)(fault.random.uniform(1, 2))
         elif running:
-            await fault.stage.cluster.request("POST", f"{sync.tenant.path}/runs/{running[0]['id']}/cancel")
+            await sync.act_on(running[0]["id"], "cancel")
 
 
 PROCESS_FAULTS = {

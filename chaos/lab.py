@@ -7,20 +7,25 @@ import random
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from chaos import faults
 from chaos.checker import check
 from chaos.checker.evidence import IN_TRANSIT, Evidence, Finding, Repair, Span
 from chaos.checker.promises import passed_over
-from chaos.cluster import ADMIN_TOKEN, SECRET_KEY, cluster
+from chaos.cluster import ADMIN_TOKEN, SECRET_KEY, Cluster, cluster
 from chaos.database import PASSWORD
-from chaos.faults import FAULTS, LATEST_WRITE_SECONDS, PROCESS_FAULTS, Fault, Stage
+from chaos.faults import LATEST_WRITE_SECONDS, PROCESS_FAULTS, Fault, Stage
 from chaos.rounds import LATE_SECONDS, REQUEST_SECONDS, SETTINGS, Round
+from chaos.scenarios import accounts, approvals, lists
+from chaos.scenarios.checkouts import CheckoutSync
 from chaos.sources import SIGNING_SECRET, Shop
 from chaos.syncs import Sync, moment, run_of
 from chaos.tenant import Tenant
 
+FAULTS = faults.FAULTS | lists.FAULTS | approvals.FAULTS
 _SYNCS_PER_TENANT = 2
 _SETTLING_SECONDS = 240
 # Faults of processes that may be waiting their turn before the schedule waits too.
@@ -51,14 +56,12 @@ def schedule(plan: Round, seed: int) -> list[str]:
 
 async def run_round(plan: Round, seed: int, logs: Path, say: Callable[[str], None] = print) -> Result:
     result = Result(seed)
-    async with cluster(logs, ["all"] * plan.processes, **SETTINGS) as running:
-        syncs = []
-        for number, spec in enumerate(plan.syncs):
-            if number % _SYNCS_PER_TENANT == 0:
-                tenant = await Tenant.create(running, f"Tenant {number // _SYNCS_PER_TENANT + 1}")
-            syncs.append(Sync(tenant, f"{spec.source}-{spec.destination}-{number + 1}", spec, seed))
+    async with cluster(logs, ["all"] * plan.processes, **SETTINGS) as running, AsyncExitStack() as closing:
+        syncs = await _syncs(running, plan, seed, closing)
         result.evidence.traces = [sync.trace for sync in syncs]
-        stage = Stage(running, syncs, result.evidence, asyncio.Semaphore(plan.processes - 1))
+        stage = Stage(
+            running, syncs, result.evidence, asyncio.Semaphore(plan.processes - 1), plan.tick_seconds
+        )
         timing = {"schedule": {"every_seconds": plan.tick_seconds}}
         timing["policy"] = {"sweep_seconds": plan.sweep_seconds}
         async with asyncio.TaskGroup() as group:
@@ -68,6 +71,10 @@ async def run_round(plan: Round, seed: int, logs: Path, say: Callable[[str], Non
             say(f"Faults have stopped after {time.time() - result.began:.0f} s. Waiting for every sync.")
             await _calm(stage)
             await _each(syncs, lambda sync: _settle(sync, result))
+            if not any(finding.kind == "stuck" for finding in result.findings):
+                again = [sync for sync in syncs if sync.sweeps_to_rest > 1]
+                await _each(again, lambda sync: _settle(sync, result))
+            await _each(syncs, lambda sync: sync.observe())
             watching.cancel()
         await _gather(stage, logs)
     result.changes = sum(sync.changes for sync in syncs)
@@ -75,6 +82,27 @@ async def run_round(plan: Round, seed: int, logs: Path, say: Callable[[str], Non
     findings, result.explained = check(result.evidence)
     result.findings += findings
     return result
+
+
+async def _syncs(running: Cluster, plan: Round, seed: int, closing: AsyncExitStack) -> list[Sync]:
+    syncs: list[Sync] = []
+    for number, spec in enumerate(plan.syncs):
+        if number % _SYNCS_PER_TENANT == 0:
+            tenant = await Tenant.create(running, f"Tenant {number // _SYNCS_PER_TENANT + 1}")
+        kind = CheckoutSync if spec.source == "checkouts" else Sync
+        syncs.append(kind(tenant, f"{spec.source}-{spec.destination}-{number + 1}", spec, seed))
+    if plan.sharing:
+        vendor, tenant = plan.sharing[0].destination, await Tenant.create(running, "Sharing")
+        if vendor == "ghost":
+            # Only this round needs the helpers of the tests.
+            from chaos.scenarios.ghost import ghost as account
+        else:
+            account = getattr(accounts, vendor)
+        for spec, its_list in zip(
+            plan.sharing, await closing.enter_async_context(account(running)), strict=True
+        ):
+            syncs.append(lists.ListSync(tenant, f"{spec.source}-{vendor}-shared", spec, seed, its_list))
+    return syncs
 
 
 async def _each(syncs: list[Sync], work: Callable[[Sync], Awaitable[None]]) -> None:
@@ -108,7 +136,7 @@ async def _disturb(stage: Stage, plan: Round, result: Result, say: Callable[[str
     luck, kinds = random.Random(result.seed), schedule(plan, result.seed)
     backlog, over = asyncio.Semaphore(_BACKLOG), asyncio.Event()
     started: list[Fault] = []
-    weights = sum(spec.weight for spec in plan.syncs)
+    weights = sum(spec.weight for spec in (*plan.syncs, *plan.sharing))
 
     async def inject(fault: Fault) -> None:
         started.append(fault)
@@ -130,8 +158,8 @@ async def _disturb(stage: Stage, plan: Round, result: Result, say: Callable[[str
             owed = math.ceil(share * progress) - (sync.changes - first)
             if over.is_set() or owed > 100 or (owed > 0 and burst.random() < 0.02):
                 await sync.change(max(owed, 1))
-            elif burst.random() < 0.5:
-                await sync.change(math.ceil(sync.spec.records / 100))
+            elif sync.spec.trickle and burst.random() < 0.5:
+                await sync.change(math.ceil(sync.spec.records * sync.spec.trickle))
 
     async def keep_tending(sync: Sync) -> None:
         while not over.is_set():
@@ -143,12 +171,12 @@ async def _disturb(stage: Stage, plan: Round, result: Result, say: Callable[[str
         for sync in stage.syncs:
             background.create_task(keep_changing(sync))
             background.create_task(keep_tending(sync))
-        async with asyncio.TaskGroup() as faults:
+        async with asyncio.TaskGroup() as injecting:
             for kind in kinds:
                 await asyncio.sleep(plan.gap * luck.uniform(0.5, 1.5))
                 if kind in PROCESS_FAULTS:
                     await backlog.acquire()
-                faults.create_task(inject(Fault(stage, kind, random.Random(luck.random()))))
+                injecting.create_task(inject(Fault(stage, kind, random.Random(luck.random()))))
         over.set()
 
 
@@ -173,10 +201,7 @@ async def _settle(sync: Sync, result: Result) -> None:
 
 
 async def _clean_scheduled_run(sync: Sync, since: float) -> None:
-    while True:
-        runs = await sync.runs(kind="scheduled", status="succeeded", limit="1")
-        if runs and (moment(runs[0]["started_at"]) or 0) > since:
-            return
+    while not await sync.ran_clean(since):
         await sync.tend()
         await asyncio.sleep(0.4)
 
@@ -201,7 +226,7 @@ async def _clean_sweep(sync: Sync) -> None:
         return bool((await sync.tenant.call("GET", f"{sync.path}/records", params=params))["items"])
 
     # An import that is still pending is a write that has yet to land.
-    while await waiting("pending"):  # noqa: ASYNC110
+    while sync.pending_ends and await waiting("pending"):  # noqa: ASYNC110
         await asyncio.sleep(0.5)
     run = None
     while not run or run["status"] != "succeeded":
@@ -232,6 +257,8 @@ async def _gather(stage: Stage, logs: Path) -> None:
             repair = Repair(moment(each["created_at"]) or 0, each["version"], each["cause"], each["run_id"])
             sync.trace.repairs[int(each["id"])].append(repair)
         evidence.secrets += [sync.tenant.key, f"secret-{sync.name}", f"{sync.name}:"]
+        if sync.trace.listing:
+            evidence.secrets.append(sync.destination.name)
         for other in [other.tenant for other in stage.syncs if other.tenant != sync.tenant][:1]:
             for path in (sync.tenant.path + sync.path, other.path + sync.path):
                 evidence.trespasses[path] = (await running.request("GET", path, other.key)).status_code

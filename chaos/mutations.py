@@ -5,7 +5,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from chaos.measure import Measure
@@ -38,23 +40,24 @@ MUTATIONS = {
     "reservation": Mutation(
         "unexplained repeat",
         "app/engine/run/in_flight.py",
-        "await queries.reserve(self._ctx, batch)",
-        "await self._ctx.run.lease.prove(self._ctx.rt.db.pool); batch.reservation = self._ctx.run.sync_id",
+        "await deliver.reserve(self._ctx, batch)",
+        "await self._ctx.run.lease.prove(self._ctx.ledger.pool); batch.reservation = self._ctx.run.sync_id",
     ),
     "cursor": Mutation(
         "passed over",
         "app/engine/run/runner.py",
-        "await pipeline.take(records, position)",
-        "ctx.lane and await ctx.rt.db.pool.execute('INSERT INTO cursors VALUES ($1, $2, $3) "
+        "await self._take(records, None if self._dry and position.ended else position)",
+        "ctx.lane and await ctx.ledger.pool.execute('INSERT INTO cursors VALUES ($1, $2, $3) "
         "ON CONFLICT (sync_id, lane) DO UPDATE SET position = $3', "
-        "run.sync_id, ctx.lane, ctx.vault.seal_json(position.cursor)); "
-        "await pipeline.take(records, None if ctx.lane else position)",
+        "run.sync_id, ctx.lane, ctx.ledger.vault.seal_json(position.cursor)); "
+        "await self._take(records, None if ctx.lane else position)",
     ),
     "read-back": Mutation(
         "lost",
         "app/connectors/brevo/contacts/destination.py",
-        "await self._bulk.resolve(handle, writes)",
-        "for write in writes:\n            write.outcome = Outcome('delivered')",
+        "await self._bulk.resolve(handle, changes)",
+        "from app.contract import DELIVERED\n        for change in changes:\n"
+        "            change.outcome = DELIVERED",
     ),
     "consent": Mutation(
         "mailable without consent",
@@ -65,23 +68,56 @@ MUTATIONS = {
     "publication": Mutation(
         "unpublished write",
         "app/engine/queue/lease.py",
-        "s.state = 'active' AND s.version = r.version AS published",
-        "true AS published",
+        "OR (s.state = 'active' OR {_ONLY_OPT_OUTS}) AND s.version = r.version AS published",
+        "OR true AS published",
     ),
-    "fingerprint": Mutation("passed over", "app/engine/ledger/commit.py", "*_STORED[1:],", "*_STORED[1:-1],"),
+    "fingerprint": Mutation(
+        "passed over",
+        "app/engine/ledger/commit.py",
+        "*_STORED[1:],",
+        "*(each for each in _STORED[1:] if each != 'fingerprint'),",
+    ),
+    "checksum": Mutation(
+        "passed over",
+        "app/engine/run/unchanged.py",
+        "held == (stored.salt, stored.count, stored.fingerprints)",
+        "held[0] == stored.salt",
+    ),
+    "unknown": Mutation(
+        "blocked on a guess",
+        "app/engine/run/consent.py",
+        "no = own | declined & ~since_edit",
+        "no = own | EMAIL & ~granted & ~since_edit",
+    ),
+    "ownership": Mutation(
+        "yes lost", "app/kit/audience/policy.py", "if is_yes and (stored.ours or ", "if is_yes and ("
+    ),
+    "stopped": Mutation(
+        "opt-out not carried",
+        "app/engine/queue/opt_outs.py",
+        'if sync["opt_outs_stopped"] or not behind:',
+        "if True:",
+    ),
+    "approval": Mutation(
+        "unapproved removal",
+        "app/engine/run/guard.py",
+        "        for kind, number in changes.items():",
+        "        if await ledger.pool.fetchval(\"SELECT 1 FROM runs WHERE approved ? 'mass_change'\"):\n"
+        "            return True\n"
+        "        for kind, number in changes.items():",
+    ),
 }
 
 
 def trial(name: str, seed: int) -> Measure:
     """The mutation's own round must pass on a plain copy of the source, and fail once that is mutated."""
     mutation = MUTATIONS[name]
-    with tempfile.TemporaryDirectory(prefix="mutant-") as folder:
-        copy = Path(folder)
-        for package in ("app", "alembic", "chaos"):
+    with tempfile.TemporaryDirectory(prefix="mutant-") as folder, ThreadPoolExecutor() as pool:
+        copies = [Path(folder, "plain"), Path(folder, "mutated")]
+        for copy, package in product(copies, ("app", "alembic", "chaos")):
             shutil.copytree(ROOT / package, copy / package)
-        plain = _findings(copy, name, seed)
-        mutation.apply(copy)
-        mutated = _findings(copy, name, seed)
+        mutation.apply(copies[1])
+        plain, mutated = pool.map(lambda copy: _findings(copy, name, seed), copies)
     if plain is None or mutated is None:
         return Measure(f"Mutation `{name}`", "the round did not finish", met=False)
     caught = mutated.get(mutation.breach, 0)

@@ -4,13 +4,19 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from chaos.checker.evidence import Finding, Write
+from chaos.checker.evidence import Finding, Trace, Write
 from chaos.lab import Result
 
 BREACHES = {
     "lost": "Records lost",
     "passed over": "Changes that a run passed over",
     "mailable without consent": "Made or left mailable without consent",
+    "opt-out undone": "Opt-outs undone",
+    "blocked on a guess": "Blocked without a no",
+    "yes lost": "Left unmailable after a yes",
+    "opt-out not carried": "Opt-outs that a stopped sync did not carry",
+    "unapproved removal": "Removals beyond an approval",
+    "second event": "Checkouts with two events",
     "unexplained repeat": "Unexplained repeats",
     "unjustified repair": "Repairs recorded without a cause",
     "written without the lease": "Runs written to without their lease",
@@ -52,9 +58,26 @@ def summary(result: Result) -> str:
             ("Repairs recorded", sum(len(each) for trace in traces for each in trace.repairs.values())),
             ("Repeats that were one of them", result.explained["repairs"]),
             ("Values that returned while the one between was lost", result.explained["returns"]),
+            *_scenarios(traces),
             *((label, found[kind]) for kind, label in BREACHES.items()),
         ]
     )
+
+
+def _scenarios(traces: list[Trace]) -> Iterator[tuple[str, int]]:
+    """How much there was to judge."""
+    if listings := [trace.listing for trace in traces if trace.listing]:
+        waits = [wait for listing in listings for wait in listing.waits]
+        yield "Mailable on a shared account's lists, at rest", sum(len(each.mailable) for each in listings)
+        yield "People who opted out there", len({person for each in listings for person in each.opted_out})
+        yield "Stops in which noes were carried", sum(not wait.still_mailable for wait in waits)
+        yield "Stops in which that run failed", sum(bool(w.still_mailable) and w.run_failed for w in waits)
+    if approvals := [each for trace in traces for each in trace.approvals]:
+        yield "Mass removals, each under three kills", len(approvals)
+    for carts in (trace.carts for trace in traces if trace.carts):
+        yield "Checkouts", len(carts.consents)
+        yield "Events received", carts.events.total()
+        yield "Events in doubt that never arrived", len(carts.pending - carts.events.keys())
 
 
 def failures(result: Result) -> Iterator[str]:
@@ -75,6 +98,13 @@ def _history(result: Result, finding: Finding) -> list[tuple[float, str]]:
     revisions, writes = trace.revisions[finding.record], trace.writes[finding.record]
     events = [(each.born, f"source: {each._replace(born=0)}".replace("born=0, ", "")) for each in revisions]
     events += [(write.landed, _describe(write)) for write in writes]
+    if trace.listing:
+        events += [(at, f"destination: {what}") for at, what in trace.listing.log[finding.record]]
+        for other in (each for each in result.evidence.traces if each.listing and each is not trace):
+            past = other.revisions[finding.record]
+            events += [
+                (each.born, f"{other.name}: {each.consent if each.live else 'deleted'}") for each in past
+            ]
     repairs = trace.repairs[finding.record]
     events += [(each.recorded, f"recorded: {each.cause} repair, version {each.version}") for each in repairs]
     moments = [write.received for write in writes] + [each.recorded for each in repairs]

@@ -18,7 +18,7 @@ from chaos.tenant import Tenant
 Changes = dict[int, Revision]
 SIGNING_SECRET = "whsec_" + base64.b64encode(b"lab-signing-secret-0123456789abc").decode()
 _WEBHOOKS_AT_ONCE = 16
-_EMAIL_STATES = {"yes": "SUBSCRIBED", "no": "UNSUBSCRIBED", "none": "NOT_SUBSCRIBED"}
+EMAIL_STATES = {"yes": "SUBSCRIBED", "no": "UNSUBSCRIBED", "none": "NOT_SUBSCRIBED"}
 
 
 class Source:
@@ -31,6 +31,8 @@ class Source:
 
     def __init__(self, tenant: Tenant, name: str, spec: Spec) -> None:
         self.tenant, self.name, self.kind, self.spec = tenant, name, spec.source, spec
+        # Sources with the same name here hold the same addresses.
+        self.people = name
 
     async def connect(self) -> dict[str, Any]:
         """The rule's `source`."""
@@ -40,14 +42,14 @@ class Source:
         raise NotImplementedError
 
     def email(self, record: int, revision: Revision) -> str:
-        return f"{self.name}.{record}.{revision.address}@example.com"
+        return f"{self.people}.{record}.{revision.address}@example.com"
 
-    def row(self, record: int, revision: Revision) -> tuple[int, str, str, bool]:
+    def row(self, record: int, revision: Revision) -> tuple[int, str, str, bool | None]:
         return (
             record,
             self.email(record, revision),
             f"{self.name}:{revision.value}",
-            revision.consent == "yes",
+            {"yes": True, "no": False}.get(revision.consent),
         )
 
 
@@ -75,7 +77,7 @@ class Shop(Source):
             if noun != "product":
                 fields["email"] = self.email(record, revision)
             if noun == "customer":
-                fields["email_state"] = _EMAIL_STATES[revision.consent]
+                fields["email_state"] = EMAIL_STATES[revision.consent]
             announced = self.spec.webhooks and revision.touched and record in self._known
             if announced:
                 # Signed before the edit, so its body is stale, as that of a late webhook is.
@@ -153,7 +155,8 @@ class File(Source):
     async def store(self, changes: Changes) -> None:
         self._rows |= changes
         rows = [self.row(record, revision) for record, revision in self._rows.items() if revision.live]
-        lines = [f"{id},{email},{value},{'yes' if consent else 'no'}" for id, email, value, consent in rows]
+        cells = {True: "yes", False: "no", None: ""}
+        lines = [f"{id},{email},{value},{cells[consent]}" for id, email, value, consent in rows]
         content = "\n".join(["id,email,value,consent", *lines])
         await self.tenant.call("PUT", f"/connections/{self._connection}/file", content=content)
 
@@ -183,6 +186,7 @@ SOURCES: dict[str, type[Source]] = {
     "customers": Shop,
     "orders": Shop,
     "products": Shop,
+    "checkouts": Shop,
     "table": Table,
     "snapshot": Table,
     "csv": File,

@@ -9,13 +9,15 @@ from typing import Any
 
 from chaos.checker.evidence import Revision, Run, Span, Trace
 from chaos.cluster import PATIENCE_SECONDS, Refusal
-from chaos.destinations import Brevo, Receiver
+from chaos.destinations import Brevo, Destination, Receiver
 from chaos.rounds import Spec
-from chaos.sources import SOURCES, Shop
+from chaos.sources import SOURCES, Changes
 from chaos.tenant import Tenant
 
 # One record in this many can change its address. The others can opt out in Brevo.
 MOVERS = 4
+# A sync of these sends only what happens once it is published.
+_EVENTS = ("orders", "checkouts")
 
 
 def moment(text: str | None) -> float | None:
@@ -23,14 +25,22 @@ def moment(text: str | None) -> float | None:
 
 
 class Sync:
-    def __init__(self, tenant: Tenant, name: str, spec: Spec, seed: int) -> None:
+    sweeps_to_rest = 1
+    # Whether a write that the destination has not confirmed is settled within the round.
+    pending_ends = True
+
+    def __init__(
+        self, tenant: Tenant, name: str, spec: Spec, seed: int, destination: Destination | None = None
+    ) -> None:
         self.tenant, self.name, self.spec = tenant, name, spec
         self.source = SOURCES[spec.source](tenant, name, spec)
-        self.destination = (Brevo if spec.destination == "brevo" else Receiver)(tenant, name, spec)
+        self.destination = destination or (Brevo if spec.destination == "brevo" else Receiver)(
+            tenant, name, spec
+        )
         self.trace = Trace(
             name,
-            audience=spec.destination == "brevo" and spec.source not in ("orders", "products"),
-            concurrency=None if spec.destination == "brevo" else spec.concurrency,
+            audience=spec.destination != "http" and spec.source not in (*_EVENTS, "products"),
+            concurrency=spec.concurrency if spec.destination == "http" else None,
             whole=spec.source in ("snapshot", "csv"),
             unanswered=tenant.cluster.vendors.unanswered[self.destination.name],
         )
@@ -39,24 +49,26 @@ class Sync:
         self.extras: dict[str, Any] = {}
         # Held by whoever is editing, pausing or publishing it, and by a fault that lasts.
         self.steering = asyncio.Lock()
+        # Held by whoever is changing its source. Take `steering` first.
+        self.changing = asyncio.Lock()
         self._random = random.Random(f"{seed}/{name}")
         self._values = itertools.count(1)
         self._edition = "e1"
 
     async def create(self, **settings: Any) -> None:
         """With its first records, and published."""
-        self._ends = {"source": await self.source.connect(), "destination": await self.destination.connect()}
-        if self.spec.source != "orders":
+        self._ends = {"source": await self.source.connect(), "destination": await self._connect_destination()}
+        if self.spec.source not in _EVENTS:
             await self.change(self.spec.records)
         body = {"name": self.name, "rule": self._rule(self._edition)} | settings
         self.id = (await self.tenant.call("POST", "/syncs", json=body))["id"]
         self.path = f"/syncs/{self.id}"
         await self.publish()
-        if self.spec.source == "orders":
-            # Its scope begins with its first scheduled run.
-            while not await self.runs():  # noqa: ASYNC110
-                await asyncio.sleep(0.2)
+        if self.spec.source in _EVENTS:
             await self.change(self.spec.records)
+
+    async def _connect_destination(self) -> dict[str, Any]:
+        return await self.destination.connect()
 
     def _rule(self, edition: str) -> dict[str, Any]:
         rule: dict[str, Any] = self._ends | {
@@ -68,8 +80,22 @@ class Sync:
 
     async def change(self, count: int) -> None:
         """Add, edit and delete about this many records at the source."""
+        async with self.changing:
+            await self.store(self._some_changes(count))
+
+    async def store(self, changes: Changes) -> None:
+        for record, revision in changes.items():
+            self.trace.revisions[record].append(revision)
+        await self.source.store(changes)
+        self.trace.taken |= dict.fromkeys({revision.born for revision in changes.values()}, time.time())
+        self.changes += len(changes)
+
+    def _population(self, value: int) -> int:
+        return self.spec.records + (value if self.changes else 0)
+
+    def _some_changes(self, count: int) -> Changes:
         history, value, born = self.trace.revisions, next(self._values), time.time()
-        population = self.spec.records + (value if self.changes else 0)
+        population = self._population(value)
         changes, alike = {}, dict[Revision, Revision]()
         for record in self._random.sample(range(1, population + 1), min(count, population)):
             past, new = history.get(record, []), Revision(born, value)
@@ -77,10 +103,7 @@ class Sync:
                 record, past[-1] if past else None, new
             ):
                 changes[record] = alike.setdefault(revision, revision)
-                history[record].append(changes[record])
-        await self.source.store(changes)
-        self.trace.taken[born] = time.time()
-        self.changes += len(changes)
+        return changes
 
     def _returning(self, past: list[Revision], new: Revision) -> Revision | None:
         """A value goes A, B, A, or a deleted record is put back as it was."""
@@ -98,12 +121,15 @@ class Sync:
             return old._replace(born=new.born, value=new.value, live=False)
         if old and old.live and source.timestamps and self.spec.source != "orders" and luck > 0.98:
             new = new._replace(touched=False)
-        if not self.trace.audience:
-            return new
+        return self._with_consent(record, old, new) if self.trace.audience else new
+
+    def _with_consent(self, record: int, old: Revision | None, new: Revision) -> Revision:
         luck = self._random.random()
         consent, address = (old.consent, old.address) if old else ("yes" if luck < 0.8 else "none", 0)
-        if old and consent == "yes" and luck < 0.03:
-            consent = "no" if isinstance(source, Shop) and luck < 0.02 else "none"
+        if old and consent == "yes" and luck < 0.05:
+            consent = "no" if luck < 0.03 else "none"
+        elif old and consent == "none" and 0.2 <= luck < 0.25:
+            consent = "no"
         elif old and consent != "yes" and luck < 0.2:
             consent = "yes"
         elif old and record % MOVERS == 0 and luck > 0.8:
@@ -114,6 +140,26 @@ class Sync:
         writes = self.trace.writes
         for record, write in self.destination.new_writes():
             writes[record].append(write)
+
+    async def observe(self) -> None:
+        """Add to the trace what can only be seen at rest."""
+
+    async def held(self) -> list[Any]:
+        return await self.runs(status="held")
+
+    async def act_on(self, run_id: str, action: str) -> None:
+        """It may be too late for that, which is no error."""
+        await self.tenant.cluster.request(
+            "POST", f"{self.tenant.path}/runs/{run_id}/{action}", self.tenant.key
+        )
+
+    async def approve(self) -> None:
+        for run in await self.held():
+            await self.act_on(run["id"], "approve")
+
+    async def ran_clean(self, since: float) -> bool:
+        runs = await self.runs(kind="scheduled", status="succeeded", limit="1")
+        return bool(runs) and (moment(runs[0]["started_at"]) or 0) > since
 
     async def get(self) -> Any:
         return await self.tenant.call("GET", self.path)
@@ -148,14 +194,24 @@ class Sync:
 
     async def edit(self, seconds: float) -> None:
         """Leave it in draft under a rule that is never published, then publish a new edition."""
-        await self.tenant.call("PATCH", self.path, json={"rule": self._rule("draft")})
+        await self.leave_in_draft()
         await self._stay("in draft", seconds)
         self._edition = f"e{len(self.trace.editions) + 1}"
+        await self.republish()
+
+    async def leave_in_draft(self) -> None:
+        await self.tenant.call("PATCH", self.path, json={"rule": self._rule("draft")})
+
+    async def republish(self, **extras: Any) -> None:
+        self.extras |= extras
         await self.tenant.call("PATCH", self.path, json={"rule": self._rule(self._edition)})
         await self.publish()
 
-    async def pause(self, seconds: float) -> None:
+    async def stop(self) -> None:
         await self.tenant.call("POST", f"{self.path}/pause")
+
+    async def pause(self, seconds: float) -> None:
+        await self.stop()
         await self._stay("paused", seconds)
         await self.publish()
 
@@ -165,14 +221,15 @@ class Sync:
         self.trace.stopped.append(Span(what, since, time.time()))
 
     async def tend(self) -> None:
-        """What its owner does about an alert: publish it if failures paused it, approve what is held."""
         if not self.steering.locked():
             async with self.steering:
-                sync = await self.get()
-                if sync["state"] != "active":
-                    await self.publish()
-                elif (run := sync["current_run"]) and run["status"] == "held":
-                    await self.tenant.cluster.request("POST", f"{self.tenant.path}/runs/{run['id']}/approve")
+                await self.keep_going()
+
+    async def keep_going(self) -> None:
+        """What its owner does about an alert: publish it if failures paused it, approve what is held."""
+        if (await self.get())["state"] != "active":
+            await self.publish()
+        await self.approve()
 
 
 def run_of(shown: dict[str, Any]) -> Run:

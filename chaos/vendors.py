@@ -15,9 +15,9 @@ from chaos.checker.evidence import Span
 class Vendors(Sandbox):
     def __init__(self) -> None:
         super().__init__()
-        # By the receiver's name or the Brevo key.
+        # By the receiver's name or the vendor's key.
         self.unanswered: dict[str, list[Span]] = defaultdict(list)
-        # The writes in flight: the caller's port, and the receiver's name or the Brevo key.
+        # The writes in flight: the caller's port, and the receiver's name or the vendor's key.
         self.writing: list[tuple[int, str]] = []
 
     def app(self) -> web.Application:
@@ -34,7 +34,8 @@ class Vendors(Sandbox):
         except ConnectionError:
             return web.Response(status=400)
         start, status = time.time(), 500
-        name = request.headers.get("api-key") or request.path.rpartition("/")[2]
+        key = request.headers.get("Authorization", "").partition("Klaviyo-API-Key ")[2]
+        name = key or request.headers.get("api-key") or request.path.rpartition("/")[2]
         call = (request.get_extra_info("peername", (None, 0))[1], name)
         self.writing.append(call)
         try:

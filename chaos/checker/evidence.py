@@ -4,7 +4,7 @@ Each value written to a source is new or is that record's own again, and every r
 So a write that a destination received names the value and the rule that it came from. Times are Unix seconds.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Revision(NamedTuple):
     born: float
     value: int
     live: bool = True
-    # "yes", "no" (an explicit opt-out) or "none".
+    # "yes", "no", or "none" for unknown.
     consent: str = "yes"
     # Counts the record's changes of address.
     address: int = 0
@@ -57,6 +57,8 @@ class Write(NamedTuple):
     before: Contact | None = None
     after: Contact | None = None
     imported: bool = False
+    # The contact's own opt-out.
+    opt_out: bool = False
 
     @property
     def mark(self) -> tuple[int | None, str | None]:
@@ -94,9 +96,64 @@ class Run(NamedTuple):
     lost_leases: int = 0
 
 
+class Approval(NamedTuple):
+    """A mass removal, from its start until the lab was about to approve anything else."""
+
+    began: float
+    approved: float
+    ended: float
+    # The hold's `would_remove`, the records deleted before it, and those deleted while it stood.
+    shown: int
+    counted: set[int]
+    later: set[int]
+
+
+class Wait(NamedTuple):
+    """How noes fared that were said while the sync was stopped."""
+
+    state: str
+    seconds: float
+    still_mailable: set[int]
+    # A run that was to carry them failed, after which the service waits an hour.
+    run_failed: bool = False
+
+
+@dataclass
+class Listing:
+    """A sync's list on an account that it shares. People are numbered alike in every source."""
+
+    # A block covers the account, and not only this list.
+    one_consent: bool = True
+    filtered: set[int] = field(default_factory=set)
+    # Those for whom an edit made the consent expression false for a while.
+    edited_out: set[int] = field(default_factory=set)
+    # By staff.
+    deleted: set[int] = field(default_factory=set)
+    waits: list[Wait] = field(default_factory=list)
+    # At rest. The unconfirmed are on the list, and the vendor does not have them as subscribed.
+    mailable: set[int] = field(default_factory=set)
+    unconfirmed: set[int] = field(default_factory=set)
+    values: dict[int, str | None] = field(default_factory=dict)
+    # From the vendor's own record. `ever_blocked` is by the service.
+    opted_out: set[int] = field(default_factory=set)
+    ever_listed: set[int] = field(default_factory=set)
+    ever_blocked: set[int] = field(default_factory=set)
+    log: dict[int, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
+
+
+@dataclass
+class Carts:
+    """By checkout: whether its shopper may be mailed, and how many events arrived."""
+
+    consents: dict[int, bool] = field(default_factory=dict)
+    events: Counter[int] = field(default_factory=Counter)
+    # The service says that it is still looking for these.
+    pending: set[int] = field(default_factory=set)
+
+
 @dataclass
 class Trace:
-    """One sync, which has a source and a destination to itself."""
+    """One sync. Unless it has a `listing`, it has a source and a destination to itself."""
 
     name: str
     # Its destination is a mailing list.
@@ -126,6 +183,14 @@ class Trace:
     # Publications, which end the run in progress wherever it is.
     interruptions: list[Span] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
+    approvals: list[Approval] = field(default_factory=list)
+    # A sync with one of these is judged by it, and not write by write.
+    listing: Listing | None = None
+    carts: Carts | None = None
+
+    @property
+    def by_write(self) -> bool:
+        return not (self.listing or self.carts)
 
     @cached_property
     def sweeps(self) -> set[str]:

@@ -1,4 +1,4 @@
-"""The other six promises, each a function from evidence to findings."""
+"""The promises other than the third, each a function from evidence to findings."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -21,7 +21,7 @@ def _contacts(writes: list[Write]) -> dict[int, Write]:
 
 def passed_over(trace: Trace) -> Iterator[int]:
     """After a clean scheduled run and before any sweep: the changes that the cursor left behind."""
-    for record, revisions in trace.revisions.items():
+    for record, revisions in trace.revisions.items() if trace.by_write else ():
         now, writes = revisions[-1], trace.writes.get(record, [])
         if trace.concurrency:
             arrived = _newest(writes, FOREVER) == now.value
@@ -69,18 +69,33 @@ def lost(trace: Trace) -> Iterator[Finding]:
 
 
 def mailable(trace: Trace) -> Iterator[Finding]:
-    """Promise 2."""
+    """Promises 2 and 8."""
     for record, writes in trace.writes.items() if trace.audience else ():
         for message in dict.fromkeys(_breaches(trace.revisions[record], writes)):
             yield Finding("mailable without consent", message, trace.name, record)
+        for breach in dict.fromkeys(_wrong_blocks(trace.revisions[record], writes)):
+            yield Finding(*breach, trace.name, record)
+
+
+def _wrong_blocks(revisions: list[Revision], writes: list[Write]) -> Iterator[tuple[str, str]]:
+    opted_out, now = False, revisions[-1]
+    first_no = min((revision.born for revision in revisions if revision.consent == "no"), default=FOREVER)
+    for write in writes:
+        assert write.after
+        opted_out |= write.opt_out
+        if opted_out and not write.after.blocked:
+            yield "opt-out undone", "A write lifted the block of someone who opted out at the destination."
+        if write.after.blocked and not opted_out and write.landed < first_no:
+            yield "blocked on a guess", "They had never said no, and were blocked."
+    last = _contacts(writes).get(now.address)
+    if now.live and now.consent == "yes" and not opted_out and last and last.after and last.after.blocked:
+        yield "yes lost", "Their last word is yes, and our own block still stands."
 
 
 def _breaches(revisions: list[Revision], writes: list[Write]) -> Iterator[str]:
     by_value, now = {revision.value: revision for revision in revisions if revision.live}, revisions[-1]
     for write in writes:
         assert write.after
-        if write.before and write.before.blocked and not write.after.blocked:
-            yield "A write lifted a block."
         if write.after.mailable and write.before != write.after:
             read = by_value.get(write.value or -1)
             if not read or read.consent != "yes" or read.address != write.after.address:
@@ -91,6 +106,35 @@ def _breaches(revisions: list[Revision], writes: list[Write]) -> Iterator[str]:
             yield "An address is still mailable, though its consent or its record has gone."
         if now.live and now.consent == "no" and address == now.address and not write.after.blocked:
             yield "The person unsubscribed, and is not blocked."
+
+
+def unapproved(trace: Trace) -> Iterator[Finding]:
+    """Promise 10."""
+    for each in trace.approvals:
+        if each.shown != len(each.counted):
+            message = f"{len(each.counted)} records were deleted, and the hold showed {each.shown}."
+            yield Finding("unapproved removal", message, trace.name)
+        for record in sorted(each.counted | each.later):
+            allowed = each.approved if record in each.counted else each.ended
+            if any(
+                w.value is None and each.began < w.reserved and w.received < allowed
+                for w in trace.writes[record]
+            ):
+                yield Finding("unapproved removal", "No approval covered its removal.", trace.name, record)
+
+
+def one_event_each(trace: Trace) -> Iterator[Finding]:
+    """Promises 1, 2 and 3 for events, which set off mail and so are never sent again."""
+    carts = trace.carts
+    assert carts
+    for checkout in sorted(carts.consents.keys() | carts.events.keys()):
+        events, consents = carts.events[checkout], carts.consents.get(checkout, False)
+        if events > 1:
+            yield Finding("second event", f"The checkout has {events} events.", trace.name, checkout)
+        if events and not consents:
+            yield Finding("mailable without consent", "Its shopper may get no event.", trace.name, checkout)
+        if consents and not events and checkout not in carts.pending:
+            yield Finding("lost", "It has no event, and none is in doubt.", trace.name, checkout)
 
 
 def overwritten_runs(evidence: Evidence) -> Iterator[Finding]:

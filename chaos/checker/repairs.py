@@ -30,6 +30,7 @@ def unjustified(
     states, passings = _states(trace, record), list(_passings(trace, record))
     risks = [*_risks(trace, doubts, record, states, made), *passings]
     asked = {"resend": list(trace.resends.get(record, ())), "overtaken": [each.born for each in passings]}
+    asked["consent"] = _turns(trace, record)
     cleared = 0.0
     for repair in trace.repairs[record]:
         if repair.cause == "late_write":
@@ -46,6 +47,12 @@ def unjustified(
             yield Finding("unjustified repair", message, trace.name, record)
         elif repair.cause == "late_write" and _final(trace, doubts, record, repair, made, late_seconds):
             cleared = repair.recorded
+
+
+def _turns(trace: Trace, record: int) -> list[float]:
+    """When a no was said or taken back. Either can call for a write of a record that looks the same."""
+    turns = pairwise(trace.revisions[record]) if trace.audience else ()
+    return [new.born for old, new in turns if (old.consent == "no") != (new.consent == "no")]
 
 
 def _final(

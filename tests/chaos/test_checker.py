@@ -1,9 +1,24 @@
 """The checker fails on each kind of breach, and a fault nearby does not excuse a repeat."""
 
+from collections import Counter
+
 import pytest
 
 from chaos.checker import check
-from chaos.checker.evidence import Contact, Evidence, Repair, Revision, Run, Span, Trace, Write
+from chaos.checker.evidence import (
+    Approval,
+    Carts,
+    Contact,
+    Evidence,
+    Listing,
+    Repair,
+    Revision,
+    Run,
+    Span,
+    Trace,
+    Wait,
+    Write,
+)
 
 KILL = Span("kill", 10.1, 10.2)
 RUN = Run("run", "scheduled", "succeeded", "complete", due=9, started=9, finished=30)
@@ -106,6 +121,8 @@ def test_a_repair_that_was_not_recorded_beforehand_is_unexplained(case):
         pytest.param({"repairs": [recorded(45, run="run")]}, id="not by a sweep"),
         pytest.param({"repairs": [recorded(45, "resend")]}, id="nobody asked"),
         pytest.param({"repairs": [recorded(45, "overtaken")]}, id="nobody withdrew"),
+        pytest.param({"repairs": [recorded(45, "consent")]}, id="nobody changed their mind"),
+        pytest.param({"repairs": [recorded(45, "drift")]}, id="nobody asked for drift to be repaired"),
         pytest.param({"repairs": [recorded(45, "restore")]}, id="nothing was restored"),
     ],
 )
@@ -151,9 +168,92 @@ def test_consent_is_judged_by_each_write_and_by_the_end():
 
     listed, blocked = Contact(0, listed=True, blocked=False), Contact(0, listed=False, blocked=True)
     assert breaches(["yes", "no"], listed, blocked) == set()
-    assert breaches(["none"], listed, blocked) == {"mailable without consent"}
+    assert breaches(["none", "no"], listed, blocked) == {"mailable without consent"}
     assert breaches(["yes", "no"], listed) == {"mailable without consent"}
-    assert breaches(["yes"], blocked, listed) == {"mailable without consent"}
+    assert breaches(["yes", "no"], listed, blocked, listed) == {"mailable without consent"}
+    assert breaches(["yes", "none"], listed, blocked) == {"blocked on a guess"}
+    assert breaches(["yes", "no", "yes"], listed, blocked) == {"lost", "yes lost"}
+
+
+def test_only_our_own_block_may_be_lifted():
+    listed, blocked = Contact(0, listed=True, blocked=False), Contact(0, listed=True, blocked=True)
+    revisions = [Revision(1, 1), Revision(11, 2, consent="no"), Revision(13, 3)]
+
+    def breaches(opt_out):
+        writes = [
+            sent(10, key=None, after=listed),
+            sent(12, key=None, before=listed, after=blocked, opt_out=opt_out),
+            sent(14, 3, None, before=blocked, after=listed),
+        ]
+        return found(writes, revisions=revisions, audience=True, concurrency=None)
+
+    assert breaches(opt_out=False) == set()
+    assert breaches(opt_out=True) == {"opt-out undone"}
+
+
+def on_a_shared_account(mine, theirs, mailable, one_consent=True, their_parts=None, **parts):
+    """The findings for the first of two syncs, about one person with these words in each source."""
+    traces = []
+    for name, words, more in (("a", mine, parts), ("b", theirs, their_parts or {})):
+        more = {"ever_listed": {1}, "values": {1: f"{name}:1/e1"}} | more
+        trace = Trace(name, editions={"e1": 0}, listing=Listing(one_consent, **more))
+        trace.revisions[1] = [Revision(n, 1, consent=word) for n, word in enumerate(words.split())]
+        traces.append(trace)
+    traces[0].listing.mailable = {1} if mailable else set()
+    return {finding.kind for finding in check(Evidence(traces))[0] if finding.sync == "a"}
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs", "parts", "if_mailable", "if_not"),
+    [
+        ("yes", "yes", {}, None, "yes lost"),
+        ("yes no yes", "yes no yes", {}, None, "yes lost"),
+        ("yes", "yes none", {}, None, "yes lost"),
+        ("yes none", "yes", {}, "mailable without consent", None),
+        ("yes", "yes", {"filtered": {1}}, "mailable without consent", None),
+        ("yes", "yes no", {}, "mailable without consent", None),
+        ("yes", "yes no", {"one_consent": False}, None, "yes lost"),
+        ("yes", "yes no none", {}, None, None),
+        ("yes", "no", {"their_parts": {"ever_listed": set()}}, None, None),
+        ("yes", "yes", {"their_parts": {"edited_out": {1}}}, None, "yes lost"),
+        ("yes", "yes", {"opted_out": {1}}, "opt-out undone", None),
+        ("yes", "yes", {"deleted": {1}}, None, None),
+        ("yes", "yes", {"unconfirmed": {1}}, "yes lost", "yes lost"),
+        ("yes", "yes", {"values": {1: "a:0/e1"}}, "lost", "yes lost"),
+    ],
+)
+def test_a_shared_account_is_judged_at_rest(mine, theirs, parts, if_mailable, if_not):
+    assert on_a_shared_account(mine, theirs, True, **parts) == {if_mailable} - {None}
+    assert on_a_shared_account(mine, theirs, False, **parts) == {if_not} - {None}
+
+
+def test_a_block_needs_a_no_and_a_stopped_sync_carries_one():
+    assert on_a_shared_account("yes none yes", "yes", True, ever_blocked={1}) == {"blocked on a guess"}
+    assert on_a_shared_account("yes", "yes no yes", True, ever_blocked={1}) == set()
+    assert on_a_shared_account("no", "yes", False, waits=[Wait("paused", 20, {1})]) == {"opt-out not carried"}
+    assert on_a_shared_account("no", "yes", False, waits=[Wait("paused", 2, set())]) == set()
+
+
+def test_a_removal_needs_the_approval_that_counted_it():
+    revisions, writes = [Revision(1, 1), Revision(11, 1, live=False)], [sent(10), fresh(20, None)]
+
+    def breaches(*approval):
+        return found(writes, revisions=revisions, approvals=[Approval(11, *approval)])
+
+    assert breaches(15, 25, 1, {0}, set()) == breaches(15, 18, 0, set(), {0}) == set()
+    assert breaches(22, 25, 1, {0}, set()) == {"unapproved removal"}
+    assert breaches(15, 25, 0, set(), {0}) == {"unapproved removal"}
+    assert breaches(15, 25, 2, {0}, set()) == {"unapproved removal"}
+
+
+def test_a_checkout_has_one_event_if_its_shopper_consents():
+    def breaches(consents, events, pending=()):
+        return found([], carts=Carts({1: consents}, Counter([1] * events), set(pending)))
+
+    assert breaches(True, 1) == breaches(False, 0) == breaches(True, 0, [1]) == set()
+    assert breaches(True, 2) == {"second event"}
+    assert breaches(False, 1) == {"mailable without consent"}
+    assert breaches(True, 0) == {"lost"}
 
 
 def test_the_other_promises_can_fail_too():

@@ -7,7 +7,7 @@ import pytest
 
 from chaos import database, report
 from chaos.checker.evidence import Span
-from chaos.lab import run_round, schedule
+from chaos.lab import FAULTS, run_round, schedule
 from chaos.mutations import MUTATIONS, ROOT
 from chaos.rounds import ROUNDS
 
@@ -55,6 +55,10 @@ def test_the_full_round_has_its_size_for_any_seed():
     assert (len(kinds), set(kinds)) == (1000, set(ROUNDS["full"].mix))
     assert kinds.count("kill") + kinds.count("freeze") >= 200
     assert kinds == schedule(ROUNDS["full"], seed=7) != schedule(ROUNDS["full"], seed=8)
+
+
+def test_every_round_names_faults_that_exist():
+    assert {kind for plan in ROUNDS.values() for kind in plan.mix} == set(FAULTS)
 
 
 @pytest.mark.parametrize("name", MUTATIONS)
