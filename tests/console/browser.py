@@ -10,6 +10,8 @@ WIDE = {"width": 1280, "height": 800}
 NARROW = {"width": 375, "height": 740}
 SCREENSHOTS = os.environ.get("CONSOLE_SCREENSHOTS")
 
+# Behind an open dialog, nothing can be pressed.
+_REACHABLE = "xpath=(//a | //button)[ancestor::dialog or not(/html/body/dialog)]"
 _VIOLATIONS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
     .filter(({impact}) => ["serious", "critical"].includes(impact))
     .map(({id, nodes}) => `${id}: ${nodes[0].html}`)"""
@@ -73,9 +75,7 @@ class Console:
 
     async def press(self, *names):
         for name in names:
-            # Behind an open dialog, nothing can be pressed.
-            reachable = self.page.locator("dialog, dialog *, body:not(:has(dialog)) *")
-            await self.button(name).or_(self.link(name)).and_(reachable).first.click()
+            await self.button(name).or_(self.link(name)).and_(self.page.locator(_REACHABLE)).first.click()
 
     async def sees(self, *texts):
         for text in texts:

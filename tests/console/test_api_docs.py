@@ -1,6 +1,8 @@
+import pytest
 from playwright.async_api import expect
 
 
+@pytest.mark.shipping
 async def test_the_interactive_docs_draw_and_call_the_api_with_no_other_host(console, stack):
     page = console.page
     await page.goto(f"{stack.url}/docs")

@@ -30,6 +30,7 @@ async def publish_and_run(console, stack):
     await stack.run((await stack.every("/syncs"))[0])
 
 
+@pytest.mark.shipping
 async def test_a_shop_is_synced_to_klaviyo(console, stack):
     account = stack.sandbox.klaviyo.get("synthetic-key")
     account.configure(unlimited=True)
@@ -41,6 +42,7 @@ async def test_a_shop_is_synced_to_klaviyo(console, stack):
     assert account.members(list_id, mailable_only=True) == ["ann@example.com"]
 
 
+@pytest.mark.shipping
 async def test_a_shop_is_synced_to_ghost(console, stack, site):
     stack.shop.add_customer(email=site.address("ann"))
     await add_destination(

@@ -10,6 +10,7 @@ from tests.support.stack import ok
 
 
 @pytest.mark.settings(shopify_client_id="client-acme", shopify_client_secret="secret-acme")
+@pytest.mark.shipping
 async def test_a_shop_is_connected_by_approving_the_operators_app_from_either_side(console, stack):
     stack.rt.settings.__dict__["public_url"] = stack.url
     console.may_reach += (stack.rt.settings.shopify_url.format(shop="acme"),)
@@ -49,6 +50,7 @@ async def test_every_connector_has_a_field_for_each_of_its_settings(console, sta
                 ).to_be_visible()
 
 
+@pytest.mark.shipping
 async def test_snowflake_is_synced_to_anybodys_api_behind_oauth(console, stack, snowflake):
     await console.sign_in()
     await console.press("New sync", "Add a source")

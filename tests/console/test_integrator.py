@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from tests.support.hooks import PUSH_SECRET, push
@@ -16,6 +17,7 @@ async def published(console, stack):
     return sync
 
 
+@pytest.mark.shipping
 async def test_a_query_goes_to_an_endpoint_is_resent_and_is_deleted(console, stack, warehouse):
     endpoint = stack.sandbox.receiver.get("crm")
     await console.sign_in()
@@ -51,6 +53,7 @@ async def test_a_query_goes_to_an_endpoint_is_resent_and_is_deleted(console, sta
     await expect(console.page.locator("tbody tr")).to_have_count(1)
 
 
+@pytest.mark.shipping
 async def test_a_sync_is_made_from_a_push_connection_before_anything_is_pushed(console, stack):
     await stack.connect("http", config={"url": stack.sandbox.receiver_url("crm")})
     await console.sign_in()

@@ -14,6 +14,7 @@ async def add_brevo(console):
     await console.field("List").select_option(label="Customers")
 
 
+@pytest.mark.shipping
 async def test_an_empty_workspace_gets_to_a_finished_run(console, stack):
     stack.shop.seed_customers(12)
     assert stack.brevo.members(stack.list_id) == []
@@ -96,6 +97,7 @@ async def test_a_paused_sync_gets_back_to_healthy(console, stack):
     assert exact(stack)
 
 
+@pytest.mark.shipping
 async def test_a_csv_file_is_uploaded_and_needs_consent(console, stack):
     _ = stack.list_id
     await console.sign_in()
@@ -121,6 +123,7 @@ async def test_a_csv_file_is_uploaded_and_needs_consent(console, stack):
     await console.audit("connections")
 
 
+@pytest.mark.shipping
 async def test_an_edit_keeps_what_it_does_not_touch_and_shows_as_a_diff(console, stack):
     stack.shop.seed_customers(3)
     sync = await stack.published(
@@ -154,6 +157,7 @@ async def test_an_edit_keeps_what_it_does_not_touch_and_shows_as_a_diff(console,
     assert (await stack.sync(sync))["rule"] == sync["rule"]
 
 
+@pytest.mark.shipping
 async def test_a_held_run_is_approved_and_a_waiting_one_cancelled(console, stack):
     for _ in range(5):
         stack.shop.add_customer()
@@ -179,6 +183,7 @@ async def test_a_held_run_is_approved_and_a_waiting_one_cancelled(console, stack
     await console.status_is("Cancelled")
 
 
+@pytest.mark.shipping
 async def test_products_and_checkouts_need_no_list_and_the_missing_channel_can_be_added(console, stack):
     stack.shop.seed_products(2)
     stack.brevo.activate_ecommerce("USD")
