@@ -258,9 +258,9 @@ async def test_a_new_address_keeps_the_profile_and_sheds_no_opt_out(account, she
 )
 async def test_a_load_is_whole_after_a_fault(account, sheet, fault):
     account.fault(**fault)
-    sheet.add(*crowd(55), first_name="Kim")
+    sheet.add(*crowd(105), first_name="Kim")
     await sheet.run()
-    assert account.count_profiles(account.list_id, subscribed_only=True) == 55 and not account.flows()
+    assert account.count_profiles(account.list_id, subscribed_only=True) == 105 and not account.flows()
     assert {profile["first_name"] for profile in account.profiles()} == {"Kim"}
 
 

@@ -18,6 +18,7 @@ from app.kit.http import settle
 _BLOCK_OVERDUE, _SUBSCRIBE_OVERDUE, _IMPORT_OVERDUE = 30, 600, 6 * 3600
 # For this long it is checked often, and a large batch only by its last page.
 _USUAL_SECONDS = 60
+_LIKELY_SECONDS = 15
 _REMEMBERED_SECONDS = 86400
 _LEFT_THE_LIST = "They unsubscribed from this list in Klaviyo, so they were not put back on it."
 
@@ -31,9 +32,13 @@ class Accepted(Struct):
     # `Joiner.repeats`.
     repeats: int = 0
 
-    def pending(self, now: float) -> Outcome:
-        soon = now - self.since < _USUAL_SECONDS and not self.imports
-        return Outcome("pending", handle=msgspec.to_builtins(self), check_in=2 if soon else 30)
+    def pending(self, now: float, changes: int) -> Outcome:
+        """Many are not looked at before they are likely to show: each look takes from the same quota."""
+        age = now - self.since
+        seconds = 2.0 if age < _USUAL_SECONDS and not self.imports else 30.0
+        if changes > PAGE:
+            seconds = max(seconds, _LIKELY_SECONDS - age)
+        return Outcome("pending", handle=msgspec.to_builtins(self), check_in=seconds)
 
 
 def arrive(upsert: Upsert, profile: Profile, list_id: str) -> None:
@@ -56,7 +61,7 @@ async def repeats_list(reader: Reader) -> bool:
 async def confirm(reader: Reader, accepted: Accepted, changes: Sequence[Change]) -> None:
     client = reader.client
     age = client.time() - accepted.since
-    settle(changes, accepted.pending(client.time()))
+    settle(changes, accepted.pending(client.time(), len(changes)))
     if accepted.imports:
         # The rest of these writes is still to be sent, once the import can no longer overtake it.
         if age > _IMPORT_OVERDUE or not await unfinished(client, accepted.imports):

@@ -105,7 +105,7 @@ class KlaviyoList(Audience):
             # What was not reached goes with the repeat.
             settle([change for change in changes if change.outcome is None], IN_DOUBT)
         accepted.since = self._client.time()
-        settle(awaited, accepted.pending(accepted.since))
+        settle(awaited, accepted.pending(accepted.since, len(awaited)))
 
     async def confirm(self, handle: Json, changes: Sequence[Change]) -> None:
         if handle is None:
