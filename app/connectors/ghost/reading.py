@@ -9,7 +9,7 @@ from typing import Any
 from app.connectors.ghost import shaping
 from app.connectors.ghost.client import PAGE, Client, listing
 from app.contract import Channel, Contact, Stop
-from app.kit.audience.chunks import url_sized
+from app.kit.audience import url_sized
 from app.kit.http import UNAVAILABLE
 
 # On a member from our import until their newsletter is set. Without it they would look unsubscribed.

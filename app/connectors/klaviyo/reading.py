@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from app.connectors.klaviyo import shaping
 from app.connectors.klaviyo.client import Client
 from app.contract import Channel, Contact, Json, Stop
-from app.kit.audience.chunks import url_sized
+from app.kit.audience import url_sized
 from app.kit.http import UNAVAILABLE, each, unexpected
 
 PAGE = 100

@@ -53,7 +53,8 @@ class Audience(Destination):
         self._opened_at = clock.now() - _CLOCKS_DIFFER
 
     @abstractmethod
-    def values(self, data: Mapping[str, Any]) -> dict[str, Json]: ...
+    def values(self, data: Mapping[str, Any]) -> dict[str, Json]:
+        """The values of shaped data that are not empty, as `members` would show them in a sweep."""
 
     @abstractmethod
     async def look_up(self, addresses: Collection[str]) -> Mapping[str, Contact]:

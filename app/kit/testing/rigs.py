@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 import pytest
+from pydantic import SecretStr
 
 from app.contract import (
     Channel,
@@ -38,6 +39,8 @@ def stored(value: Json) -> Json:
 def _texts(value: Json) -> list[str]:
     if isinstance(value, dict):
         return [text for item in value.values() for text in _texts(item)]
+    if isinstance(value, SecretStr):
+        value = value.get_secret_value()
     return [value] if isinstance(value, str) and value else []
 
 
