@@ -4,7 +4,8 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SecretStr
+from pydantic_core import to_jsonable_python
 
 from app.contract.destination import Destination
 from app.contract.link import Link
@@ -20,6 +21,18 @@ class Model(BaseModel):
     """A connection's `config` or `secret`. Its JSON Schema is what a frontend draws its form from."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    def revealed(self) -> Json:
+        """As JSON, for storing. `model_dump` would give a `SecretStr` as asterisks."""
+        return to_jsonable_python(_revealed(self.model_dump()))
+
+
+def _revealed(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _revealed(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_revealed(item) for item in value]
+    return value.get_secret_value() if isinstance(value, SecretStr) else value
 
 
 class Options(Model):

@@ -9,7 +9,6 @@ from itertools import count
 from typing import Any
 
 import pytest
-from pydantic import SecretStr
 
 from app.contract import (
     Channel,
@@ -39,8 +38,6 @@ def stored(value: Json) -> Json:
 def _texts(value: Json) -> list[str]:
     if isinstance(value, dict):
         return [text for item in value.values() for text in _texts(item)]
-    if isinstance(value, SecretStr):
-        value = value.get_secret_value()
     return [value] if isinstance(value, str) and value else []
 
 
@@ -59,7 +56,7 @@ class Rig:
             await result
 
     def assert_keeps_secrets(self, text: str) -> None:
-        assert not [secret for secret in _texts(self.link.secret.model_dump()) if secret in text]
+        assert not [secret for secret in _texts(self.link.secret.revealed()) if secret in text]
 
 
 @dataclass

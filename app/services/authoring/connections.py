@@ -81,7 +81,7 @@ async def checked_columns(
     vault = await rt.vault(connection.workspace_id)
     return _account_columns(account) | {
         "config": config.model_dump(mode="json"),
-        "secret": vault.seal_json(secret.model_dump(mode="json")),
+        "secret": vault.seal_json(secret.revealed()),
         "state": None if state is None else vault.seal_json(state),
         "installation_id": installation.id if installation else None,
     }
