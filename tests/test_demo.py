@@ -103,6 +103,15 @@ def test_a_list_that_differs_from_the_shop_fails_the_demo(playing):
 
 
 @pytest.mark.shipping
+def test_a_scene_whose_claim_is_false_fails_the_demo(playing):
+    too_few_to_hold = "from app.demo import run, story; story.MEMBERS = 5"
+    with playing("-c", f"{too_few_to_hold}; raise SystemExit(run(scenes=[story.broken_consent]))") as demo:
+        output = demo.stdout.read()
+        assert demo.wait() == 1
+    assert "was not held" in output and "Healed" not in output
+
+
+@pytest.mark.shipping
 def test_ctrl_c_in_the_middle_of_a_run_leaves_nothing_behind(playing):
     with playing(*DEMO) as demo:
         read_until(demo, "The first load")
@@ -127,6 +136,8 @@ def test_a_port_that_is_taken_is_named(playing):
 @pytest.mark.shipping
 def test_keep_prints_a_link_to_syncs_in_several_states(playing):
     with playing(*DEMO, "--keep") as demo:
+        for scene in ("Paused", "Cart", "Held", "Healed"):
+            read_until(demo, scene)
         url, key = re.fullmatch(r"\s*(\S+)/console/#key=(\S+)\s*", read_until(demo, "/console/")).groups()
         api = Api.at(url, key)
         with api.http:

@@ -84,6 +84,11 @@ class Stage:
     def first_run(self, sync: str) -> Json:
         return until("the first run", lambda: list(self.api.items(f"{sync}/runs")))[-1]
 
+    def at_rest(self, sync: str) -> bool:
+        return all(
+            run["status"] in ENDED for run in self.api.items(f"{sync}/runs") if run["kind"] != "opt_outs"
+        )
+
     def outcome(self, run: Json, watch: Callable[[Json], None] = lambda _: None) -> Json:
         """The run once it has ended or is held."""
 

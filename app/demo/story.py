@@ -10,6 +10,8 @@ from app.demo.screen import Screen, Step
 from app.demo.stage import BREVO_KEY, SHOP, WORKER_TIMEOUT_SECONDS, Stage, Stuck, until
 
 CUSTOMERS = 5000
+MEMBERS = 200
+_CART_EVENT = "cart_abandoned"
 _HOUR = 3600
 
 
@@ -141,15 +143,40 @@ def webhook(story: Story) -> None:
     stage.reschedule(story.sync, 1)
 
 
+def _subscriber(stage: Stage) -> Json:
+    customers = stage.shop("customers", fields=["id", "email", "email_state"])
+    return next(one for one in customers if one["email"] and one["email_state"] == "SUBSCRIBED")
+
+
+def _unsubscribe(story: Story) -> str:
+    """A subscriber does so in the shop. Returns their address once Brevo has them blocked."""
+    leaver = _subscriber(story.stage)
+    _expect(story.contact(leaver["email"]).get("mailable", False), "A subscriber was not mailable.")
+    story.stage.shop("update_customer", id=leaver["id"], email_state="UNSUBSCRIBED")
+    until("the withdrawal", lambda: not story.contact(leaver["email"])["mailable"])
+    return str(leaver["email"])
+
+
 def withdrawal(story: Story) -> None:
-    stage = story.stage
     with story.screen.step("Withdrawal", "Someone unsubscribes") as step:
-        customers = stage.shop("customers", fields=["id", "email", "email_state"])
-        leaver = next(customer for customer in customers if customer["email_state"] == "SUBSCRIBED")
-        _expect(story.contact(leaver["email"]).get("mailable", False), "A subscriber was not mailable.")
-        stage.shop("update_customer", id=leaver["id"], email_state="UNSUBSCRIBED")
-        until("the withdrawal", lambda: not story.contact(leaver["email"])["mailable"])
-        step.result = f"{leaver['email']} unsubscribed in the shop, and is now blocked in Brevo"
+        step.result = f"{_unsubscribe(story)} unsubscribed in the shop, and is now blocked in Brevo"
+
+
+def paused_withdrawal(story: Story) -> None:
+    stage, email = story.stage, "patient@example.com"
+    with story.screen.step("Paused", "Someone unsubscribes while the sync is paused") as step:
+        stage.api.post(f"{story.sync}/pause")
+        until("the last run to end", lambda: stage.at_rest(story.sync))
+        stage.shop("add_customer", email=email, first_name="Patient", last_name="Sample")
+        leaver = _unsubscribe(story)
+        _expect(stage.api.get(story.sync)["state"] == "paused", "The sync did not stay paused.")
+        _expect(not story.contact(email), "A paused sync wrote a new subscriber.")
+        stage.api.post(f"{story.sync}/publish", digest=stage.api.post(f"{story.sync}/preview")["digest"])
+        until("the subscriber who waited", lambda: story.contact(email))
+        step.result = (
+            f"With the sync paused, {leaver} unsubscribed and was blocked all the same. "
+            "A new subscriber waited until it was resumed"
+        )
 
 
 def order(story: Story) -> None:
@@ -161,13 +188,85 @@ def order(story: Story) -> None:
         }
         orders = stage.publish("Orders", rule, every_seconds=1)
         stage.first_run(orders)
-        customers = stage.shop("customers", fields=["id", "email_state"])
-        buyer = next(customer for customer in customers if customer["email_state"] == "SUBSCRIBED")
-        product = stage.shop("products", fields=["id"])[0]
+        buyer, product = _subscriber(stage), stage.shop("products", fields=["id"])[0]
         stage.shop("add_order", customer=buyer["id"], lines=[{"product": product["id"], "quantity": 2}])
         arrived = until("the order", lambda: stage.brevo("orders"))[0]
         stage.reschedule(orders, 30)
         step.result = f"A second sync brought an order of ${float(arrived['amount']):.2f} to Brevo"
+
+
+def cart(story: Story) -> None:
+    stage = story.stage
+    with story.screen.step("Cart", "Two shoppers leave their carts") as step:
+        rule = {
+            "source": {"connection_id": story.shopify_id, "stream": "checkouts"},
+            "destination": {"connection_id": story.brevo_id, "object": "events", "event_name": _CART_EVENT},
+        }
+        carts = stage.publish("Abandoned carts", rule, every_seconds=1)
+        # The shop's times are whole seconds, and a checkout from before the sync began is never sent.
+        time.sleep(1)
+        shopper = _subscriber(stage)
+        stranger = stage.shop("add_customer", email="browsing@example.com", email_state="NOT_SUBSCRIBED")
+        lines = [{"product": stage.shop("products", fields=["id"])[0]["id"]}]
+        for customer in (stranger, shopper["id"]):
+            stage.shop("add_checkout", customer=customer, lines=lines)
+        until("both checkouts", lambda: len(list(stage.api.items(f"{carts}/records"))) == 2)
+        events = until("the cart's event", lambda: stage.brevo("events"))
+        stage.reschedule(carts, 30)
+        found = [(event["event_name"], event["email"]) for event in events]
+        _expect(found == [(_CART_EVENT, shopper["email"].lower())], "Brevo has other events than the one.")
+        _expect(events[0]["event_properties"]["url"].endswith("/recover"), "The event has no link.")
+        step.result = (
+            f"Two shoppers left a cart. Brevo got {_CART_EVENT}, with the link back to it, "
+            "only for the one who consents"
+        )
+
+
+def _members(consent: str) -> str:
+    rows = (f"{n},member{n}@example.com,{consent}" for n in range(1, MEMBERS + 1))
+    return "\n".join(["Id,Email,Newsletter", *rows])
+
+
+def broken_consent(story: Story) -> None:
+    stage, screen = story.stage, story.screen
+    screen.heading("An export that loses its consent column")
+    file, list_id = stage.connect("csv", "Club members"), stage.brevo("create_list", name="Club")
+
+    def upload(consent: str) -> None:
+        stage.api.request("PUT", f"/connections/{file}/file", content=_members(consent))
+
+    def mailable() -> int:
+        return len(stage.brevo("members", list_id=list_id, mailable_only=True))
+
+    with screen.step("Held", f"Loading {MEMBERS} club members from a file") as step:
+        upload("yes")
+        rule = {
+            "source": {"connection_id": file, "key": "id"},
+            "destination": {"connection_id": story.brevo_id, "list_id": list_id},
+            "consent": "newsletter",
+            "mapping": {"email": "email"},
+        }
+        club = stage.publish("Club members", rule, every_seconds=_HOUR)
+        stage.outcome(stage.first_run(club))
+        _expect(mailable() == MEMBERS, "The club's members did not all arrive.")
+        step.show("The next file has no consent for anyone")
+        upload("")
+        run = stage.outcome(stage.api.post(f"{club}/runs"))
+        _expect(run["status"] == "held", f"The run ended as {run['status']}, and was not held.")
+        _expect(mailable() == MEMBERS, "A broken file took people off the list.")
+        step.result = (
+            f"Consent came empty for all {MEMBERS} members. The run was held before the first of "
+            f"{run['hold']['would_remove']} removals, and nobody was blocked"
+        )
+
+    with screen.step("Healed", "The export is fixed") as step:
+        upload("yes")
+        stage.api.post(f"/runs/{run['id']}/cancel")
+        run = stage.outcome(stage.api.post(f"{club}/runs"))
+        _expect(run["status"] == "succeeded", f"The run ended as {run['status']}: {run['error']}")
+        _expect(mailable() == MEMBERS, "Not all of the club's members are mailable.")
+        until("the sync to be healthy", lambda: stage.api.get(f"{club}/health")["status"] == "healthy")
+        step.result = f"With the file fixed, the sync is healthy again and all {MEMBERS} are still mailable"
 
 
 def false_silence(story: Story) -> None:
@@ -195,4 +294,4 @@ def _announced(stage: Stage, alert: Json) -> bool:
     return any(request["json"]["data"]["id"] == alert["id"] for request in heard)
 
 
-SCENES = (publish, crash, webhook, withdrawal, order, false_silence)
+SCENES = (publish, crash, webhook, withdrawal, paused_withdrawal, order, cart, false_silence, broken_consent)
