@@ -3,6 +3,7 @@
 from benchmarks.workload import Workload
 from benchmarks.workloads import (
     changes,
+    counting,
     crowd,
     customers,
     failover,
@@ -24,6 +25,7 @@ def _place(workload: Workload) -> float:
 
 _MODULES = (
     changes,
+    counting,
     crowd,
     customers,
     failover,
