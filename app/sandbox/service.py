@@ -16,6 +16,9 @@ _STOP_SECONDS = 30
 class ServiceProcess:
     """`settings` are its whole configuration, by lower-case name. None is taken from this environment."""
 
+    # The folder that holds the package `app`.
+    code = Path(__file__).parents[2]
+
     def __init__(self, sandbox: Urls, log: Path, port: int = 0, **settings: object) -> None:
         settings = {"allow_networks": "127.0.0.0/8"} | settings
         settings |= {
@@ -33,7 +36,7 @@ class ServiceProcess:
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "app", "serve", "--port", str(self.port)],
-                cwd=Path(__file__).parents[2],
+                cwd=self.code,
                 env=self._environment,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -46,6 +49,11 @@ class ServiceProcess:
             raise RuntimeError(f"The service did not start: {self.log.read_text()[-2000:]}")
         self.url, self.port = listening[0], int(listening[1])
         return self
+
+    def command(self, *arguments: object) -> subprocess.CompletedProcess[str]:
+        """Another `syncward` command, with the same settings."""
+        line = [sys.executable, "-m", "app", *map(str, arguments)]
+        return subprocess.run(line, cwd=self.code, env=self._environment, capture_output=True, text=True)
 
     def stop(self, number: int = signal.SIGTERM) -> int:
         """Send a signal that ends it, and return its exit status."""
