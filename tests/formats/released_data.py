@@ -7,6 +7,7 @@ from functools import partial
 
 import httpx
 
+from app.client import ENDED
 from app.core import signing
 from app.sandbox.control import SandboxProcess
 from benchmarks.databases import Warehouse
@@ -14,6 +15,7 @@ from tests.support.release import until
 
 BREVO_KEY = "sandbox-key"
 PUSH_SECRET = signing.new_secret()
+AUDIENCE = {"mapping": {"email": "email"}, "consent": "ok"}
 USERS = """
 CREATE TABLE users (
     id int PRIMARY KEY, email text, name text, plan text DEFAULT 'team', ok boolean DEFAULT true,
@@ -28,13 +30,13 @@ UPDATE users SET ok = false WHERE id = 4;
 UPDATE users SET ok = NULL WHERE id = 5;
 UPDATE users SET email = 'not an address' WHERE id = 6;
 """
-FILE = """Id,Email,Name,Newsletter,Member,Joined,Score,Zip
-1,guest1@example.com,Ann,yes,Y,2024-03-14,1.50,01234
-2,guest2@example.com,,yes,N,,,
-3,guest3@example.com,Cy,no,Y,2024-03-15,2,12345
-4,guest4 at example.com,Di,yes,Y,2024-03-16,3,12345
-5,guest5@example.com,Ed,{},N,2024-03-17,4,12345
-6,guest6@example.com,Flo,,N,2024-03-18,5,12345
+FILE = """Id,Email,Name,Newsletter,Member,Joined,Score,Zip,Born
+1,guest1@example.com,Ann,yes,Y,2024-03-14,1.50,01234,1990-05-17T00:00:00+02:00
+2,guest2@example.com,,yes,N,,,,
+3,guest3@example.com,Cy,no,Y,2024-03-15,2,12345,
+4,guest4 at example.com,Di,yes,Y,2024-03-16,3,12345,
+5,guest5@example.com,Ed,{},N,2024-03-17,4,12345,
+6,guest6@example.com,Flo,,N,2024-03-18,5,12345,
 """
 
 
@@ -155,7 +157,7 @@ class Filling:
         file = self.workspace.connect("csv") | {"key": "id"}
         upload = partial(self.workspace.api.request, "PUT", f"/connections/{file['connection_id']}/file")
         upload(content=FILE.format("yes"))
-        mapping = {name: name.lower() for name in ("email", "MEMBER", "JOINED", "SCORE", "ZIP")}
+        mapping = {name: name.lower() for name in ("email", "MEMBER", "JOINED", "SCORE", "ZIP", "BORN")}
         self.load("file", file, self.new_list(on_withdraw="unlist"), mapping=mapping, consent="newsletter")
         self.load("file to HTTP", file, self.endpoint("file"))
         upload(content=FILE.format("no"))
@@ -179,19 +181,30 @@ class Filling:
         self.load("push", source, self.new_list(), mapping={"email": "email", "BORN": "born"}, consent="ok")
         self.load("push to HTTP", source, self.endpoint("push"))
 
+    def table(self, name, rows):
+        columns = {"id": "n", "email": f"'{name}' || n || '@example.com'", "ok": "true"}
+        self.systems.warehouse.create(name, rows, columns)
+        return self.systems.warehouse.source(self, name)
+
+    def stopped(self):
+        workspace, warehouse = self.workspace, self.systems.warehouse
+        self.load("held", self.table("shrinking", 150), self.endpoint("held"))
+        warehouse.execute("DELETE FROM shrinking WHERE id > 10")
+        assert workspace.reaches(workspace.start("held"), *ENDED, "held")["status"] == "held"
+
+        self.load("paused", self.table("resting", 3), self.new_list(), **AUDIENCE)
+        workspace.api.post(f"{workspace.paths['paused']}/pause")
+        self.load("edited", self.table("edited", 3), self.new_list(), **AUDIENCE)
+        rule = workspace.api.get(workspace.paths["edited"])["rule"] | {"filter": "id > 2"}
+        workspace.api.send("PATCH", workspace.paths["edited"], {"rule": rule})
+        for name in ("paused", "edited"):
+            workspace.api.send("PATCH", workspace.paths[name], {"schedule": {"every_seconds": 900}})
+        warehouse.execute("UPDATE resting SET ok = id > 1; UPDATE edited SET ok = id > 1")
+
     def unfinished(self):
         """Last, since the release is to stop before these end."""
-        workspace, systems = self.workspace, self.systems
-        for table, rows in (("resting", 3), ("crowd", 60)):
-            columns = {"id": "n", "email": f"'{table}' || n || '@example.com'", "ok": "true"}
-            systems.warehouse.create(table, rows, columns)
-        resting, crowd = (systems.warehouse.source(self, table) for table in ("resting", "crowd"))
-        rule = {"mapping": {"email": "email"}, "consent": "ok"}
-        self.load("paused", resting, self.new_list(), **rule)
-        workspace.api.post(f"{workspace.paths['paused']}/pause")
-        workspace.api.send("PATCH", workspace.paths["paused"], {"schedule": {"every_seconds": 900}})
-        systems.warehouse.execute("UPDATE resting SET ok = false WHERE id = 1")
-        workspace.publish("pending import", crowd, self.new_list(), **rule)
+        workspace, systems, crowd = self.workspace, self.systems, self.table("crowd", 60)
+        workspace.publish("pending import", crowd, self.new_list(), **AUDIENCE)
         workspace.publish("in doubt", crowd, self.endpoint("doubt"))
 
         systems.receiver("doubt", "fault", kind="drop", when="after", times=None)
@@ -210,5 +223,12 @@ class Filling:
 
 def fill(workspace, systems):
     filling = Filling(workspace, systems)
-    for part in (filling.shopify, filling.postgres, filling.csv, filling.push, filling.unfinished):
+    for part in (
+        filling.shopify,
+        filling.postgres,
+        filling.csv,
+        filling.push,
+        filling.stopped,
+        filling.unfinished,
+    ):
         part()

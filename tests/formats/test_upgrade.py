@@ -1,12 +1,15 @@
 """A data folder and a backup that the release itself made, opened by today's code."""
 
+import json
+import re
+import shutil
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
 
-from app.client import Api
+from app.client import ENDED, Api
 from app.sandbox.control import SandboxProcess
 from benchmarks.databases import Warehouse
 from tests.formats.released_data import Systems, fill
@@ -14,7 +17,10 @@ from tests.support.release import TOKEN, Workspace, service, unpack_release, unt
 from tests.support.warehouse import warehouse_server
 
 pytestmark = pytest.mark.shipping
-ENDPOINTS = ("customers", "products", "orders", "users", "file", "push", "doubt")
+ENDPOINTS = ("customers", "products", "orders", "users", "file", "push", "doubt", "held")
+STOPPED = ("paused", "held", "edited")
+# A new preview of these differs: the default mapping dates an order by `processed_at`, and an edit waits.
+NEW_DIGESTS = ("orders", "edited")
 
 
 def contact(systems, name):
@@ -58,9 +64,10 @@ def upgraded(released):
         with closing(workspace.api.http):
             opened = workspace.snapshot()
             until("the paused sync's opt-out", lambda: not contact(systems, "resting1")["mailable"])
+            until("the edited sync's opt-out", lambda: not contact(systems, "edited1")["mailable"])
             for kind in ("manual", "sweep"):
                 for name in workspace.paths:
-                    if name != "paused":
+                    if name not in STOPPED:
                         workspace.run(name, kind)
             yield SimpleNamespace(
                 workspace=workspace,
@@ -84,7 +91,11 @@ def test_the_release_left_records_in_every_state(released):
 def test_the_folder_opens_whole(released, upgraded):
     import_run = released.before["syncs"]["pending import"]["current_run"]["id"]
     # These go on as soon as the service starts.
-    moving = (f"/runs/{import_run}", "/syncs/pending import/", "/syncs/paused/", "/records/paused/1/")
+    moving = (
+        f"/runs/{import_run}",
+        "/syncs/pending import/",
+        *(f"/{kind}/{name}/" for kind in ("syncs", "records") for name in ("paused", "edited")),
+    )
     assert [
         path for path in differences(released.before, upgraded.opened) if not path.startswith(moving)
     ] == []
@@ -96,18 +107,18 @@ def test_every_rule_stays_published_under_its_digest(released, upgraded):
         assert differences({part: old[part] for part in ("state", "version", "digest", "rule")}, new) == [], (
             name
         )
-        if name != "paused":
+        if name not in NEW_DIGESTS:
             preview = upgraded.workspace.api.post(f"{upgraded.workspace.paths[name]}/preview")
             assert preview["digest"] == old["digest"], name
 
 
-def test_brevo_gets_nothing_but_corrections_and_the_opt_out_that_waited(released, upgraded):
+def test_brevo_gets_nothing_but_corrections_and_the_opt_outs_that_waited(released, upgraded):
     bodies = [json.dumps(request["body"]) + unquote(request["path"]) for request in upgraded.brevo]
     people = {name for body in bodies for name in re.findall(r"([\w-]+)@example.com", body)}
-    # A tag in another letter case, an address with an invisible character, and the paused sync's no.
-    assert people == {"capital-trader", "pushed3", "resting1"}
+    # A tag in another letter case, a date's zone, an invisible character, and the stopped syncs' noes.
+    assert people == {"capital-trader", "guest1", "pushed3", "resting1", "edited1"}
     assert [body for body in bodies if "@" not in body and "poster_1024x1024" not in body] == []
-    assert contact(released.systems, "pushed2")["attributes"]["BORN"] == "1990-05-17"
+    assert contact(released.systems, "guest1")["attributes"]["BORN"] == "1990-05-17"
 
 
 def test_endpoints_get_nothing_but_corrections(upgraded):
@@ -130,6 +141,17 @@ def test_the_pending_import_is_confirmed(released, upgraded):
     assert [record["state"] for record in upgraded.after["records"]["pending import"].values()] == 60 * [
         "delivered"
     ]
+
+
+def test_a_run_that_the_release_held_is_counted_and_can_be_approved(released, upgraded):
+    workspace = upgraded.workspace
+    run = upgraded.after["syncs"]["held"]["current_run"]
+    assert run["status"] == "held"
+    # The release's figure was only a lower bound, so approving it leads to the exact count.
+    run = workspace.reaches(workspace.api.post(f"/runs/{run['id']}/approve"), *ENDED, "held")
+    assert run["hold"]["would_remove"] == 140
+    assert released.systems.receiver("held", "records") == []
+    assert workspace.finish(workspace.api.post(f"/runs/{run['id']}/approve"))["counts"]["removed"] == 140
 
 
 def test_no_order_sets_off_an_automation_again(released, upgraded):
@@ -178,7 +200,7 @@ def test_a_block_made_since_the_upgrade_is_ours(released, upgraded):
 def test_its_backup_is_restored_whole(released):
     folder, before = released.folder / "restored", released.before
     folder.mkdir(mode=0o700)
-    shutil.copy(released.folder / "data" / "secret.key", folder)
+    shutil.copy(released.folder / "data" / "secret_key", folder)
     today = service(released.systems.sandbox, folder)
     restore = today.command("restore", released.folder / "backup.dump")
     assert restore.returncode == 0, restore.stderr
@@ -190,7 +212,8 @@ def test_its_backup_is_restored_whole(released):
                 assert differences(before[kind], after[kind]) == []
             assert before["runs"].keys() <= after["runs"].keys()
             for name, old in before["syncs"].items():
-                assert after["syncs"][name]["state"] == "paused"
+                assert after["syncs"][name]["state"] == ("draft" if name == "edited" else "paused")
                 assert before["records"][name].keys() <= after["records"][name].keys()
                 # A preview needs both ends' secrets, and the stored file or pushes.
-                assert workspace.api.post(f"{workspace.paths[name]}/preview")["digest"] == old["digest"]
+                preview = workspace.api.post(f"{workspace.paths[name]}/preview")
+                assert (preview["digest"] == old["digest"]) == (name not in NEW_DIGESTS), name
