@@ -144,7 +144,7 @@ def webhook(story: Story) -> None:
 
 
 def _subscriber(stage: Stage) -> Json:
-    customers = stage.shop("customers", fields=["id", "email", "email_state"])
+    customers: list[Json] = stage.shop("customers", fields=["id", "email", "email_state"])
     return next(one for one in customers if one["email"] and one["email_state"] == "SUBSCRIBED")
 
 
