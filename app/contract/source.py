@@ -88,6 +88,8 @@ class Source(ABC):
 
     # False where every run reads everything. Its cursor then only resumes an interrupted run.
     incremental: bool = True
+    # One `read` gives no id twice, unless with a `problem`. A first load then looks up no ledger rows.
+    unique_ids: bool = False
     # Events (orders): the past goes only when a person asks, and an absence is never a deletion.
     events: bool = False
     # Its records carry their own `consent`.

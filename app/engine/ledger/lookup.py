@@ -46,6 +46,7 @@ _COUNT_DELIVERED_BY = """
 SELECT count(*) FROM ledger WHERE ledger_id = (SELECT ledger_id FROM syncs WHERE id = $1) AND at_destination
 """
 _COUNT_NOES = f"SELECT count(*) {_IN_RANGE} AND deleted_at IS NULL AND {says_no('$3::int')}"
+_ANY_ROW = f"SELECT EXISTS (SELECT {_IN_RANGE})"
 _ANY_RECORD = f"SELECT EXISTS (SELECT {_IN_RANGE} AND deleted_at IS NULL)"
 # One that a recheck has just fetched by id may not have reached the source's search yet.
 _LISTED_BEFORE = """
@@ -113,6 +114,10 @@ async def count_delivered_by(sql: Sql, sync_id: UUID) -> int:
 
 async def count_noes(ledger: Ledger, channel: Channel) -> int:
     return int(await ledger.pool.fetchval(_COUNT_NOES, *ledger.range, channel.value))
+
+
+async def is_empty(ledger: Ledger) -> bool:
+    return not await ledger.pool.fetchval(_ANY_ROW, *ledger.range)
 
 
 async def any_record(sql: Sql, key_range: tuple[bytes, bytes]) -> bool:

@@ -40,6 +40,16 @@ def distinct(ledger: Ledger, records: Sequence[Record]) -> tuple[list[bytes], Se
     return list(latest), list(latest.values())
 
 
+def with_empty_ledger(
+    ledger: Ledger, keys: list[bytes], records: Sequence[Record], salt: str | None
+) -> Comparison:
+    """For records that are known to have no row."""
+    found = Comparison(iter(records), keys)
+    if salt is not None and isinstance(records, Unparsed):
+        found.fingerprints = ledger.keys.fingerprints(salt, records.layout, records.rows)
+    return found
+
+
 async def with_ledger(
     ledger: Ledger, keys: list[bytes], records: Sequence[Record], *, sight: bool, salt: str | None
 ) -> Comparison:

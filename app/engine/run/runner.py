@@ -107,6 +107,8 @@ class Runner:
         self._changes_wait = ctx.publication.changes_wait
         self._kept: dict[bytes, Record] = {}
         self._unchanged: Unchanged | None = None
+        # The ledger was empty when the read began, and nothing but the read has added to it.
+        self._all_new = False
         self._leftovers = Leftovers(rt, ctx, self._guard, self._give_way_if_asked)
         self._read_all = False
 
@@ -146,13 +148,17 @@ class Runner:
         unchanged = None if fetched else self._unchanged
         for start in range(0, len(records), _CHUNK):
             keys, chunk = compare.distinct(ctx.ledger, records[start : start + _CHUNK])
-            await self._gatherer.settle_first(keys)
-            found = await compare.with_ledger(ctx.ledger, keys, chunk, sight=sight, salt=salt)
+            if self._all_new:
+                found = compare.with_empty_ledger(ctx.ledger, keys, chunk, salt)
+            else:
+                await self._gatherer.settle_first(keys)
+                found = await compare.with_ledger(ctx.ledger, keys, chunk, sight=sight, salt=salt)
             passed += found.passed
             if unchanged:
                 unchanged.note_records(found)
             done = 0
             while plans := await in_slices(_about_a_batch(map(ctx.planner.plan, found.records))):
+                self._all_new = self._all_new and not any(plan.record.problem for plan in plans)
                 steps = await self._decide(plans, found, slice(done, done + len(plans)), fetched)
                 steps = await self._hold_back(steps, plans, fetched)
                 if unchanged:
@@ -189,7 +195,11 @@ class Runner:
         """What is stored of each plan's address. Only a no needs its history."""
         hashed = self._ctx.ledger.keys.email_hash
         hashes = [hashed(plan.addresses[0]) if plan.addresses else 0 for plan in plans]
-        said_no = [each for each, plan in zip(hashes, plans, strict=True) if plan.data is None]
+        said_no = [
+            each
+            for each, plan in zip(hashes, plans, strict=True)
+            if plan.consent and (plan.consent.withdrawn or plan.consent.declined)
+        ]
         return list(map((await self._ctx.consents.known(hashes, said_no)).get, hashes))
 
     async def _hold_back(self, steps: list[Step], plans: list[Plan], fetched: Fetched | None) -> list[Step]:
@@ -225,6 +235,8 @@ class Runner:
                 if ctx.whole and not run.cursor:
                     await rechecks.forget_sightings(ctx.ledger)
                     self._unchanged = await Unchanged.begin(ctx)
+                    first_load = ctx.source.unique_ids and ctx.publication.first_load
+                    self._all_new = first_load and await lookup.is_empty(ctx.ledger)
                 async with aclosing(read.pages(ctx, position, self._unchanged)) as pages:
                     async for records, position in pages:
                         if self._unchanged and position.ended:
@@ -261,7 +273,11 @@ class Runner:
         ledger = self._ctx.ledger
         await self._gatherer.flush()
         # The search runs beside the last deliveries. Rechecks wait for them, or another run could act first.
-        missing = self._ctx.whole and not position.none_missing and await rechecks.any_missing(ledger)
+        missing = (
+            self._ctx.whole
+            and not (position.none_missing or self._all_new)
+            and await rechecks.any_missing(ledger)
+        )
         await self._in_flight.land()
         if missing:
             await rechecks.ask_for_missing(ledger)
@@ -309,7 +325,7 @@ class Runner:
         return set(due)
 
     async def _fetch(self, keys: Collection[bytes], fetched: Fetched) -> None:
-        unmet = set(keys)
+        self._all_new, unmet = False, set(keys)
         if kept := [self._kept.pop(key) for key in keys if key in fetched.released and key in self._kept]:
             unmet.difference_update(self._ctx.ledger.keys.key(record.id) for record in kept)
             await self._take(kept, None, fetched)

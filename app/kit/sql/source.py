@@ -28,6 +28,7 @@ class SqlSource(Source):
         self, connect: Connect, link: Link[Any, Any], options: QueryOptions, used: frozenset[str] | None
     ) -> None:
         self.incremental = options.cursor_column is not None
+        self.unique_ids = not self.incremental
         self._connect = connect
         self._link = link
         self._options = options
