@@ -12,7 +12,8 @@ SELECT key, email_hash, state, filled, CASE WHEN reason IS NULL AND sealed_reaso
     drift
 FROM ledger WHERE at_destination
 """
-_BY_ADDRESS = f"{_SELECT} AND email_hash = ANY($1) AND ledger_id = $2"
+# `+ 0` keeps the planner off the index by ledger, which would read a new ledger whole for each page.
+_BY_ADDRESS = f"{_SELECT} AND email_hash = ANY($1) AND ledger_id + 0 = $2"
 _IN_ORDER = f"{_SELECT} AND key > $1 AND key < $2 ORDER BY key LIMIT {_AT_ONCE}"
 _STORE = f"""
 UPDATE ledger l SET drift = n.drift FROM unnest($3::bytea[], $4::text[]) n(key, drift)

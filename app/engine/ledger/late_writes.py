@@ -26,7 +26,7 @@ _PASS_ON = f"""
 UPDATE ledger SET doubt = {Doubt.REPAIR:d} WHERE key = ANY(ARRAY(
     SELECT l.key FROM ledger l,
         unnest($2::int8[], $3::bytea[], $4::int8[], $5::int8[]) d(hash, key, since, landed)
-    WHERE l.email_hash = ANY($2) AND l.email_hash = d.hash AND l.ledger_id = ANY($1) AND l.key <> d.key
+    WHERE l.email_hash = ANY($2) AND l.email_hash = d.hash AND l.ledger_id + 0 = ANY($1) AND l.key <> d.key
         AND l.state = 'delivered' AND l.version >= d.since AND l.version < d.landed
     FOR NO KEY UPDATE OF l SKIP LOCKED
 ))

@@ -27,15 +27,15 @@ INSERT INTO sightings (run_id, keys) SELECT id, keys FROM runs, (SELECT array_ag
 WHERE id = $1 AND finished_at IS NULL AND keys IS NOT NULL
     AND set_config('synchronous_commit', 'off', true) = 'off'
 """
+# `+ 0` keeps the planner off the index by ledger, whose statistics have not seen a new ledger's rows.
 _HOLDERS = """
 SELECT l.email_hash, l.key, v.destination_place = $4 AS in_place
 FROM ledger l
-JOIN syncs s ON s.ledger_id = l.ledger_id
+JOIN syncs s ON s.ledger_id = l.ledger_id + 0
 JOIN versions v ON v.sync_id = s.id AND v.number = s.version
 WHERE l.email_hash = ANY($1) AND l.at_destination AND s.workspace_id = $2
     AND v.audience AND v.destination_identity = $3
 """
-# `+ 0` keeps the planner off the index by ledger, whose statistics have not seen a new ledger's rows.
 _ADDRESS_HOLDERS = """
 SELECT address_hash, key FROM ledger WHERE address_hash = ANY($1) AND ledger_id + 0 = $2 AND at_destination
 """

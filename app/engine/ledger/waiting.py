@@ -18,10 +18,11 @@ _WHICH: dict[Which, str] = {
     "approved": "run_id = $2 AND approved",
     "counted": "run_id = $2 AND NOT approved",
 }
+# The keys' range already names the sync. By the sync's index, each page would sort them all.
 _PAGES = {
     which: f"""
-    SELECT key, kind FROM waiting_changes WHERE sync_id = $1 AND {condition} AND key > $3 AND key < $4
-    ORDER BY key LIMIT $5
+    SELECT key, kind FROM waiting_changes WHERE {condition} AND key > $1 AND key < $3
+    ORDER BY key LIMIT $4
     """
     for which, condition in _WHICH.items()
 }
@@ -69,7 +70,7 @@ async def decline(sql: Sql, run_id: UUID) -> None:
 async def page(ledger: Ledger, which: Which, after: bytes | None, most: int) -> dict[bytes, str]:
     """The next keys in this ledger, each with its kind of change."""
     start, end = ledger.range
-    arguments = (ledger.sync_id, ledger.lease.run_id, after or start, end, most)
+    arguments = (after or start, ledger.lease.run_id, end, most)
     return {row[0]: row[1] for row in await ledger.pool.fetch(_PAGES[which], *arguments)}
 
 
