@@ -102,7 +102,7 @@ def describe(plans: Sequence[Plan], *, prune: bool) -> None:
                 show.line(f"    {text}")
     counted = totals(plans, prune=prune)
     parts = [f"{count:,} to {action}" for action, count in counted.items() if count and action != "none"]
-    show.line(", ".join([*parts, f"{counted['none']:,} as the folder says."]))
+    show.line(", ".join([*parts, f"{counted['none']:,} unchanged."]))
 
 
 def ending_a_pause(plans: Sequence[Plan]) -> list[str]:
