@@ -22,15 +22,11 @@ from app.sandbox.control import SandboxProcess
 from app.sandbox.service import ServiceProcess
 from tests.support.curl_pages import Unrunnable, faults, has_curl, script_of
 from tests.support.ghost import ghost_server as ghost_server
+from tests.support.manual import PAGES, ROOT, blocks
+from tests.support.ports import reserved_port
 from tests.support.warehouse import warehouse  # noqa: F401
 
-ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
-PAGES = {
-    str(page.relative_to(ROOT)): page.read_text()
-    for folder in (ROOT, ROOT / "docs", EXAMPLES)
-    for page in folder.glob("*.md")
-}
 TOKEN = "operator-token-" + "x" * 32
 SECRET = new_secret()
 
@@ -103,9 +99,12 @@ class Tenant:
 
     def await_runs(self):
         deadline = time.monotonic() + 120
-        while not all(run["finished_at"] for run in self.api.items("/runs")) and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
+            runs = list(self.api.items("/runs"))
+            if runs and all(run["finished_at"] for run in runs):
+                break
             time.sleep(0.2)
-        return list(self.api.items("/runs"))
+        return runs
 
     def furnish(self):
         """The further variables that pages other than the walk-through may use."""
@@ -219,6 +218,15 @@ async def test_the_postgres_example_reaches_the_receiver(tenant, receiver, wareh
 def test_the_push_example_reaches_the_receiver(tenant, receiver):
     tenant.example("push.sh", ENDPOINT=receiver.url)
     assert {id: data["plan"] for id, data in receiver.records().items()} == {"1": "pro", "2": "team"}
+
+
+@shipping
+def test_the_examples_page_pushes_to_a_receiver_that_it_starts(tenant):
+    [commands] = blocks("examples/README.md", "sh")
+    (tenant.folder / "examples").symlink_to(EXAMPLES)
+    script = "set -e; trap 'kill $!' EXIT\n" + commands.replace("9000", str(reserved_port()))
+    done = tenant.run("bash", "-c", script)
+    assert done.returncode == 0 and "Run succeeded" in done.stdout, done.stdout + done.stderr
 
 
 @shipping

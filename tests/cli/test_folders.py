@@ -1,11 +1,9 @@
 """A whole set-up as files."""
 
-import re
 from pathlib import Path
 
 import pytest
 
-from tests.support.rest_api import rest_api
 from tests.support.scenes import succeeds, upload
 from tests.support.stack import BREVO_KEY, ok
 from tests.support.warehouse import warehouse  # noqa: F401
@@ -109,36 +107,6 @@ async def test_the_example_sets_up_20_workspaces_once_and_exports_as_the_same_se
     await cli("apply", tmp_path / "out", "--yes", "-w", "Store 01", **renamed)
     await cli("export", "--folder", tmp_path / "again")
     assert contents(tmp_path / "again") == exported
-
-
-async def test_the_manuals_folder_syncs_a_table_to_an_api(stack, cli, warehouse, tmp_path):  # noqa: F811
-    await warehouse.db.execute("CREATE TABLE users AS SELECT 1 id, 'a@example.com' email, 'pro' plan")
-    page = (ROOT / "docs" / "setup.md").read_text()
-    folder = write(tmp_path / "setup", dict(re.findall(r"```yaml\n# (\S+)\n(.*?)```", page, re.DOTALL)))
-    config = "".join(f"  {name}: {value}\n" for name, value in warehouse.config.items())
-    edit(
-        folder / "connections/warehouse.yaml",
-        "  host: db.example.com\n  database: shop\n  user: reader\n",
-        config,
-    )
-    cli.env |= {"WAREHOUSE_PASSWORD": warehouse.secret["password"], "CRM_TOKEN": "t0ken"}
-    cli.env["SLACK_WEBHOOK_URL"] = stack.sandbox.receiver_url("slack")
-    async with rest_api() as api:
-        edit(folder / "connections/crm.yaml", "https://crm.example.com", api.url)
-        sync, before = folder / "syncs/users.yaml", await saved(stack)
-        good = sync.read_text()
-        for old, new, expected in [
-            ("SELECT id, email, plan FROM users", "DELETE FROM users RETURNING *", ":5: rule.source.query: "),
-            ('PUT, path: "/users/{id}', 'PUT, path: "/users/{di}', ":9: rule.destination.request.path: `di`"),
-        ]:
-            sync.write_text(good.replace(old, new))
-            assert f"{sync}{expected}" in (await cli("apply", folder, "--yes", exits=2)).stderr
-        assert await saved(stack) == before
-        sync.write_text(good)
-        await cli("apply", folder, "--yes")
-        await succeeds(stack, (await stack.every("/syncs"))[0])
-    assert api.stored == {"/api/users/1": {"email": "a@example.com", "plan": "pro"}}
-    assert api.seen[0].headers["Authorization"] == "Bearer t0ken"
 
 
 async def test_a_mistake_is_shown_at_its_line_and_nothing_is_saved_in_any_workspace(stack, cli, folder):

@@ -1,11 +1,13 @@
 """Finds the curl examples of a Markdown page, and makes one script of them.
 
 They go in fenced `sh` blocks, which run in order in one shell, and name their server by a variable.
-A page may wrap curl in a function called `api`.
+A page may also call `api`, which the walk-through defines.
 """
 
 import re
 from dataclasses import dataclass
+
+from tests.support.manual import PAGES
 
 _COMMAND = re.compile(r"""(?<![\w-])curl(?=\s+(?:[-"'$\\]|[a-z][\w-]*[:/.][\w/]))""")
 _BLOCK = re.compile(r"^```sh\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -26,6 +28,8 @@ curl_on_line() {
     return $status
 }
 """
+_API = re.search(r"^api\(\) \{\n.*?^\}\n", PAGES["docs/walkthrough.md"], re.MULTILINE | re.DOTALL)[0]
+_PRELUDE += _COMMAND.sub("curl_on_line 0", _API)
 
 
 class Unrunnable(Exception):
@@ -39,8 +43,9 @@ class Script:
     lines: frozenset[int]
 
 
-def has_curl(page):
-    return bool(_COMMAND.search(page))
+def has_curl(text):
+    """Whether a page or a block calls curl or `api`, or reads an answer."""
+    return bool(_COMMAND.search(text) or _USES_AN_ANSWER.search(text))
 
 
 def script_of(page):
