@@ -60,13 +60,15 @@ class Standing(Struct):
     listed: bool = False
     # When its listing or block last changed.
     changed_at: datetime | None = None
+    # The `noes` that follow a person to a new address: all but those to email that this sync's yes answers.
+    following: Channel = Channel.NONE
 
 
 class Note(Struct):
     """Something to remember of one address and channel, with an entry in its history if there is an `event`.
 
     `set` stores `block`. `add` does so only where none is stored. `drop` forgets the block, unless a no
-    stands. `inherit` copies the noes that stand at `former`. `no` and `yes` are the source's own word on
+    stands. `inherit` copies the noes that follow from `former`. `no` and `yes` are the source's own word on
     the person, as an order carries it.
     """
 

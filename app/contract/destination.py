@@ -60,7 +60,7 @@ class Write(Struct, gc=False):
 
     `withdraw` blocks the channels in `block` at `addresses` and at `former`. It also takes them off the
     list if email is among those channels or the record is `held`. An address that another record holds
-    is not blocked once the person has a new one, and leaves a shared list only if email is withdrawn.
+    is not blocked where the write `spares` it, and leaves a shared list only if email is withdrawn.
     """
 
     # The delivery key, in hexadecimal.
@@ -95,6 +95,11 @@ class Write(Struct, gc=False):
     resend: bool = False
     # This `withdraw` only blocks SMS, for someone who stays on the list.
     stays: bool = False
+
+    def spares(self, former: Former) -> bool:
+        """The source's own no is for the person's present address, where another holds a former one."""
+        moved_on = bool(self.addresses) and former.address not in self.addresses
+        return former.in_account and moved_on and Channel.EMAIL in self.withdrawn
 
 
 @dataclass(frozen=True, slots=True)

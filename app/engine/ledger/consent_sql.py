@@ -159,6 +159,7 @@ def answer_own_noes(sql: Statement, hashes: Collection[int]) -> None:
 
 
 def inherit(sql: Statement, moves: Collection[tuple[int, int]]) -> None:
+    """Those that `Standing.following` names."""
     if moves:
         sql.add(
             "inherited",
@@ -167,6 +168,7 @@ def inherit(sql: Statement, moves: Collection[tuple[int, int]]) -> None:
                 o.source, o.own, true
             FROM me, {sql.rows({"new": "int8", "old": "int8"}, list(moves))} x, noes o
             WHERE o.email_hash = x.old AND o.account = me.account AND o.blocks AND o.answered_at IS NULL
+                AND NOT (o.channel = {_EMAIL} AND (o.sync_id = me.sync_id OR o.own AND o.source = me.source))
             {_SAID_AGAIN}""",
         )
 

@@ -55,4 +55,5 @@ def says_yes(channel: str) -> str:
 
 def says_no(channel: str) -> str:
     """SQL on a ledger row `l`. A row that revision 0001 withdrew has only its state to say so."""
-    return f"(l.consent >> {_NO} & {channel} <> 0 OR {channel} = {Channel.EMAIL:d} AND l.state = 'withdrawn')"
+    withdrawn = f"l.state = 'withdrawn' OR l.consent >> {_OWED} & 1 = 1"
+    return f"(l.consent >> {_NO} & {channel} <> 0 OR {channel} = {Channel.EMAIL:d} AND ({withdrawn}))"

@@ -201,3 +201,5 @@ def _add_no(known: Known, no: StoredNo) -> None:
         standing.blocks[no.channel] = replace(block, ours=False, lifted=False)
     elif no.blocks:
         standing.noes |= no.channel
+        if not (no.channel is Channel.EMAIL and (no.this_sync or (no.own and no.same_source))):
+            standing.following |= no.channel

@@ -55,6 +55,8 @@ class Reading(Struct, gc=False):
     kept_out: bool = False
     # The hash of an address that the record said no for and has left, so that another's yes may count there.
     left: int | None = None
+    # This ledger has its present address on the list, perhaps for another record.
+    listed: bool = False
 
 
 @cache
@@ -119,8 +121,13 @@ class ConsentReader:
                 row.consent | (_SAID_NO if row.state == "withdrawn" else 0),
                 row.consent_version or 0,
             )
-        elif known:
-            read_under = known.listed_under
+            if bits & _ANY_NO:
+                bits &= ~ConsentState(no=_taken_back(row, key, known) & (said.withdrawn | said.declined)).bits
+        elif known and known.listed_under is not None:
+            # They said yes before, so their next one is not their first.
+            bits = _NOT_NEW
+            # Beside a record that is listed, this is a new one, and not an old one in a new ledger.
+            read_under = None if known.standing.listed else known.listed_under
         wrote = bool((row and row.addresses) or (known and known.listed_under is not None))
         inputs = self._inputs(record) if consent and self._names else None
         edited = self._edited(read_under) if self._last_edit else ()
@@ -140,9 +147,14 @@ class ConsentReader:
         reading = Reading(
             meaning, self._last_edit, inputs, "source" in edited or "address" in edited, bool(edited)
         )
-        if row and bits & _SAID_NO and not (known and any(no.record == key for no in known.noes)):
+        noes, reading.listed = (known.noes, known.standing.listed) if known else ((), False)
+        if (
+            row
+            and bits & _SAID_NO
+            and all((no.record, no.email_hash) != (key, row.email_hash) for no in noes)
+        ):
             reading.left = row.email_hash
-        if said.granted and (meaning.reversed or (known and known.noes)):
+        if meaning.reversed or noes:
             self._answer(reading, record, said.granted, key, row, known)
         return reading
 
@@ -173,8 +185,12 @@ class ConsentReader:
     ) -> None:
         """A no stands until its source says yes: its own record, or another once that no longer says it."""
         answers = set()
+        # The source's own yes takes back its own no, also where the expression keeps the person out.
+        own_yes = record.consent.granted & ~reading.meaning.block if record.consent else NONE
         for no in known.noes if known else ():
-            if no.answered_at or no.channel not in granted:
+            if no.answered_at or no.channel not in (
+                granted | own_yes if no.own and no.same_source else granted
+            ):
                 continue
             if no.this_sync and no.record != key and no.still_said:
                 reading.kept_out |= no.channel is EMAIL
@@ -193,6 +209,15 @@ class ConsentReader:
 
 
 _SAID_NO = ConsentState(no=EMAIL).bits
+_ANY_NO = ConsentState(no=EMAIL | SMS).bits
+_NOT_NEW = ConsentState(distrusted=EMAIL).bits
+
+
+def _taken_back(row: Row, key: bytes, known: Known | None) -> Channel:
+    """The row's noes that a yes has ended without a confirmed write. Said again, such a no is a new one."""
+    state = ConsentState.of(row.consent)
+    answered = {no.channel for no in known.noes if no.record == key and no.answered_at} if known else ()
+    return state.yes & state.no | Channel(sum(answered))
 
 
 def noted(row: Row | None, reading: Reading, consent: Consent | None) -> Row | None:

@@ -236,7 +236,9 @@ class Decider:
         if write.op == "withdraw":
             assert reading
             own = EMAIL in reading.meaning.own
-            write.addresses = tuple(address for address in plan.addresses if own or not had or address in had)
+            # An expression's no blocks only where the sync wrote, since a wrong address may be a stranger's.
+            wrote_there = not had or reading.listed
+            write.addresses = tuple(each for each in plan.addresses if own or wrote_there or each in had)
             goal.state, goal.reason = (
                 "withdrawn",
                 plan.reason if own and plan.outcome == "withdrawn" else WITHDRAWN,

@@ -93,10 +93,7 @@ def _noes(ledger: Ledger, step: Step, blocks: bool) -> Iterator[SaidNo]:
     write = step.write if isinstance(step, Send) and step.write.block else heard.block
     if write:
         left = [former for former in write.former if write.op == "withdraw" and not former.in_place]
-        addresses = [
-            *write.addresses,
-            *(each.address for each in left if not (each.in_account and write.addresses)),
-        ]
+        addresses = [*write.addresses, *(each.address for each in left if not write.spares(each))]
         for channel in write.block:
             binds = blocks or (channel is Channel.SMS and Channel.EMAIL not in write.block)
             for address in addresses:

@@ -209,10 +209,14 @@ class Runner:
         if self._rechecked and not fetched:
             steps = [_deferred(step) if step.key in self._rechecked else step for step in steps]
         for number in [number for number, step in enumerate(steps) if step.guarded]:
+            reverses = (heard := steps[number].heard) and heard.answers
             step = steps[number] = self._guard.put_off(steps[number], fetched.released if fetched else {})
             if isinstance(step, Skip) and step.waits:
                 self._changes_wait = True
-                if len(self._kept) < _KEPT_RECORDS or step.key in self._kept:
+                if reverses:
+                    # Another sync may have read the no after this run read the yes, so it is read again.
+                    self._kept.pop(step.key, None)
+                elif len(self._kept) < _KEPT_RECORDS or step.key in self._kept:
                     self._kept[step.key] = plans[number].record
         return steps
 

@@ -69,9 +69,10 @@ class Audience(Destination):
         """When each of these blocked contacts unsubscribed from email, complained or bounced."""
 
     async def echoes(self, addresses: Collection[str]) -> Mapping[str, datetime]:
-        """With `echoes_blocks`: when each was blocked in a way that our own write could have caused.
+        """When each was last blocked in a way that our own write could have caused.
 
-        `opt_outs` then gives the other causes of the block, and only those that still stand.
+        With `echoes_blocks`, `opt_outs` gives the other causes of the block, and only those that still stand.
+        Without it, this is asked only to learn how old a block of theirs is.
         """
         return {}
 
@@ -114,7 +115,10 @@ class Audience(Destination):
         ]
         upserts = [write for write in writes if write.op == "upsert"] if contacts else []
         if blocked := {address for write in upserts for address in policy.needs_opt_outs(write)}:
-            policy.opt_outs, policy.echoes = await self.opt_outs(blocked), await self.echoes(blocked)
+            dated = [
+                each for each in blocked if self.echoes_blocks or not policy.standing(each).blocks[EMAIL].ours
+            ]
+            policy.opt_outs, policy.echoes = await self.opt_outs(blocked), await self.echoes(dated)
             notes += policy.observe_opt_outs()
         decisions = policy.decide(writes)
         return policy, decisions, notes + [claim for decision in decisions for claim in decision.claims]
@@ -141,6 +145,29 @@ class Audience(Destination):
         decisions = [Decision(policy.awaited(write)) for write in writes]
         await self.confirm(handle, [change for decision in decisions for change in decision.changes])
         await self._conclude(policy, writes, decisions)
+        await self._block_latecomers([w for w in writes if w.op == "upsert" and w.outcome == IN_DOUBT])
+
+    async def _block_latecomers(self, upserts: Sequence[Write]) -> None:
+        """A queued write can create a contact after a no found none, and a stopped sync sends no repeat."""
+        standings = await self.memory.recall([write.addresses[0] for write in upserts])
+        blocks = [
+            Write(
+                f"{w.key}/block",
+                w.id,
+                w.version,
+                "withdraw",
+                None,
+                b"null",
+                w.addresses,
+                block=noes,
+                stays=True,
+            )
+            for w in upserts
+            if (standing := standings.get(w.addresses[0]))
+            and (noes := standing.noes & self.channels & ~w.block)
+        ]
+        if blocks:
+            await self.write(blocks)
 
     async def _recall(self, addresses: Collection[str]) -> Policy:
         return Policy(

@@ -216,8 +216,7 @@ class Policy:
             return NONE, True
         former = next((former for former in write.former if former.address == address), Former(address))
         block = write.block if write.stays or self.options.on_withdraw == "block" else NONE
-        if former.in_account and write.addresses and address not in write.addresses:
-            # The person has moved on from it, and someone else has consented under it.
+        if write.spares(former):
             block = NONE
         leaves = write.held and not former.in_place and not write.stays
         return block & self.channels, EMAIL in write.block or leaves
@@ -320,9 +319,9 @@ class Policy:
             if self.standing(address).listed and not old.listed:
                 # The move was confirmed before, and the old address may be someone else's by now.
                 continue
-            if old.noes:
+            if old.following:
                 decision.claims.append(Note(address, action="inherit", former=former.address))
-                self.standings.setdefault(address, Standing()).noes |= old.noes
+                self.standings.setdefault(address, Standing()).noes |= old.following
             for channel, block in list(old.blocks.items()):
                 if not block.ours or former.address == rename_from:
                     decision.claims.append(self._remember(Note(address, None, channel, "set", block)))

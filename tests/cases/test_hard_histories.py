@@ -1,0 +1,197 @@
+"""Histories in which two rare things meet. In none is a no mailed, or a yes lost for good."""
+
+import pytest
+
+from app.engine.ledger.consents import Consents
+from tests.support.scenes import (
+    EVERY,
+    abandoned_import,
+    blocked,
+    ever_mailable,
+    from_csv,
+    listed,
+    mailable,
+    republish,
+    second_shop,
+    succeeds,
+    upload,
+)
+from tests.support.shops import settled
+
+ANN, BOB = "ann@example.com", "bob@example.com"
+RESUBSCRIBE = {"resubscribe": "on_new_consent"}
+
+
+class File:
+    """A sync of a file, whose rows are `(id, email, ok)`."""
+
+    def __init__(self, stack):
+        self.stack = stack
+
+    @staticmethod
+    def text(rows):
+        # A row that never changes keeps the column a boolean.
+        lines = [",".join(map(str, row)) for row in (*rows, (99, "other@example.com", "no"))]
+        return "\n".join(["id,email,ok", *lines, ""])
+
+    async def publish(self, *rows, **parts):
+        self.source = await from_csv(self.stack, self.text(rows))
+        rule = {"source": self.source, "consent": "ok", "mapping": {"email": "email"}} | parts
+        self.sync = await self.stack.published(**rule)
+        await succeeds(self.stack, self.sync)
+        return self
+
+    async def holds(self, *rows):
+        await upload(self.stack, self.source, self.text(rows))
+
+    async def says(self, *rows):
+        await self.holds(*rows)
+        await succeeds(self.stack, self.sync)
+
+
+async def other_list(stack, *rows):
+    list_id = stack.brevo.create_list("Other")
+    return list_id, await File(stack).publish(*rows, destination={"list_id": list_id})
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"kind": "drop", "when": "after", "match": "POST /contacts "},
+        {"kind": "status", "status": 503, "match": "GET /contacts"},
+    ],
+    ids=["unanswered", "unsent"],
+)
+async def test_a_no_that_follows_an_unconfirmed_yes_blocks_again(stack, fault):
+    other, second = await other_list(stack, (1, ANN, "yes"))
+    file = await File(stack).publish((1, ANN, "yes"))
+    await file.says((1, ANN, "no"))
+    await file.holds((1, ANN, "yes"))
+    stack.brevo.fault(times=None, **fault)
+    run = await stack.start(file.sync)
+    await stack.drain()
+    assert (await stack.get(f"/runs/{run['id']}"))["status"] != "succeeded"
+    await file.holds((1, ANN, "no"))
+    stack.brevo.clear_faults()
+    await stack.finish(run)
+    await succeeds(stack, file.sync)
+    await succeeds(stack, second.sync, "sweep")
+    assert (blocked(stack), mailable(stack, other)) == ({ANN}, set())
+
+
+async def test_a_new_rows_no_beats_a_yes_long_after_an_edit(stack):
+    file = await File(stack).publish((1, ANN, "yes"))
+    await republish(stack, file.sync, consent="ok == true")
+    await file.says((1, ANN, "yes"), (2, ANN, "no"))
+    assert (listed(stack), blocked(stack)) == (set(), {ANN})
+
+
+@pytest.mark.parametrize("said_before", [False, True])
+async def test_a_no_that_moves_to_a_listed_address_beats_the_yes_there(stack, said_before):
+    file = await File(stack).publish((1, ANN, "yes"), (2, BOB, "yes"))
+    if said_before:
+        await file.says((1, ANN, "no"), (2, BOB, "yes"))
+    await file.says((1, BOB, "no"), (2, BOB, "yes"))
+    assert (listed(stack), blocked(stack)) == (set(), {ANN, BOB})
+    await file.says((1, ANN, "no"), (2, BOB, "yes"))
+    assert (mailable(stack), blocked(stack)) == ({BOB}, {ANN})
+
+
+async def test_a_yes_that_leaves_an_address_does_not_take_another_rows_no_along(stack):
+    file = await File(stack).publish((1, ANN, "yes"))
+    await file.says((1, ANN, "yes"), (2, ANN, "no"))
+    await file.says((1, BOB, "yes"), (2, ANN, "no"))
+    assert (mailable(stack), blocked(stack)) == ({BOB}, {ANN})
+
+
+async def test_a_no_without_a_key_blocks(stack):
+    file = await File(stack).publish((1, ANN, "yes"))
+    await file.holds(("", ANN, "no"))
+    await stack.run(file.sync)
+    assert (listed(stack), blocked(stack)) == (set(), {ANN})
+
+
+async def test_a_yes_does_not_answer_another_rows_no_that_is_still_being_carried(stack):
+    file = await File(stack).publish((1, ANN, "yes"), (2, ANN, "yes"))
+    stack.brevo.fault("status", status=400, match="PUT /contacts/", times=None)
+    await file.holds((1, ANN, "yes"), (2, ANN, "no"))
+    await stack.run(file.sync)
+    await stack.post(f"/syncs/{file.sync['id']}/records/resend", state="delivered")
+    await settled(stack)
+    events = [item["event"] for item in (await stack.post("/consents/history", email=ANN))["items"]]
+    assert "said_no" in events and "said_yes" not in events
+
+
+async def test_an_import_that_lands_after_another_sources_no_is_blocked_though_its_sync_is_paused(stack):
+    sync, _ = await abandoned_import(stack)
+    (await stack.api.patch(f"/syncs/{sync['id']}", json={"schedule": EVERY})).raise_for_status()
+    await stack.post(f"/syncs/{sync['id']}/pause")
+    shop, source = await second_shop(stack)
+    shop.add_customer(email="person0@example.com", email_state="UNSUBSCRIBED")
+    await stack.start(await stack.published(source=source))
+    await stack.drain()
+    assert listed(stack) == set()
+    for _ in range(2):
+        await stack.advance(900)
+        await settled(stack)
+    assert (len(listed(stack)), blocked(stack)) == (54, {"person0@example.com"})
+
+
+async def test_a_yes_that_was_read_before_another_sync_read_the_no_does_not_answer_it(stack, monkeypatch):
+    customer = stack.shop.add_customer(email=ANN)
+    slow = await stack.published()
+    quick = await stack.published(destination={"list_id": stack.brevo.create_list("Other")})
+    await succeeds(stack, quick)
+    known = Consents.known
+
+    async def overtaken(self, *arguments):
+        monkeypatch.setattr(Consents, "known", known)
+        stack.shop.update_customer(customer, email_state="UNSUBSCRIBED")
+        await succeeds(stack, quick)
+        stack.brevo.clear_records()
+        return await known(self, *arguments)
+
+    monkeypatch.setattr(Consents, "known", overtaken)
+    await succeeds(stack, slow)
+    assert (ever_mailable(stack), blocked(stack)) == (set(), {ANN})
+
+
+async def test_a_shops_yes_answers_its_no_though_the_expression_keeps_the_person_out(stack):
+    customer = stack.shop.add_customer(email=ANN, email_state="UNSUBSCRIBED")
+    shop_sync = await stack.published(consent="'newsletter' in tags")
+    await succeeds(stack, shop_sync)
+    other, file = await other_list(stack, (1, ANN, "yes"))
+    assert ever_mailable(stack) == set()
+    stack.shop.update_customer(customer, email_state="SUBSCRIBED")
+    await succeeds(stack, shop_sync)
+    await succeeds(stack, file.sync)
+    assert (mailable(stack, other), listed(stack)) == ({ANN}, set())
+
+
+async def test_yes_unknown_yes_is_not_new_consent_across_a_change_of_list(stack):
+    file = await File(stack).publish((1, ANN, "yes"), destination=RESUBSCRIBE)
+    stack.brevo.unsubscribe(ANN)
+    await succeeds(stack, file.sync, "sweep")
+    await file.holds((1, ANN, ""))
+    destination = file.sync["rule"]["destination"] | {"list_id": stack.brevo.create_list("Other")}
+    await republish(stack, file.sync, destination=destination)
+    await succeeds(stack, file.sync)
+    await file.says((1, ANN, "yes"))
+    assert blocked(stack) == {ANN}
+
+
+async def test_consent_that_is_older_than_a_block_by_staff_does_not_lift_it(stack):
+    customer = stack.shop.add_customer(email=ANN)
+    sync = await stack.published(destination=RESUBSCRIBE)
+    await succeeds(stack, sync)
+    stack.brevo.unsubscribe(ANN)
+    for state in ("UNSUBSCRIBED", "SUBSCRIBED"):
+        await stack.advance(3600)
+        stack.shop.update_customer(customer, email_state=state)
+        await succeeds(stack, sync)
+    assert mailable(stack) == {ANN}
+    await stack.advance(3600)
+    stack.brevo.edit_contact(ANN, blocked=True)
+    stack.shop.update_customer(customer, first_name="Other")
+    await succeeds(stack, sync)
+    assert blocked(stack) == {ANN}
