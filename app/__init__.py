@@ -1,3 +1,3 @@
 """Syncward: data syncs that prove they lost nothing, doubled nothing and mailed nobody unasked."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
