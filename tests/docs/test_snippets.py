@@ -60,6 +60,31 @@ async def test_the_consent_expression_lists_those_who_said_yes_and_stayed(stack)
     assert listed(stack) == {"ann@example.com"}
 
 
+def table_of(heading):
+    """The rows below that heading in the page on rules, each as the code in each of its cells."""
+    rows = PAGES["docs/rules.md"].split(heading)[1].split("\n\n")[0].splitlines()[2:]
+    return [
+        [[code.replace("\\|", "|") for code in re.findall(r"`(.*?)`", cell)] for cell in row.split(" | ")]
+        for row in rows
+    ]
+
+
+async def test_every_expression_in_the_table_gives_a_value(stack):
+    expressions = [code for _, codes in table_of("| To | Write |") for code in codes if code[0] != "+"]
+    record = dict.fromkeys(["first_name", "last_name", "name", "country_code", "A name with spaces"], "IT")
+    record |= dict.fromkeys(["created_at", "last_order_at"], "2026-02-01T00:00:00Z")
+    record |= {"id": 1, "total_spent": 600, "tags": ["vip"], "a": True, "b": False}
+    record |= {"billing": {"city": "Rome"}, "lines": [{"sku": "A"}]}
+    connection_id = await push_connection(stack)
+    ok(await push(stack, connection_id, [record]))
+    mapping = {f"value{number}": expression for number, expression in enumerate(expressions)}
+    async with rest_api() as api:
+        sync = await to_api(stack, api, {"connection_id": connection_id, "key": "id"}, mapping=mapping)
+        await succeeds(stack, sync)
+    values = dict(zip(expressions, map(api.seen[0].json["records"][0]["data"].get, mapping), strict=True))
+    assert [expression for expression, value in values.items() if value is None] == ["null"]
+
+
 async def test_every_schedule_is_accepted(stack):
     section = PAGES["docs/rules.md"].split("## The schedule")[1].split("\n## ")[0]
     every, cron, never = map(json.loads, re.findall(r"^\| `(.*?)` \|", section, re.MULTILINE))
