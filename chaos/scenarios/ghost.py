@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import httpx
@@ -87,7 +88,14 @@ class Newsletter(List):
         return set(map(person_of, await asyncio.to_thread(self.account.site.mailable, self.id)))
 
     async def unsubscribe(self, person: int) -> None:
-        await asyncio.to_thread(self.account.site.unsubscribe, address(person), self.id)
+        """A reader who is shown an error clicks again."""
+        click = partial(asyncio.to_thread, self.account.site.unsubscribe, address(person), self.id)
+        try:
+            await click()
+        except AssertionError as error:
+            print(f"Ghost refused a reader's link once: {error}")
+            await asyncio.sleep(1)
+            await click()
 
     async def delete(self, person: int) -> None:
         await asyncio.to_thread(self.account.site.delete_member, address(person))

@@ -122,7 +122,8 @@ class Site:
         link = self._reader_link(address).copy_add_param(
             "newsletter", self.admin("GET", path)["newsletters"][0]["uuid"]
         )
-        assert self._http.post(link, data={"List-Unsubscribe": "One-Click"}).status_code == 201
+        response = self._http.post(link, data={"List-Unsubscribe": "One-Click"})
+        assert response.status_code == 201, (response.status_code, response.text[:300])
 
     def choose(self, address, newsletters):
         """The reader sets their newsletters on the site's preferences page."""
