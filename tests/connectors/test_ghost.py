@@ -216,6 +216,21 @@ async def test_what_a_late_write_undid_for_another_sync_is_restored(stack, site,
     assert bool(site.mailable(other)) == (after == "yes") and site.mailable() == {pair[1]}
 
 
+async def test_a_member_made_only_to_be_kept_off_can_get_another_newsletter(stack, site, sheet):
+    ann, other = site.address("ann"), site.create_newsletter()
+    second = Sheet(stack, sheet.destination | {"newsletter_id": other}, ("email",))
+    sheet.add(ann)
+    await sheet.run()
+    site.delete_member(ann)
+    await say(sheet, ann, "no")
+    assert ann in site.members()
+    second.add(ann)
+    await second.run()
+    assert site.mailable(other) == {ann} and site.mailable() == set()
+    await say(sheet, ann, "yes")
+    assert site.mailable() == {ann} and site.labels(ann) == set()
+
+
 async def test_two_connections_to_a_site_take_turns(stack, site, sheet):
     sheets = [sheet, await new_sheet(stack, site, other := site.create_newsletter())]
     people = {site.address(f"p{number}") for number in range(6)}

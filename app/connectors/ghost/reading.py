@@ -15,7 +15,13 @@ from app.kit.http import UNAVAILABLE
 # On a member from our import until their newsletter is set. Without it they would look unsubscribed.
 BEING_ADDED = "Being added by Syncward"
 _MOST_EVENT_PAGES = 500
+# On a member whom we made, and kept from one newsletter. Without it they would look unsubscribed from all.
+_KEPT_OFF = "Kept by Syncward from newsletter "
 _EVENTS = "type:newsletter_event"
+
+
+def kept_off(newsletter_id: str) -> str:
+    return _KEPT_OFF + newsletter_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +70,11 @@ class Member:
         return times
 
     def contact(self, newsletter_id: str) -> Contact:
-        made_unsubscribed = not (self.newsletters or self.events or BEING_ADDED in self.labels)
+        made_by_us = any(label == BEING_ADDED or label.startswith(_KEPT_OFF) for label in self.labels)
+        kept = kept_off(newsletter_id) in self.labels and not self.last_event(newsletter_id)
+        made_unsubscribed = newsletter_id not in self.newsletters and (
+            kept or not (self.newsletters or self.events or made_by_us)
+        )
         blocked = made_unsubscribed or self.opt_outs(newsletter_id) or self.removed_by_api(newsletter_id)
         values = shaping.filled_values(self.texts | {"labels": self.labels})
         return Contact(

@@ -83,7 +83,7 @@ class Writer:
             isinstance(change, Upsert) or (isinstance(change, Block) and change.create)
         ):
             return {}
-        edit = _values(change, member)
+        edit = _values(change, member, reading.kept_off(self.newsletter_id), self.newsletter_id in wanted)
         # Ghost subscribes a new member to its default newsletters unless it is given a set.
         if member is None or wanted != held:
             edit["newsletters"] = [{"id": name} for name in sorted(wanted)]
@@ -160,11 +160,15 @@ def _consent(member: Member | None, newsletter_id: str) -> object:
     return member and (member.id, newsletter_id in member.newsletters, member.last_event(newsletter_id))
 
 
-def _values(change: Change, member: Member | None) -> dict[str, Any]:
+def _values(change: Change, member: Member | None, kept_off: str, subscribed: bool) -> dict[str, Any]:
     edit: dict[str, Any] = {} if member and member.address == change.address else {"email": change.address}
     labels = held = member.labels if member else []
     if BEING_ADDED in held:
         labels = [label for label in held if label != BEING_ADDED and not _IMPORT_LABEL.fullmatch(label)]
+    if subscribed:
+        labels = [label for label in labels if label != kept_off]
+    elif (member is None or BEING_ADDED in held) and kept_off not in labels:
+        labels = [*labels, kept_off]
     if isinstance(change, Upsert):
         for name in change.data.keys() & shaping.TEXTS:
             value = change.data[name]
