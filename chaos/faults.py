@@ -19,6 +19,8 @@ from chaos.syncs import MOVERS, Sync
 
 LATEST_WRITE_SECONDS = 3
 _LONGEST_AIM_SECONDS = 0.5
+_LONGEST_CALL_WAIT_SECONDS = 30
+Prompt = Callable[[], Awaitable[None]]
 
 
 @dataclass
@@ -99,8 +101,11 @@ async def _note_finished_runs(stage: Stage) -> None:
 
 
 @asynccontextmanager
-async def caller(fault: Fault, sync: Sync) -> AsyncIterator[Member]:
-    """A victim that takes no luck: an endpoint has taken its write, and holds the answer back."""
+async def caller(fault: Fault, sync: Sync, prompt: Prompt | None = None) -> AsyncIterator[Member]:
+    """A victim that takes no luck: an endpoint has taken its write, and holds the answer back.
+
+    `prompt` is what causes that write, if anything must.
+    """
     stage, vendor = fault.stage, sync.destination.vendor
 
     def find() -> Member | None:
@@ -110,10 +115,17 @@ async def caller(fault: Fault, sync: Sync) -> AsyncIterator[Member]:
             None,
         )
 
-    vendor.fault("hang", when="after", times=None)
     async with stage.spare:
-        while not (member := find()):  # noqa: ASYNC110
+        vendor.fault("hang", when="after", times=None)
+        if prompt:
+            await prompt()
+        deadline = time.monotonic() + _LONGEST_CALL_WAIT_SECONDS
+        while not (member := find()):
+            if time.monotonic() > deadline:
+                member = await fault.busy_member()
+                break
             await asyncio.sleep(0.02)
+        member.up = False
         yield member
 
 
@@ -121,9 +133,9 @@ def _to_http(sync: Sync) -> bool:
     return sync.spec.destination == "http"
 
 
-async def kill_in_a_call(fault: Fault, sync: Sync | None = None) -> None:
+async def kill_in_a_call(fault: Fault, sync: Sync | None = None, prompt: Prompt | None = None) -> None:
     sync = sync or fault.sync(_to_http)
-    async with caller(fault, sync) as member:
+    async with caller(fault, sync, prompt) as member:
         async with fault.noted("kill"):
             await member.stop(signal.SIGKILL)
         sync.destination.vendor.clear_faults()

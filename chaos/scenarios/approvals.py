@@ -47,9 +47,7 @@ async def mass_removal(fault: Fault) -> None:
         await asyncio.sleep(0.3)
         approved = time.time()
         if holds:
-            approving = kills.create_task(sync.act_on(holds[0]["id"], "approve"))
-            await kill_in_a_call(fault, sync)
-            await approving
+            await kill_in_a_call(fault, sync, partial(sync.act_on, holds[0]["id"], "approve"))
         await until(partial(held_or_gone, second))
         shown = holds[0]["hold"]["would_remove"] if holds else 0
         sync.trace.approvals.append(Approval(began, approved, time.time(), shown, first, second))

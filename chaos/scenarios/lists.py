@@ -152,9 +152,14 @@ async def at_the_destination(fault: Fault) -> None:
     sync = _list_sync(fault)
     # Deleting forgets an opt-out, so the two never meet one person.
     deleting = fault.kind == "staff deletion"
+    people: list[int] = []
+
+    async def somebody() -> bool:
+        people[:] = sorted(each for each in await sync.destination.mailable() if (each % 10 == 0) == deleting)
+        return bool(people)
+
     async with fault.stage.visiting:
-        await within(_FIRST_LOAD_SECONDS, sync.destination.mailable)
-        people = sorted(each for each in await sync.destination.mailable() if (each % 10 == 0) == deleting)
+        await within(_FIRST_LOAD_SECONDS, somebody)
         for person in fault.random.sample(people, min(1 if deleting else 2, len(people))):
             if deleting:
                 sync.listing.deleted.add(person)
