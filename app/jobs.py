@@ -12,8 +12,9 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from app.core.outbound import Unreachable
 from app.db import store
 from app.db.database import OUTAGE
-from app.engine.ledger.prune import prune as prune_engine
-from app.engine.queue import quiet_runs, reaper, ticks
+from app.engine.ledger.upkeep.prune import prune as prune_engine
+from app.engine.queue import reaper, ticks
+from app.engine.queue.history import quiet_runs
 from app.runtime import Runtime
 from app.services.intake import tasks, webhooks
 from app.services.tenancy import idempotency, keys

@@ -16,7 +16,7 @@ from app.db.database import OUTAGE
 from app.engine.claim import Claim
 from app.engine.queue import lease, reaper, runs, ticks
 from app.engine.queue.transitions import Transition
-from app.engine.run.runner import execute
+from app.engine.run.attempt import execute
 from app.engine.stop_reasons import GiveWay, LeaseLost
 from app.runtime import Runtime
 from app.watch.alerts import reconcile

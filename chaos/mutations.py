@@ -39,7 +39,7 @@ MUTATIONS = {
     ),
     "reservation": Mutation(
         "unexplained repeat",
-        "app/engine/run/in_flight.py",
+        "app/engine/run/writing/in_flight.py",
         "await deliver.reserve(self._ctx, batch)",
         "await self._ctx.run.lease.prove(self._ctx.ledger.pool); batch.reservation = self._ctx.run.sync_id",
     ),

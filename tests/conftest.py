@@ -18,6 +18,7 @@ from app.db.locate import database_dsn
 from app.runtime import open_runtime
 from app.sandbox.server import Sandbox
 from tests.support.clock import JumpingClock
+from tests.support.confined import keep_from_vendors
 from tests.support.databases import create_template, drop_database, quick_folder, scratch_database
 from tests.support.links import sandbox_settings
 from tests.support.reuse import reuse_imports_and_authorities, reuse_statements
@@ -50,6 +51,7 @@ hypothesis.settings.load_profile("steady")
 providers._get_local_constants = lambda: providers._local_constants
 
 reuse_imports_and_authorities()
+keep_from_vendors()
 gc.set_threshold(50_000, 20, 20)
 
 

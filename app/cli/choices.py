@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from app.cli.outcome import Failure
+from app.cli.failure import Failure
 from app.client import Api, Json
 
 

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from app.cli import show
-from app.cli.outcome import AsJson, Exit, Failure, Leftovers, Workspace, connected
+from app.cli.failure import Exit, Failure
+from app.cli.outcome import AsJson, Leftovers, Workspace, connected
 
 commands = typer.Typer()
 PANEL = "Set-ups as files"

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from app.cli import show
+from app.cli.failure import Exit, Failure
 
 if TYPE_CHECKING:
     from app.cli.session import Session
@@ -23,19 +23,6 @@ Leftovers = Annotated[
     typer.Option(help="What a former key, source or list delivered. By default it is removed, if safe."),
 ]
 Limit = Annotated[int, typer.Option(min=1, max=1_000_000, help="List at most this many.")]
-
-
-class Exit(IntEnum):
-    BAD_NEWS = 1
-    REFUSED = 2
-    UNAVAILABLE = 3
-    UNFINISHED = 4
-
-
-class Failure(Exception):
-    def __init__(self, code: str, *lines: str, status: Exit = Exit.REFUSED) -> None:
-        super().__init__(*lines)
-        self.code, self.lines, self.status = code, lines, status
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from app.cli import show
-from app.cli.outcome import Exit, Failure
+from app.cli.failure import Exit, Failure
 from app.client import ENDED, Api, Json, Unavailable
 
 # A run outlives a restart of the service, so waiting for it does too.

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from app.cli import show
-from app.cli.outcome import AsJson, Exit, Failure, Limit, SyncName, Workspace, connected
+from app.cli.failure import Exit, Failure
+from app.cli.outcome import AsJson, Limit, SyncName, Workspace, connected
 
 commands = typer.Typer()
 PANEL = "Records and people"

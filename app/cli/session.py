@@ -13,7 +13,7 @@ import httpx
 from platformdirs import user_data_path
 
 from app.cli.choices import Choices, nameable
-from app.cli.outcome import Failure
+from app.cli.failure import Failure
 from app.client import Api, Json, Refused, is_loopback
 
 DEFAULT_URL = "http://127.0.0.1:8000"

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from app.cli import show
-from app.cli.outcome import AsJson, Exit, Failure, SyncName, Workspace, connected
+from app.cli.failure import Exit, Failure
+from app.cli.outcome import AsJson, SyncName, Workspace, connected
 
 if TYPE_CHECKING:
     from app.cli.session import Session

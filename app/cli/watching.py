@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from app.cli import show
-from app.cli.outcome import AsJson, Exit, Limit, OptionalSync, SyncName, Workspace, connected
+from app.cli.failure import Exit
+from app.cli.outcome import AsJson, Limit, OptionalSync, SyncName, Workspace, connected
 
 commands = typer.Typer()
 PANEL = "Watch syncs"

@@ -83,8 +83,8 @@ class Note(Struct):
 class Memory(Protocol):
     """Shared by all of a workspace's syncs to one account. It outlives ledgers and contacts."""
 
-    async def recall(self, addresses: Collection[str]) -> Mapping[str, Standing]:
-        """Addresses of which nothing is known are left out."""
+    async def recall(self, addresses: Collection[str], *, history: bool = True) -> Mapping[str, Standing]:
+        """Addresses of which nothing is known are left out. Without `history`, it reads noes and blocks."""
 
     async def note(self, notes: Sequence[Note]) -> None:
         """Commit them all, in order. Raises `Halt` if the run has lost its lease."""

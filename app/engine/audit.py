@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Mapping
 
 from app.contract import Channel, Contact, Json, Standing
 from app.contract.consent import is_filled
+from app.engine.consent.memory import Consents
 from app.engine.hashes import Hashes
 from app.engine.ledger import drift, lookup, rechecks
-from app.engine.ledger.consents import Consents
 from app.engine.ledger.drift import Listed
 from app.engine.ledger.handle import Ledger
 from app.engine.publication import Publication

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args
 from uuid import UUID
 
 from app.db.database import Sql
+from app.engine.queue.history.quiet_runs import IN_A_PACK, KIND, STATUS, UNPACKED
 from app.engine.queue.kinds import ORDINARY, names
-from app.engine.queue.quiet_runs import IN_A_PACK, KIND, STATUS, UNPACKED
 from app.watch.facts import WHY_OPT_OUTS_WAIT
 
 # Worst first.

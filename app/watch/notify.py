@@ -10,7 +10,7 @@ import asyncpg
 import structlog
 
 from app.db.database import OUTAGE
-from app.engine.ledger.prune import delete_in_steps
+from app.engine.ledger.upkeep.prune import delete_in_steps
 from app.runtime import Runtime
 from app.watch import operator
 from app.watch.events import Event

@@ -3,7 +3,7 @@
 import itertools
 import time
 
-from app.engine.queue.quiet_runs import DATED_ID, IN_A_PACK
+from app.engine.queue.history.quiet_runs import DATED_ID, IN_A_PACK
 from benchmarks import fleet
 from benchmarks.meter import latencies, timed
 from benchmarks.rig import Rig

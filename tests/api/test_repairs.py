@@ -1,6 +1,6 @@
 import pytest
 
-from app.engine.ledger import prune
+from app.engine.ledger.upkeep import prune
 from app.services.operations import after_restore
 from tests.support.scenes import abandoned_import, from_csv, upload
 from tests.support.shops import exact, record, settled, to_receiver

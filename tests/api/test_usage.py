@@ -4,9 +4,9 @@ from sqlalchemy import NullPool
 
 from app.db.database import sqlalchemy_engine
 from app.db.migrate import alembic_config, migrate
-from app.engine.ledger.prune import prune
+from app.engine.ledger.upkeep.prune import prune
+from app.engine.queue.history.usage import count
 from app.engine.queue.runs import claim
-from app.engine.queue.usage import count
 from tests.support.databases import scratch_database
 from tests.support.shops import to_receiver
 from tests.support.stack import ok, refused

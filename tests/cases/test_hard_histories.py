@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.engine.ledger.consents import Consents
+from app.engine.consent.memory import Consents
 from tests.support.scenes import (
     EVERY,
     abandoned_import,

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from app.engine.ledger.prune import prune
+from app.engine.ledger.upkeep.prune import prune
 from tests.support.rest_api import rest_api
 from tests.support.scenes import (
     EVERY,

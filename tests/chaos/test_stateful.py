@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from app.core.outbound import Http
 from app.engine.ledger.rows import Doubt
 from app.engine.queue import runs
-from app.engine.run.runner import execute
+from app.engine.run.attempt import execute
 from app.worker import Worker
 from tests.support.shops import settled, to_receiver
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from app import __version__
-from app.cli.outcome import Failure
+from app.cli.failure import Failure
 from app.cli.session import key_for
 from tests.support.shops import settled, to_receiver
 

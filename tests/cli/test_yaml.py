@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from app.cli.failure import Failure
 from app.cli.files import syncfile, yamlfile
-from app.cli.outcome import Failure
 
 START = "name: Café\nrule:\n"
 BOMB = "  a0: &a0 [x, x]\n" + "".join(f"  a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 28))

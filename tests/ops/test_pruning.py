@@ -3,7 +3,7 @@ import re
 import asyncpg
 from sqlmodel import SQLModel
 
-from app.engine.ledger import prune as engine
+from app.engine.ledger.upkeep import prune as engine
 from app.jobs import Timetable
 from tests.support.hooks import push, push_connection
 from tests.support.shops import to_receiver

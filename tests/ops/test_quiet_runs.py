@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.engine.queue import quiet_runs
+from app.engine.queue.history import quiet_runs
 from tests.support.scenes import EVERY
 from tests.support.stack import ok, refused
 from tests.support.watching import DAY, HOUR

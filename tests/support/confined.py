@@ -4,6 +4,8 @@ import errno
 import socket
 from urllib.parse import urlsplit
 
+_VENDORS = ("shopify.com", "brevo.com", "klaviyo.com", "snowflakecomputing.com")
+
 
 def confine(monkeypatch, *urls):
     """From now on this process reaches only these servers. No other name is looked up."""
@@ -30,3 +32,15 @@ def confine(monkeypatch, *urls):
     monkeypatch.setattr(socket, "getaddrinfo", known_names_only)
     monkeypatch.setattr(socket.socket, "connect", known_servers_only)
     monkeypatch.setattr(socket.socket, "connect_ex", known_servers_only)
+
+
+def keep_from_vendors():
+    """A test that forgot to point a connector at the sandbox fails before the vendor's name is looked up."""
+    look_up = socket.getaddrinfo
+
+    def not_a_vendor(host, *arguments, **options):
+        name = host.decode() if isinstance(host, bytes) else host or ""
+        assert not name.endswith(_VENDORS), f"A test tried to reach {name}."
+        return look_up(host, *arguments, **options)
+
+    socket.getaddrinfo = not_a_vendor

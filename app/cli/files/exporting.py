@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from app.cli.choices import Choices
+from app.cli.failure import Failure
 from app.cli.files import syncfile, yamlfile
 from app.cli.files.folder import KINDS, WORKSPACE_FILE
 from app.cli.files.variables import escaped
-from app.cli.outcome import Failure
 from app.cli.session import Session
 from app.client import Json
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from uuid import uuid4
 
+from app.cli.failure import Exit, Failure
 from app.cli.files import syncfile
 from app.cli.files.variables import Variables, escaped
 from app.cli.files.yamlfile import YamlFile
-from app.cli.outcome import Exit, Failure
 from app.client import Json
 
 KINDS = ("connections", "channels", "syncs")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.cli import show
+from app.cli.failure import Exit, Failure
 from app.cli.files import syncfile
-from app.cli.outcome import Exit, Failure
 from app.cli.progress import follow
 from app.cli.session import Session
 from app.client import Api, Json, Refused

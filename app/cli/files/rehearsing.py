@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from app.cli.choices import Choices
+from app.cli.failure import Failure
 from app.cli.files import syncfile
 from app.cli.files.folder import KINDS, Errors, Item, Wanted
-from app.cli.outcome import Failure
 from app.cli.session import pick
 from app.client import Api, Json
 

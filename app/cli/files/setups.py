@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from app.cli import show
+from app.cli.failure import Failure
 from app.cli.files import folder, planning
 from app.cli.files.folder import KINDS, Errors, Item
 from app.cli.files.rehearsing import Plan, find_workspace
-from app.cli.outcome import Failure, as_failure
+from app.cli.outcome import as_failure
 from app.cli.session import Session
 from app.client import Json
 

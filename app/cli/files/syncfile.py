@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from app.cli.choices import Choices
+from app.cli.failure import Failure
 from app.cli.files.yamlfile import YamlFile
-from app.cli.outcome import Failure
 from app.cli.session import pick
 from app.client import Json
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from app.cli.failure import Failure
 from app.cli.files.yamlfile import YamlFile
-from app.cli.outcome import Failure
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)\})?", re.ASCII)
 # Parts of a secret that give nothing away.

@@ -17,7 +17,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from app.cli import show
-from app.cli.outcome import Failure
+from app.cli.failure import Failure
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 30

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from uuid import UUID
 
 from app.contract import Channel
+from app.engine.consent.memory import SaidNo
 from app.engine.ledger.consent_state import says_no, says_yes
-from app.engine.ledger.consents import SaidNo
 from app.engine.ledger.handle import Ledger
 from app.engine.ledger.lookup import COLUMNS
 from app.engine.ledger.rows import Doubt, Row

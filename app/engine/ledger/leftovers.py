@@ -11,10 +11,11 @@ from uuid import UUID
 from app.contract import Json
 from app.core.crypto import Vault
 from app.db.database import Sql, jsonb
-from app.engine.ledger import forget, rechecks
+from app.engine.ledger import rechecks
 from app.engine.ledger.handle import Ledger
 from app.engine.ledger.keys import RowKeys
 from app.engine.ledger.rows import Doubt
+from app.engine.ledger.upkeep import forget
 from app.engine.ledger.waiting import DECLINED
 from app.engine.queue.lease import LEASED
 

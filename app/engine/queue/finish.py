@@ -7,7 +7,8 @@ from app.core.settings import Settings
 from app.db.database import Sql, jsonb
 from app.db.outbox import emit
 from app.engine.ledger import leftovers, rechecks
-from app.engine.queue import opt_outs, standing, sync_rows, usage
+from app.engine.queue import opt_outs, standing, sync_rows
+from app.engine.queue.history import usage
 from app.engine.queue.standing import Move
 from app.engine.queue.transitions import Transition
 from app.engine.tally import Tally

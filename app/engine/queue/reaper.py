@@ -7,7 +7,7 @@ be waited for as a silent one is. A wrong guess costs an attempt and no more: th
 
 from uuid import UUID
 
-from app.engine.ledger.prune import delete_in_steps
+from app.engine.ledger.upkeep.prune import delete_in_steps
 from app.engine.queue.lease import Lease
 from app.engine.queue.runs import Ending, end_attempts
 from app.engine.stop_reasons import LeaseLost

@@ -6,9 +6,9 @@ from typing import Any
 from app.core.settings import Settings
 from app.db.database import Sql, jsonb
 from app.engine.queue import sync_rows
+from app.engine.queue.history.quiet_runs import DATED_ID
 from app.engine.queue.kinds import OPT_OUTS, ORDINARY, RECHECK, SCHEDULED, SWEEP
 from app.engine.queue.policy import sweep_after
-from app.engine.queue.quiet_runs import DATED_ID
 from app.engine.queue.runs import ALREADY_RUNNING, announce_if_skipped, unused_tick
 from app.engine.queue.schedule import next_due, parse_schedule
 from app.runtime import Runtime

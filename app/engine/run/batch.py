@@ -8,7 +8,7 @@ from uuid import UUID
 from msgspec import Struct
 
 from app.contract import Channel, Json, Write
-from app.engine.ledger.consents import Answer
+from app.engine.consent.memory import Answer
 from app.engine.ledger.rechecks import Recheck
 from app.engine.ledger.rows import Row
 

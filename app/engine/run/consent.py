@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from app.contract import Channel, Consent, Record
+from app.engine.consent.memory import Answer, Known
 from app.engine.ledger.consent_state import ConsentState
-from app.engine.ledger.consents import Answer, Known
 from app.engine.ledger.keys import Keys
 from app.engine.ledger.rows import Row
 
@@ -21,6 +21,7 @@ _EXPRESSIONS = {EMAIL: "consent", SMS: "sms_consent"}
 _HALF = 4
 _NO_INPUTS = bytes(2 * _HALF)
 _SAYS_NOTHING = Consent()
+_SAID_NO = ConsentState(no=EMAIL).bits
 
 
 class Meaning(NamedTuple):
@@ -208,7 +209,6 @@ class ConsentReader:
         reading.answers = tuple(answers)
 
 
-_SAID_NO = ConsentState(no=EMAIL).bits
 _ANY_NO = ConsentState(no=EMAIL | SMS).bits
 _NOT_NEW = ConsentState(distrusted=EMAIL).bits
 

@@ -7,7 +7,7 @@ from app.contract import Channel, Destination, Source
 from app.core.clock import Clock
 from app.core.settings import Settings
 from app.engine.claim import Claim
-from app.engine.ledger.consents import Consents
+from app.engine.consent.memory import Consents
 from app.engine.ledger.handle import Ledger
 from app.engine.ledger.keys import Keys
 from app.engine.publication import Publication, open_destination, open_source

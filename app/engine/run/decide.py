@@ -5,12 +5,13 @@ from msgspec.structs import replace
 from app.contract import Channel, Destination, Former, Op, Write, to_json
 from app.contract.consent import filled, is_filled
 from app.core.crypto import Vault
+from app.engine.consent.memory import Known
 from app.engine.ledger.consent_state import ConsentState
-from app.engine.ledger.consents import Known
 from app.engine.ledger.keys import Keys
 from app.engine.ledger.rows import AT_REST, Doubt, Row, either_filled
-from app.engine.run.batch import Guarded, Heard, Send, Skip, Step
-from app.engine.run.consent import EMAIL, NONE, SMS, ConsentReader, Reading, noted
+from app.engine.run import noes
+from app.engine.run.batch import Guarded, Send, Skip, Step
+from app.engine.run.consent import EMAIL, SMS, ConsentReader, Reading, noted
 from app.engine.run.plan import NO_CONSENT, Plan
 
 WITHDRAWN = "This person's consent to marketing email ended at the source."
@@ -24,6 +25,8 @@ _DISTRUSTED = ("delivered", "in_doubt")
 _PARKED = frozenset({"refused", "filtered", "rejected"})
 _COUNTS = {"upsert": "delivered", "withdraw": "withdrawn", "remove": "removed"}
 _REMOVAL = Guarded("remove")
+_OWED = ConsentState(withdrawal_owed=True).bits
+_FALSE_SINCE_EDIT = ConsentState(false_since_edit=EMAIL).bits
 
 
 class Decider:
@@ -72,13 +75,15 @@ class Decider:
 
         reading = self._consent.read(plan.record, plan.consent, key, row, known)
         if reading.kept_out and plan.data is not None:
-            plan, fingerprint = (
-                replace(plan, outcome="refused", reason=KEPT_OUT, data=None, body=b"null"),
-                None,
-            )
+            plan = replace(plan, outcome="refused", reason=KEPT_OUT, data=None, body=b"null")
+            fingerprint = None
         elif reading.meaning.bits & _FALSE_SINCE_EDIT and plan.outcome == "refused":
             plan.reason = NO_CONSENT
-        if known and cause not in _AGAIN and self._consent_asks_again(plan, key, row, reading, known):
+        if (
+            known
+            and cause not in _AGAIN
+            and noes.asks_again(self._destination, plan, key, row, reading, known)
+        ):
             cause = "consent"
         step = self._step(plan, key, row, cause, fingerprint, reading)
         if self._only_noes and not (isinstance(step, Send) and step.write.op == "withdraw"):
@@ -86,28 +91,19 @@ class Decider:
         elif step.guarded:
             step.noted = noted(row, reading, plan.consent)
         if reading.meaning.no or reading.answers or reading.left is not None or (row and row.consent & _OWED):
-            self._hear(step, plan, reading, known)
+            noes.hear(self._keys, step, plan, reading, known)
+            if block := noes.blocks_at_once(self._destination, step, reading, known):
+                self._add_lone_block(step, plan, block, own=bool(block & reading.meaning.own))
         return step
 
-    def _consent_asks_again(
-        self, plan: Plan, key: bytes, row: Row | None, reading: Reading, known: Known
-    ) -> bool:
-        """Whether what others said or did makes a write due, though the record may be the same."""
-        standing = known.standing
-        if plan.data is None:
-            return EMAIL in reading.meaning.no and standing.listed and (row or _UNSEEN).state != "pending"
-        if row is None or plan.consent is None:
-            return False
-        if reading.meaning.first_yes and (block := standing.blocks.get(EMAIL)) and not block.ours:
-            # We saw the block before we first read this yes.
-            reading.meaning = reading.meaning._replace(renewed=reading.meaning.renewed | EMAIL)
-        if reading.answers or self._destination.owes(standing, plan.consent):
-            return True
-        return EMAIL not in standing.noes | standing.kept_out and any(
-            (row.state == "refused" or no.this_sync) and no.answered_at.timestamp() * 1000 > row.version
-            for no in known.noes
-            if no.answered_at and no.channel is EMAIL and no.answered_by != key
-        )
+    def _add_lone_block(self, step: Step, plan: Plan, block: Channel, *, own: bool) -> None:
+        """An expression's no blocks only where the sync wrote the person."""
+        assert step.heard
+        old, id = step.before or _UNSEEN, plan.record.id
+        if addresses := tuple(self._had(old)) or (plan.addresses if own else ()):
+            key = self._keys.delivery_key(id, self.version, block.value)
+            write = step.heard.block = Write(key, id, self.version, "withdraw", None, b"null", addresses)
+            write.block, write.held, write.stays = block, old.at_destination, EMAIL not in block
 
     def _step(
         self,
@@ -248,11 +244,8 @@ class Decider:
     def _consent_of(self, send: Send, plan: Plan, old: Row, reading: Reading, repeat: bool) -> None:
         """For an audience: what the write blocks and may lift, and which values it may clear."""
         write, goal, meaning = send.write, send.goal, reading.meaning
-        goal.consent, goal.consent_version, goal.consent_inputs = (
-            meaning.bits,
-            reading.version,
-            reading.inputs,
-        )
+        goal.consent = reading.meaning.bits
+        goal.consent_version, goal.consent_inputs = reading.version, reading.inputs
         if write.op == "withdraw":
             write.block = meaning.block | EMAIL
         elif plan.data is not None and plan.consent:
@@ -267,38 +260,12 @@ class Decider:
                 goal.filled = either_filled(goal.filled, write.filled)
         counted_before = repeat and all(answer.record == send.key for answer in reading.answers)
         if reading.answers and not counted_before and (write.op == "upsert" or not send.guarded):
-            send.guarded = _reversal(reading)
+            send.guarded = noes.reversal(reading)
 
     def _note_values(self, goal: Row, plan: Plan) -> None:
         assert plan.data is not None
         values = self._destination.values(plan.data)
         goal.filled, goal.expected = filled(tuple(values)), self._keys.values_digest(values)
-
-    def _hear(self, step: Step, plan: Plan, reading: Reading, known: Known | None) -> None:
-        """Add what the stored noes must learn, and the block that cannot wait for the record's own write."""
-        meaning, old = reading.meaning, step.before or _UNSEEN
-        said = [no for no in known.noes if no.record == step.key and not no.answered_at] if known else []
-        stored = Channel(sum({no.channel for no in said if no.blocks or no.channel not in meaning.block}))
-        email_hash = self._keys.email_hash(plan.addresses[0]) if plan.addresses else None
-        heard = step.heard = Heard(
-            email_hash, meaning.no & ~stored, meaning.own, reading.answers, reading.left
-        )
-        if isinstance(step, Send) and step.write.op == "withdraw":
-            return
-        if isinstance(step, Skip) and reading.answers and not step.deferred:
-            step.guarded = _reversal(reading)
-        block = meaning.new & SMS if self._destination.blocks or old.at_destination else NONE
-        if known and (there := known.standing.blocks.get(SMS)) and not (there.lifted or there.open_calls):
-            block = NONE
-        if step.guarded and old.consent & _OWED:
-            block |= EMAIL
-        addresses = tuple(self._had(old)) or (plan.addresses if block & meaning.own else ())
-        if block and addresses:
-            key = self._keys.delivery_key(plan.record.id, self.version, block.value)
-            heard.block = Write(
-                key, plan.record.id, self.version, "withdraw", None, b"null", addresses, block=block
-            )
-            heard.block.held, heard.block.stays = old.at_destination, EMAIL not in block
 
     def _email(self, plan: Plan, old: Row) -> int | None:
         if self._destination.audience and plan.addresses:
@@ -338,23 +305,11 @@ class Decider:
         return Skip(key, count, row, None if goal == row else goal)
 
 
-_OWED = ConsentState(withdrawal_owed=True).bits
-_FALSE_SINCE_EDIT = ConsentState(false_since_edit=EMAIL).bits
-
-
 def _with_consent(goal: Row, reading: Reading | None) -> Row:
     if reading:
-        goal.consent, goal.consent_version, goal.consent_inputs = (
-            reading.meaning.bits,
-            reading.version,
-            reading.inputs,
-        )
+        goal.consent = reading.meaning.bits
+        goal.consent_version, goal.consent_inputs = reading.version, reading.inputs
     return goal
-
-
-def _reversal(reading: Reading) -> Guarded:
-    email = any(answer.channel == EMAIL for answer in reading.answers)
-    return Guarded("unblock" if email else "unblock_sms", reading.edited)
 
 
 def _repair(old: Row, op: Op, same: bool, cause: str | None, again: bool) -> str | None:

@@ -1,4 +1,4 @@
-"""The spend cap and the mass-change guard. Neither ever holds back a withdrawal."""
+"""What keeps a step back: the spend cap, the mass-change guard and erasures. None holds back a withdrawal."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from app.engine.stop_reasons import Hold
 from app.engine.supervisor import Supervisor
 from app.rules.rule import Limits
 
+NO_LIMITS = Limits(guard_mass_change=False)
 # More than this many that are more than this share of the whole.
 _TOO_MANY = ((100, 1 / 5), (10, 1 / 2))
 _FEW = min(most for most, _ in _TOO_MANY)
@@ -106,3 +107,27 @@ def _hold(changes: Counter[str], out_of: int, lately: int, edited: bool) -> Hold
         **figures,
         out_of=out_of,
     )
+
+
+def deferred(step: Step) -> Step:
+    """For a record that was rechecked after its page was read, so that the page may hold an older value."""
+    return Skip(step.key, None, step.before, deferred=True) if step.goal or step.heard else step
+
+
+async def without_erased(ledger: Ledger, steps: list[Step]) -> list[Step]:
+    """An erased person is never written again. Their no is still carried, and leaves no row."""
+    hashes = [step.goal.email_hash for step in steps if step.goal and step.goal.email_hash is not None]
+    erased = await lookup.erased(ledger, hashes) if hashes else set()
+
+    def refused(step: Step) -> Step:
+        if not (step.goal and step.goal.email_hash in erased):
+            return step
+        if step.heard:
+            step.heard.answers = ()
+        return (
+            Skip(step.key, "refused", heard=step.heard)
+            if isinstance(step, Skip) or step.write.op == "upsert"
+            else step
+        )
+
+    return list(map(refused, steps))

@@ -8,35 +8,28 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import replace
 from itertools import repeat
 
-from app.contract import Channel, Fault, Record, Stop, Wait
+from app.contract import Fault, Record, Wait
 from app.engine.audit import Audit
-from app.engine.claim import Claim
+from app.engine.consent.memory import Known
 from app.engine.ledger import drift, late_writes, lookup, rechecks, waiting
-from app.engine.ledger.consents import Known
-from app.engine.publication import load_publication, pin_types
-from app.engine.queue.kinds import KINDS
 from app.engine.queue.policy import effective_policy
 from app.engine.queue.sync_rows import lock_sync
 from app.engine.run import compare, read
 from app.engine.run.batch import BATCH_BYTES, Fetched, Position, Skip, Step
-from app.engine.run.context import Context, open_context
-from app.engine.run.gather import Gatherer
-from app.engine.run.guard import Guard
-from app.engine.run.in_flight import InFlight
+from app.engine.run.context import Context
+from app.engine.run.guard import NO_LIMITS, Guard, deferred, without_erased
 from app.engine.run.leftovers import planning
 from app.engine.run.leftovers.writing import Leftovers
 from app.engine.run.plan import Plan
 from app.engine.run.read_check import verdict
-from app.engine.run.recover import confirm_history, recover
 from app.engine.run.unchanged import Unchanged
+from app.engine.run.writing.gather import Gatherer
+from app.engine.run.writing.in_flight import InFlight
+from app.engine.run.writing.recover import confirm_history, recover
 from app.engine.slices import in_slices
 from app.engine.stop_reasons import GiveWay, Hold
-from app.engine.supervisor import Supervisor
-from app.rules.pinned import retyped, types_to_pin
-from app.rules.rule import Limits
 from app.runtime import Runtime
 
 # Records compared with the ledger at once, and fetched by id at once.
@@ -47,49 +40,6 @@ _LOOK_UP_SECONDS = 0.5
 _CATCH_UPS = 10
 # So few waiting changes are made from the records as they were read, without a second fetch.
 _KEPT_RECORDS = 20
-_NO_LIMITS = Limits(guard_mass_change=False)
-
-
-async def execute(rt: Runtime, run: Claim) -> None:
-    supervisor = Supervisor(rt.db.by_key, run, await run.lease.prove(rt.db.by_key))
-    supervisor.stop_if_cancelled()
-    kind = KINDS[run.kind]
-    publication = await load_publication(rt, run.sync_id, run.version, run.draft)
-    if kind.writes == "everything" and "spend_cap" not in run.approved:
-        supervisor.max_calls = publication.rule.limits.max_calls
-    ctx = await open_context(rt, supervisor, publication, kind)
-    try:
-        if kind.writes == "unlistings":
-            return await Leftovers(rt, ctx, Guard(_NO_LIMITS, supervisor), supervisor.check).carry()
-        changed = await _retyped_fields(ctx)
-        if changed and ctx.destination.audience and kind.writes != "nothing":
-            await ctx.source.close()
-            ctx = await open_context(rt, supervisor, publication, replace(kind, writes="opt_outs"))
-            fields = ctx.program.consent_fields
-            ctx.unreadable = Channel(sum(each for each in fields if not fields[each].isdisjoint(changed)))
-        if not changed or ctx.kind.writes == "opt_outs":
-            await Runner(rt, ctx).run()
-        if changed:
-            raise Stop("field_retyped", " ".join(changed.values()))
-    finally:
-        await ctx.source.close()
-
-
-async def _retyped_fields(ctx: Context) -> dict[str, str]:
-    """By name, what has become of each field that the run needs and that is no longer of its pinned type."""
-    pinned, needed = ctx.publication.field_types, ctx.program.opt_out_fields
-    if pinned and ctx.kind.writes == "opt_outs" and needed is not None:
-        pinned = {name: pin for name, pin in pinned.items() if name in needed}
-    if not pinned and not (pinned is None and ctx.kind.writes == "everything"):
-        return {}
-    try:
-        described = await ctx.supervisor.unless_stopped(ctx.source.describe())
-    except Fault:
-        ctx.run.tally.read = "unreadable"
-        raise
-    if pinned is None:
-        await pin_types(ctx.ledger.pool, ctx.publication, types_to_pin(ctx.program.fields, described))
-    return retyped(pinned, described)
 
 
 class Runner:
@@ -97,7 +47,7 @@ class Runner:
         self._rt = rt
         self._ctx = ctx
         self._dry = ctx.kind.writes == "nothing"
-        self._guard = Guard(_NO_LIMITS if self._dry else ctx.publication.rule.limits, ctx.supervisor)
+        self._guard = Guard(NO_LIMITS if self._dry else ctx.publication.rule.limits, ctx.supervisor)
         self._in_flight = InFlight(ctx)
         self._gatherer = Gatherer(
             self._in_flight, ctx.destination.batch_size, self._guard.spend, ctx.run.tally
@@ -205,9 +155,9 @@ class Runner:
     async def _hold_back(self, steps: list[Step], plans: list[Plan], fetched: Fetched | None) -> list[Step]:
         """Keep back the steps of erased people, those read too early, and those that the guard must count."""
         if self._ctx.supervisor.status.any_erased:
-            steps = await _without_erased(self._ctx, steps)
+            steps = await without_erased(self._ctx.ledger, steps)
         if self._rechecked and not fetched:
-            steps = [_deferred(step) if step.key in self._rechecked else step for step in steps]
+            steps = [deferred(step) if step.key in self._rechecked else step for step in steps]
         for number in [number for number, step in enumerate(steps) if step.guarded]:
             reverses = (heard := steps[number].heard) and heard.answers
             step = steps[number] = self._guard.put_off(steps[number], fetched.released if fetched else {})
@@ -385,26 +335,3 @@ def _about_a_batch(plans: Iterator[Plan]) -> Iterator[Plan]:
         room -= len(plan.body)
         if room <= 0:
             return
-
-
-def _deferred(step: Step) -> Step:
-    return Skip(step.key, None, step.before, deferred=True) if step.goal or step.heard else step
-
-
-async def _without_erased(ctx: Context, steps: list[Step]) -> list[Step]:
-    """An erased person is never written again. Their no is still carried, and leaves no row."""
-    hashes = [step.goal.email_hash for step in steps if step.goal and step.goal.email_hash is not None]
-    erased = await lookup.erased(ctx.ledger, hashes) if hashes else set()
-
-    def refused(step: Step) -> Step:
-        if not (step.goal and step.goal.email_hash in erased):
-            return step
-        if step.heard:
-            step.heard.answers = ()
-        return (
-            Skip(step.key, "refused", heard=step.heard)
-            if isinstance(step, Skip) or step.write.op == "upsert"
-            else step
-        )
-
-    return list(map(refused, steps))

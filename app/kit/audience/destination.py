@@ -50,6 +50,8 @@ class Audience(Destination):
         self.blocks = options.on_withdraw == "block"
         self._consent_options = options
         self._clock = clock
+        # Pending upserts of people of whom nothing was known, by key, so that each poll need not ask again.
+        self._newcomers: dict[str, Decision] = {}
         self._opened_at = clock.now() - _CLOCKS_DIFFER
 
     @abstractmethod
@@ -141,8 +143,12 @@ class Audience(Destination):
         await self._block_anyway(decisions, None)
 
     async def resolve(self, handle: Json, writes: Sequence[Write]) -> None:
-        policy = await self._recall({address for write in writes for address in addresses_of(write)})
-        decisions = [Decision(policy.awaited(write)) for write in writes]
+        sent = [self._newcomers.pop(write.key, None) for write in writes]
+        others = [write for write, decision in zip(writes, sent, strict=True) if decision is None]
+        policy = await self._recall({address for write in others for address in addresses_of(write)})
+        decisions = [
+            each or Decision(policy.awaited(write)) for write, each in zip(writes, sent, strict=True)
+        ]
         await self.confirm(handle, [change for decision in decisions for change in decision.changes])
         await self._conclude(policy, writes, decisions)
         await self._block_latecomers([w for w in writes if w.op == "upsert" and w.outcome == IN_DOUBT])
@@ -203,8 +209,10 @@ class Audience(Destination):
             for write, decision, outcome in zip(writes, decisions, outcomes, strict=True)
             if outcome and (outcome.state == "delivered" or outcome is decision.outcome)
         ]
-        for write, outcome in zip(writes, outcomes, strict=True):
+        for write, decision, outcome in zip(writes, decisions, outcomes, strict=True):
             write.outcome = outcome
+            if outcome and outcome.state == "pending" and policy.is_newcomer(write):
+                self._newcomers[write.key] = decision
         if not done:
             return
         for write, decision in done:
@@ -221,7 +229,9 @@ class Audience(Destination):
             ]
         )
         # A sync stores a no before it looks, so either it saw this write or this sees its no.
-        latest = await self.memory.recall([each.address for each in changes if isinstance(each, Upsert)])
+        latest = await self.memory.recall(
+            [each.address for each in changes if isinstance(each, Upsert)], history=False
+        )
         for write, decision in done:
             upsert = decision.changes[-1] if decision.changes else None
             if not isinstance(upsert, Upsert):
@@ -235,9 +245,9 @@ class Audience(Destination):
 
     def _arrival(self, upsert: Upsert) -> Outcome:
         assert upsert.outcome
-        if not (blocked := upsert.blocked_after | upsert.block):
+        if not (upsert.blocked_after or upsert.block):
             return upsert.outcome
-        if EMAIL in blocked:
+        if EMAIL in upsert.blocked_after | upsert.block:
             note = (
                 f"The contact is blocked in {self.title}, so it gets no marketing email. They opted out "
                 "there or said no in another source. Sending it again lifts no block."
@@ -271,11 +281,11 @@ class Audience(Destination):
 
 def _outcome(decision: Decision) -> Outcome | None:
     """The worst of its changes' outcomes. None if none of them was sent."""
+    if len(decision.changes) == 1:
+        return decision.changes[0].outcome
     outcomes = [change.outcome for change in decision.changes if change.outcome]
     if len(outcomes) < len(decision.changes):
         return IN_DOUBT if outcomes else None
-    if len(outcomes) == 1:
-        return outcomes[0]
     return min(outcomes, key=lambda outcome: _WORST_FIRST.index(outcome.state), default=decision.outcome)
 
 

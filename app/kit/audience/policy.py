@@ -50,7 +50,7 @@ VANISHED = Outcome(
 )
 
 
-@dataclass
+@dataclass(slots=True)
 class Decision:
     """What one write comes to."""
 
@@ -77,8 +77,10 @@ def _caused(block: StoredBlock, echo: datetime) -> bool:
     return block.ours and (echo == block.echo if block.echo else echo <= block.since + _ECHO_WITHIN)
 
 
-def addresses_of(write: Write) -> list[str]:
+def addresses_of(write: Write) -> Sequence[str]:
     """A former address that another record holds on this list is that record's now."""
+    if not write.former and write.op == "upsert":
+        return write.addresses
     formers = [former.address for former in write.former if write.op == "upsert" or not former.in_place]
     return list(dict.fromkeys(formers if write.op == "remove" else [*write.addresses, *formers]))
 
@@ -102,6 +104,12 @@ class Policy:
 
     def standing(self, address: str) -> Standing:
         return self.standings.get(address, NOTHING_KNOWN)
+
+    def is_newcomer(self, write: Write) -> bool:
+        """An upsert for someone of whom nothing is remembered, which asks for nothing but itself."""
+        return write.op == "upsert" and not (
+            write.former or write.block or write.addresses[0] in self.standings
+        )
 
     def _remember(self, note: Note) -> Note:
         blocks = self.standings.setdefault(note.address, Standing()).blocks
@@ -260,7 +268,7 @@ class Policy:
 
     def _upsert(self, write: Write) -> Decision:
         address = write.addresses[0]
-        if not (write.former or write.block or address in self.standings):
+        if self.is_newcomer(write):
             return Decision([self._as_upsert(write, NONE, NONE)])
         decision, contact = Decision(), self.contacts.get(address)
         if EMAIL in self.standing(address).kept_out:

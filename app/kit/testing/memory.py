@@ -11,7 +11,7 @@ class LocalMemory:
     def __init__(self) -> None:
         self.standings: defaultdict[str, Standing] = defaultdict(Standing)
 
-    async def recall(self, addresses: Collection[str]) -> Mapping[str, Standing]:
+    async def recall(self, addresses: Collection[str], *, history: bool = True) -> Mapping[str, Standing]:
         return {
             address: deepcopy(self.standings[address]) for address in addresses if address in self.standings
         }

@@ -8,8 +8,9 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.db.database import Sql, plain
 from app.db.tables import Sync
-from app.engine.ledger.prune import delete_ledgers
-from app.engine.queue import sync_rows, sync_state, usage
+from app.engine.ledger.upkeep.prune import delete_ledgers
+from app.engine.queue import sync_rows, sync_state
+from app.engine.queue.history import usage
 from app.engine.queue.policy import Policy
 from app.engine.queue.schedule import Cron, Schedule, shortest_gap
 from app.rules.rule import Rule

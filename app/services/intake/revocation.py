@@ -6,9 +6,10 @@ from app.contract import Stop
 from app.db.database import plain
 from app.db.tables import Connection
 from app.engine.connections import StoredConnection, open_link
-from app.engine.ledger import forget as forgetting
-from app.engine.ledger.prune import prune_abandoned_ledgers
-from app.engine.queue import examples, sync_rows, sync_state
+from app.engine.ledger.upkeep import forget as forgetting
+from app.engine.ledger.upkeep.prune import prune_abandoned_ledgers
+from app.engine.queue import sync_rows, sync_state
+from app.engine.queue.history import examples
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor

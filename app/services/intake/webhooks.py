@@ -15,7 +15,7 @@ from app.db.database import Sql, jsonb
 from app.engine.connections import StoredConnection, load_connections, open_link
 from app.engine.ledger import rechecks
 from app.engine.ledger.keys import RowKeys
-from app.engine.ledger.prune import delete_in_steps
+from app.engine.ledger.upkeep.prune import delete_in_steps
 from app.engine.queue import sync_rows
 from app.engine.queue.kinds import names
 from app.runtime import Runtime

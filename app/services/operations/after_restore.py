@@ -6,7 +6,7 @@ from uuid import UUID
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.db.database import Sql, plain
-from app.engine.ledger import restore as ledger
+from app.engine.ledger.upkeep import restore as ledger
 from app.engine.queue.restore import stop_everything
 from app.services import audit
 from app.services.audit import Actor

@@ -15,7 +15,7 @@ from app.core.crypto import Keyring, WrongKey
 from app.core.errors import StartupError
 from app.db import dumps, migrate
 from app.db.database import APPLICATION, Sql, plain
-from app.engine.ledger import restore as ledger
+from app.engine.ledger.upkeep import restore as ledger
 from app.services.operations import after_restore
 from app.services.operations.after_restore import Refusals, Rewound
 

@@ -13,10 +13,12 @@ from app.core.crypto import Vault
 from app.db.database import Sql, plain
 from app.db.erased import email_hasher
 from app.engine.connections import load_connections, open_link
-from app.engine.ledger import forget, leftovers
+from app.engine.ledger import leftovers
 from app.engine.ledger.reserve import Reserved
+from app.engine.ledger.upkeep import forget
 from app.engine.publication import open_destination
-from app.engine.queue import examples, runs
+from app.engine.queue import runs
+from app.engine.queue.history import examples
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor

@@ -20,7 +20,7 @@ from app.engine.ledger import leftovers
 from app.engine.ledger.late_writes import LANDED_AFTER
 from app.engine.queue import at_once, runs
 from app.engine.queue.kinds import ERASURE
-from app.engine.run.runner import execute
+from app.engine.run.attempt import execute
 from app.engine.stop_reasons import GiveWay
 from app.runtime import Runtime
 from app.services.privacy.find_person import Traces, addresses_of

@@ -9,7 +9,7 @@ from sqlmodel import col, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from app.db.tables import Run
-from app.engine.queue import quiet_runs
+from app.engine.queue.history import quiet_runs
 from app.runtime import Runtime
 from app.services.problems import not_found
 from app.watch.health import LIMIT_REACHED

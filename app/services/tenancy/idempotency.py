@@ -9,7 +9,7 @@ from uuid import UUID
 
 from app.core.crypto import Vault
 from app.db.database import Sql
-from app.engine.ledger.prune import delete_in_steps
+from app.engine.ledger.upkeep.prune import delete_in_steps
 from app.services.problems import Problem, invalid
 
 _KEPT = "interval '24 hours'"

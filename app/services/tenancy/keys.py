@@ -13,7 +13,7 @@ from sqlmodel import col, func, or_, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.db.tables import ApiKey, Workspace
-from app.engine.ledger.prune import delete_in_steps
+from app.engine.ledger.upkeep.prune import delete_in_steps
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor

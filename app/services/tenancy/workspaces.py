@@ -6,9 +6,9 @@ import structlog
 
 from app.db.database import plain
 from app.db.tables import Workspace
-from app.engine.ledger import forget
-from app.engine.ledger.prune import prune_abandoned_ledgers
-from app.engine.queue import usage
+from app.engine.ledger.upkeep import forget
+from app.engine.ledger.upkeep.prune import prune_abandoned_ledgers
+from app.engine.queue.history import usage
 from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor

@@ -133,7 +133,7 @@ class Bulk:
             return (
                 stored is not None
                 and stored.listed
-                and change.block in stored.blocked
+                and (not change.block or change.block in stored.blocked)
                 and self._calls.directory.shows(stored, attributes_of(change))
             )
         if isinstance(change, Block):

@@ -10,9 +10,9 @@ from app.engine.ledger.keys import Keys
 from app.engine.ledger.leftovers import Former
 from app.engine.publication import open_destination
 from app.engine.run.context import Context
-from app.engine.run.gather import Gatherer
 from app.engine.run.guard import Guard
-from app.engine.run.in_flight import InFlight
+from app.engine.run.writing.gather import Gatherer
+from app.engine.run.writing.in_flight import InFlight
 from app.runtime import Runtime
 
 

@@ -22,7 +22,7 @@ from app.engine.run.guard import Guard
 from app.engine.run.leftovers import places
 from app.engine.run.leftovers.former import Opened, OutOfReach, ledger_of, open_former
 from app.engine.run.plan import Plan
-from app.engine.run.recover import recover
+from app.engine.run.writing.recover import recover
 from app.engine.slices import in_slices
 from app.runtime import Runtime
 

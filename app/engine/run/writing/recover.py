@@ -8,8 +8,8 @@ from app.engine.ledger.handle import Ledger
 from app.engine.ledger.rows import Doubt, Row
 from app.engine.run.batch import Batch, Send
 from app.engine.run.context import Context
-from app.engine.run.deliver import STILL_PENDING, await_pending
-from app.engine.run.settle import settle
+from app.engine.run.writing.deliver import STILL_PENDING, await_pending
+from app.engine.run.writing.settle import settle
 
 _COUNTS = {"delivered": "delivered", "removed": "removed"}
 _AFTER_A_FAULT_SECONDS = 60

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from app.contract import Channel, Note, Standing, StoredBlock
 from app.db.statement import Statement
-from app.engine.ledger import consent_sql as statements
+from app.engine.consent import statements
 from app.engine.ledger.handle import Ledger
 from app.engine.queue.lease import LEASED
 from app.engine.stop_reasons import LeaseLost
@@ -95,9 +95,9 @@ class Consents:
             _add_no(found[email_hash], StoredNo(email_hash, Channel(channel), *no))
         return dict(found)
 
-    async def recall(self, addresses: Collection[str]) -> Mapping[str, Standing]:
+    async def recall(self, addresses: Collection[str], *, history: bool = True) -> Mapping[str, Standing]:
         by_hash = dict(zip(map(self.ledger.keys.email_hash, addresses), addresses, strict=True))
-        found = await self.known(by_hash, by_hash)
+        found = await self.known(by_hash, by_hash if history else ())
         return {by_hash[email_hash]: known.standing for email_hash, known in found.items()}
 
     async def note(self, notes: Sequence[Note]) -> None:

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from app.engine.run import deliver, dry_run
 from app.engine.run.batch import Batch
 from app.engine.run.context import Context
-from app.engine.run.settle import settle
+from app.engine.run.writing import deliver, dry_run
+from app.engine.run.writing.settle import settle
 
 # Beyond those at the destination, this many batches may wait for a slot or to be settled, if they are small.
 _BACKLOG, _BACKLOG_WRITES = 4, 5000

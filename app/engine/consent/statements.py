@@ -1,4 +1,4 @@
-"""The statements behind `consents.py`. Each reads `me`: one row about the run, and none without its lease."""
+"""The statements behind `memory.py`. Each reads `me`: one row about the run, and none without its lease."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime

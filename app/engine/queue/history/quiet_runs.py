@@ -11,7 +11,7 @@ from uuid import UUID
 from app.db.database import Database, Sql
 from app.db.tables import Run
 from app.db.tables.runs import QUIET
-from app.engine.ledger.prune import delete_in_steps
+from app.engine.ledger.upkeep.prune import delete_in_steps
 from app.engine.queue.kinds import SCHEDULED
 
 IN_A_PACK = 32

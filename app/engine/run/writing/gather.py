@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 
 from app.engine.run.batch import BATCH_BYTES, Batch, Fetched, Position, Send, Skip, Step
-from app.engine.run.in_flight import InFlight
+from app.engine.run.writing.in_flight import InFlight
 from app.engine.stop_reasons import Hold
 from app.engine.tally import Tally
 

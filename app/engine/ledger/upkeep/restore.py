@@ -5,10 +5,11 @@ from uuid import UUID
 
 from app.db.database import Sql
 from app.db.tables import LedgerRow
-from app.engine.ledger import forget
 from app.engine.ledger.consent_state import DISTRUST
 from app.engine.ledger.rows import ERASED, Doubt
-from app.engine.queue import examples, sync_rows
+from app.engine.ledger.upkeep import forget
+from app.engine.queue import sync_rows
+from app.engine.queue.history import examples
 
 _UNCONFIRMED = (
     "The service was restored from a backup before this write was confirmed. It will be sent again."

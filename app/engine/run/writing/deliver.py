@@ -5,9 +5,9 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from app.contract import Channel, Former, Retry, Wait, Write
+from app.engine.consent.memory import Consents, SaidNo
 from app.engine.ledger import lookup
 from app.engine.ledger import reserve as reservations
-from app.engine.ledger.consents import Consents, SaidNo
 from app.engine.ledger.handle import Ledger
 from app.engine.pace import LONGEST_SLEEP
 from app.engine.publication import Publication
