@@ -6,8 +6,9 @@ import hashlib
 import hmac
 import uuid
 from collections import deque
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 from zoneinfo import ZoneInfo
 
 import aiohttp
@@ -15,9 +16,8 @@ import orjson
 
 from app.sandbox.shopify.records import SECOND, Customer, Json, gid, micros
 from app.sandbox.shopify.schema import API_VERSION
-
-if TYPE_CHECKING:
-    from app.sandbox.shopify.store import Store
+from app.sandbox.shopify.settings import Settings
+from app.sandbox.shopify.table import Table
 
 SENDERS = 8
 TIMEOUT = aiohttp.ClientTimeout(total=5, connect=1)
@@ -25,8 +25,18 @@ EMAIL_CONSENT = "customers_email_marketing_consent/update"
 SMS_CONSENT = "customers_marketing_consent/update"
 
 
+class Sender(Protocol):
+    """What a webhook tells of its shop."""
+
+    id: int
+    domain: str
+    settings: Settings
+    tables: dict[str, Table[Any]]
+    now: Callable[[], float]
+
+
 class Webhooks:
-    def __init__(self, store: "Store") -> None:
+    def __init__(self, store: Sender) -> None:
         self.log: list[Json] = []
         self._store = store
         self._queue: deque[tuple[str, Json]] = deque()
