@@ -142,15 +142,17 @@ class Runner:
         return await in_slices(map(ctx.decider.decide, plans, keys, rows, causes, fingerprints, known))
 
     async def _known(self, plans: list[Plan]) -> list[Known | None]:
-        """What is stored of each plan's address. Only a no needs its history."""
+        """What is stored of each address. A no needs its history, and after an edit so does an unknown."""
         hashed = self._ctx.ledger.keys.email_hash
         hashes = [hashed(plan.addresses[0]) if plan.addresses else 0 for plan in plans]
-        said_no = [
+        edited = self._ctx.publication.number > 1
+        with_history = [
             each
             for each, plan in zip(hashes, plans, strict=True)
-            if plan.consent and (plan.consent.withdrawn or plan.consent.declined)
+            if (plan.consent and (plan.consent.withdrawn or plan.consent.declined))
+            or (edited and plan.data is None)
         ]
-        return list(map((await self._ctx.consents.known(hashes, said_no)).get, hashes))
+        return list(map((await self._ctx.consents.known(hashes, with_history)).get, hashes))
 
     async def _hold_back(self, steps: list[Step], plans: list[Plan], fetched: Fetched | None) -> list[Step]:
         """Keep back the steps of erased people, those read too early, and those that the guard must count."""
