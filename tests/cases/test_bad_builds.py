@@ -288,3 +288,31 @@ async def test_an_empty_value_clears_only_what_the_sync_wrote(stack, crowd, bool
     await succeeds(stack, sync)
     assert names() == {("Theirs", None)}
     assert (await succeeds(stack, sync, "sweep"))["audit"]["different"] == 0
+
+
+async def test_a_rule_that_begins_to_block_reaches_those_who_said_no_before(stack):
+    source, sync = await from_file(
+        stack, f"id,email,ok\n1,{ANN},yes\n", destination={"on_withdraw": "unlist"}
+    )
+    await upload(stack, source, f"id,email,ok\n1,{ANN},no\n")
+    await succeeds(stack, sync)
+    assert blocked(stack) == set()
+    await republish(stack, sync, destination=sync["rule"]["destination"] | {"on_withdraw": "block"})
+    assert blocked(stack) == {ANN}
+    assert (await succeeds(stack, sync, "sweep"))["counts"]["withdrawn"] == 0
+
+
+@pytest.mark.parametrize("complains", [False, True])
+async def test_a_buyers_later_order_lifts_the_block_that_their_first_made(stack, complains):
+    stack.brevo.activate_ecommerce("USD")
+    buyer = stack.shop.add_customer(email=ANN, email_state="NOT_SUBSCRIBED")
+    stack.shop.add_order(customer=buyer)
+    sync = await stack.published("orders")
+    await succeeds(stack, sync)
+    assert blocked(stack) == {ANN}
+    if complains:
+        stack.brevo.complain(ANN)
+    stack.shop.update_customer(buyer, email_state="SUBSCRIBED")
+    stack.shop.add_order(customer=buyer)
+    await succeeds(stack, sync)
+    assert blocked(stack) == ({ANN} if complains else set())

@@ -16,7 +16,14 @@ def asks_again(
     """Whether what others said or did makes a write due, though the record may be the same."""
     standing = known.standing
     if plan.data is None:
-        return EMAIL in reading.meaning.no and standing.listed and not (row and row.state == "pending")
+        if EMAIL not in reading.meaning.no or (row and row.state == "pending"):
+            return False
+        # Its no was carried while the rule only unlisted, and the rule now blocks.
+        only_unlisted = any(no.record == key and no.channel is EMAIL and not no.blocks for no in known.noes)
+        wrote = EMAIL in reading.meaning.own or known.listed_under is not None
+        return standing.listed or (
+            destination.blocks and only_unlisted and wrote and EMAIL not in standing.blocks
+        )
     if row is None or plan.consent is None:
         return False
     if reading.meaning.first_yes and (block := standing.blocks.get(EMAIL)) and not block.ours:

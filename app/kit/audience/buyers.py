@@ -4,19 +4,22 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
-from app.contract import Contact, Memory, Note, StoredBlock, Write
+from app.contract import Contact, Memory, Note, Standing, StoredBlock, Write
 from app.kit.audience.options import AudienceOptions
 from app.kit.audience.policy import EMAIL, Policy
 
 # `present`: the contact is there and may be mailed. `create`: make it first, mailable, unless it is there.
+# `unblock`: our own block is to be lifted first, since the buyer now says yes.
 # `block`: it is there and mailable, and a no stands. `barred`: it is blocked, or must not be made mailable.
-Verdict = Literal["present", "create", "block", "barred"]
+Verdict = Literal["present", "create", "unblock", "block", "barred"]
 LookUp = Callable[[Collection[str]], Awaitable[Mapping[str, Contact]]]
+OptOuts = Callable[[Collection[str]], Awaitable[Mapping[str, Sequence[datetime]]]]
 
 
 async def judge_buyers(
     memory: Memory,
     look_up: LookUp,
+    opt_outs: OptOuts,
     options: AudienceOptions,
     now: datetime,
     buyers: Mapping[str, Sequence[Write]],
@@ -40,12 +43,16 @@ async def judge_buyers(
     wanted = buyers.keys() - (strangers if len(strangers) <= blind_up_to else set())
     contacts = await look_up(wanted) if wanted else {}
     notes = [note for each in contacts.items() for note in policy.observe(*each)]
+    blocked = [address for address in said_yes & contacts.keys() if EMAIL in contacts[address].blocked]
+    if liftable := [address for address in blocked if _is_liftable(policy.standing(address))]:
+        policy.opt_outs = await opt_outs(liftable)
+        notes += policy.observe_opt_outs()
     verdicts: dict[str, Verdict] = {}
     for address in buyers:
         contact, standing = contacts.get(address), policy.standing(address)
         block, ours = standing.blocks.get(EMAIL), StoredBlock(True, now, open_calls=1)
         if contact and EMAIL in contact.blocked:
-            verdicts[address] = "barred"
+            verdicts[address] = "unblock" if address in said_yes and _is_liftable(standing) else "barred"
         elif contact and EMAIL in standing.noes:
             verdicts[address] = "block"
             notes.append(Note(address, None, EMAIL, "set", ours))
@@ -64,9 +71,17 @@ async def judge_buyers(
     return verdicts
 
 
-async def note_created(memory: Memory, addresses: Collection[str]) -> Collection[str]:
-    """After `create`. Returns those for whom a no has come meanwhile, and who must be judged again."""
-    await memory.note([Note(address, "created") for address in addresses])
-    return [
-        address for address, standing in (await memory.recall(addresses)).items() if EMAIL in standing.noes
-    ]
+def _is_liftable(standing: Standing) -> bool:
+    block = standing.blocks.get(EMAIL)
+    return block is not None and block.ours and EMAIL not in standing.noes
+
+
+async def note_mailable(memory: Memory, done: Mapping[str, Verdict]) -> Collection[str]:
+    """After `create` and `unblock`. Returns those for whom a no has come meanwhile, to be judged again."""
+    await memory.note(
+        [
+            Note(each, "created") if done[each] == "create" else Note(each, "unblocked", action="drop")
+            for each in done
+        ]
+    )
+    return [address for address, standing in (await memory.recall(done)).items() if EMAIL in standing.noes]

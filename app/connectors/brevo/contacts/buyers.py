@@ -1,14 +1,22 @@
 """The contacts that orders and events are filed under, made or blocked as the kit's consent policy says."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.calls import flags
-from app.connectors.brevo.contacts.stored import ALWAYS_SINGLY, BY_EMAIL, Directory, Stored, path_of
+from app.connectors.brevo.contacts.stored import (
+    ALWAYS_SINGLY,
+    BY_EMAIL,
+    BY_THE_PERSON,
+    Directory,
+    Stored,
+    path_of,
+)
 from app.connectors.brevo.options import Target
 from app.contract import Channel, Memory, Outcome, Write
-from app.kit.audience.buyers import judge_buyers, note_created
+from app.kit.audience.buyers import Verdict, judge_buyers, note_mailable
 from app.kit.http import each, settle
 
 Writes = Mapping[str, Sequence[Write]]
@@ -29,6 +37,7 @@ class Buyers:
         verdicts = await judge_buyers(
             memory,
             self._directory.look_up,
+            partial(self._directory.event_times, BY_THE_PERSON),
             self._target,
             self._client.clock.now(),
             by_email,
@@ -36,30 +45,32 @@ class Buyers:
             creates_blocked=not self._for_mail,
         )
         waiting = {
-            email: by_email[email] for email, verdict in verdicts.items() if verdict in ("create", "block")
+            email: by_email[email] for email in verdicts if verdicts[email] not in ("present", "barred")
         }
         waiting |= by_phone
-        created: list[str] = []
+        made_mailable: dict[str, Verdict] = {}
 
         async def see_to(buyer: str) -> None:
-            if verdicts.get(buyer) == "block":
-                ready = await self._call(waiting[buyer], "PUT", path_of(buyer), flags(Channel.EMAIL))
+            verdict = verdicts.get(buyer)
+            if verdict in ("block", "unblock"):
+                body = flags(Channel.EMAIL, blocked=verdict == "block")
+                ready = await self._call(waiting[buyer], "PUT", path_of(buyer), body)
                 self._directory.forget([buyer])
             else:
                 # Without `updateEnabled`, Brevo leaves an existing contact alone and reports a clash.
-                body = {"email": buyer} if buyer in verdicts else {"attributes": {"SMS": buyer}}
-                if (
-                    ready := await self._call(waiting[buyer], "POST", "/contacts", body)
-                ) and buyer in verdicts:
-                    created.append(buyer)
+                body = {"email": buyer} if verdict else {"attributes": {"SMS": buyer}}
+                ready = await self._call(waiting[buyer], "POST", "/contacts", body)
+                if ready and verdict:
                     self._directory.learn(buyer, Stored(b"", Channel.NONE, listed=False))
             if ready:
                 del waiting[buyer]
+                if verdict in ("create", "unblock"):
+                    made_mailable[buyer] = verdict
 
         try:
             await each(list(waiting), see_to)
         finally:
-            said_no_meanwhile = await note_created(memory, created)
+            said_no_meanwhile = await note_mailable(memory, made_mailable)
         held_back = {write.key for writes in waiting.values() for write in writes}
         if self._for_mail:
             barred = [

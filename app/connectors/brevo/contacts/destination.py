@@ -13,7 +13,7 @@ from app.connectors.brevo.contacts.attributes import Attributes
 from app.connectors.brevo.contacts.bulk import Bulk, goes_singly
 from app.connectors.brevo.contacts.calls import ListCalls
 from app.connectors.brevo.contacts.imports import IMPORT_FROM, Row
-from app.connectors.brevo.contacts.stored import BY_STAFF, BY_THE_PERSON, Directory, blocks, opt_outs
+from app.connectors.brevo.contacts.stored import BY_STAFF, BY_THE_PERSON, Directory, blocks
 from app.connectors.brevo.options import Target
 from app.contract import (
     IN_DOUBT,
@@ -116,22 +116,14 @@ class Contacts(Audience):
             }
 
     async def opt_outs(self, addresses: Collection[str]) -> Mapping[str, Sequence[datetime]]:
-        return await self._times(BY_THE_PERSON, addresses)
+        return await self._calls.directory.event_times(BY_THE_PERSON, addresses)
 
     async def echoes(self, addresses: Collection[str]) -> Mapping[str, datetime]:
         return {
-            email: max(times) for email, times in (await self._times(BY_STAFF, addresses)).items() if times
+            email: max(times)
+            for email, times in (await self._calls.directory.event_times(BY_STAFF, addresses)).items()
+            if times
         }
-
-    async def _times(self, kinds: tuple[str, ...], addresses: Collection[str]) -> dict[str, list[datetime]]:
-        found: dict[str, list[datetime]] = {}
-
-        async def read(email: str) -> None:
-            events = opt_outs(kinds, await self._calls.directory.contact(email))
-            found[email] = [datetime.fromisoformat(time) for _, time in events]
-
-        await each(addresses, read)
-        return found
 
     async def apply(self, changes: Sequence[Change]) -> None:
         bulk, blocking = self._bulk, [change for change in changes if isinstance(change, Block)]

@@ -5,6 +5,7 @@ import math
 from array import array
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -173,6 +174,18 @@ class Directory:
         if not reply.ok or "id" not in reply.body:
             raise unexpected("show a contact", reply)
         return reply.body
+
+    async def event_times(
+        self, kinds: tuple[str, ...], addresses: Collection[str]
+    ) -> dict[str, list[datetime]]:
+        found: dict[str, list[datetime]] = {}
+
+        async def read(email: str) -> None:
+            events = opt_outs(kinds, await self.contact(email))
+            found[email] = [datetime.fromisoformat(time) for _, time in events]
+
+        await each(addresses, read)
+        return found
 
     async def page(
         self, offset: int, since: str | None = None, limit: int = PAGE, *, listed: bool = False
