@@ -90,7 +90,10 @@ MUTATIONS = {
         "no = own | EMAIL & ~granted & ~since_edit",
     ),
     "ownership": Mutation(
-        "yes lost", "app/kit/audience/policy.py", "if is_yes and (stored.ours or ", "if is_yes and ("
+        "yes lost",
+        "app/kit/audience/policy.py",
+        "StoredBlock(True, self.now, open_calls=calls)",
+        "StoredBlock(False, self.now, open_calls=calls)",
     ),
     "stopped": Mutation(
         "opt-out not carried",

@@ -175,7 +175,9 @@ ROUNDS = {
     "consent": Round((Spec("customers", "brevo"),), {"lost reply": 1}, faults=2, changes=200, **_AIMED),
     "fingerprint": Round((Spec("snapshot", "http"),), {"lost reply": 1}, 8, changes=4000, gap=2, **_AIMED),
     "publication": Round((_LOAD,), {"edit": 1}, faults=3, changes=3000, gap=1, **_AIMED),
-    "checksum": Round((replace(_LOAD, source="snapshot", trickle=0),), {"kill in a call": 1}, 1, 0, **_AIMED),
+    "checksum": Round(
+        (Spec("snapshot", "http", 6000, trickle=0, batch_size=100),), {"rollback": 1}, 1, 0, **_AIMED
+    ),
     "unknown": _aimed_at_consent("null build"),
     "ownership": _aimed_at_consent("false build"),
     "stopped": _aimed_at_consent("no while paused"),

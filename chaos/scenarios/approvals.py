@@ -1,12 +1,13 @@
-"""`kill -9` while a mass removal is counted, held, approved and made."""
+"""`kill -9` in a mass change: a removal on its way through a hold, or a build that is undone."""
 
 import asyncio
+import signal
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 from chaos.checker.evidence import Approval
-from chaos.faults import Fault, end_process, kill_in_a_call
+from chaos.faults import Fault, caller, end_process, kill_in_a_call
 from chaos.measure import until
 from chaos.syncs import Sync
 
@@ -55,4 +56,25 @@ async def mass_removal(fault: Fault) -> None:
         await _set_live(sync, first | second, live=True)
 
 
-FAULTS: dict[str, Callable[[Fault], Awaitable[None]]] = {"mass removal": mass_removal}
+async def rollback(fault: Fault) -> None:
+    """Every row changes. Some are delivered, and the table is as it was before the next read begins."""
+    sync = fault.sync(lambda sync: sync.trace.whole)
+
+    async def store(step: int) -> None:
+        now = time.time()
+        await sync.store({key: row._replace(born=now, value=row.value + step) for key, row in rows.items()})
+
+    async with sync.steering, sync.changing:
+        await until(partial(_at_rest, sync, time.time()))
+        rows = {record: past[-1] for record, past in sync.trace.revisions.items() if past[-1].live}
+        # The oldest fault strikes first, so this many calls pass before one is held.
+        sync.destination.vendor.fault("latency", seconds=0, times=8)
+        async with caller(fault, sync, partial(store, 1_000_000)) as member:
+            await store(0)
+            async with fault.noted("kill"):
+                await member.stop(signal.SIGKILL)
+            sync.destination.vendor.clear_faults()
+            await member.start()
+
+
+FAULTS: dict[str, Callable[[Fault], Awaitable[None]]] = {"mass removal": mass_removal, "rollback": rollback}
