@@ -4,9 +4,9 @@ from sqlalchemy import NullPool
 
 from app.db.database import sqlalchemy_engine
 from app.db.migrate import alembic_config, migrate
-from app.engine.ledger.upkeep.prune import prune
 from app.engine.queue.history.usage import count
 from app.engine.queue.runs import claim
+from app.jobs import Timetable
 from tests.support.databases import scratch_database
 from tests.support.shops import to_receiver
 from tests.support.stack import ok, refused
@@ -46,7 +46,7 @@ async def test_usage_is_by_day_and_sync_and_outlives_runs_syncs_and_workspaces(s
     refused(await stack.api.get("/usage", params={"from": new["day"], "to": old["day"]}), 422)
 
     await stack.advance(40 * DAY)
-    await prune(stack.rt)
+    await Timetable(stack.rt)._prune()
     assert await stack.runs(sync) == []
     ok(await stack.api.delete(f"/syncs/{sync['id']}"))
     assert await stack.get("/usage") == usage
@@ -104,7 +104,7 @@ async def test_an_upgrade_counts_the_runs_that_are_kept(postgres_server):
         try:
             await sql.execute(_RELEASED_RUNS)
             await migrate(dsn)
-            await count(sql, await sql.fetchval("SELECT id FROM runs WHERE status = 'waiting'"))
+            await count(sql, [await sql.fetchval("SELECT id FROM runs WHERE status = 'waiting'")])
             rows = await sql.fetch("SELECT day::text, runs, delivered, vendor_calls FROM usage ORDER BY day")
         finally:
             await sql.close()

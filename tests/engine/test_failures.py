@@ -125,8 +125,8 @@ async def test_a_rejected_record_blocks_nobody_and_arrives_once_the_cause_is_fix
     (run,) = await stack.runs(sync)
     assert (run["status"], run["counts"]["delivered"], run["counts"]["rejected"]) == ("partial", 1, 1)
     assert "unknown region" not in run["error"]["message"]
-    (record,) = await stack.every(f"/syncs/{sync['id']}/records", state="rejected")
-    assert "unknown region" in record["reason"]
+    (parked,) = await stack.every(f"/syncs/{sync['id']}/records", state="rejected")
+    assert "unknown region" in parked["reason"]
 
     tries = []
     for _ in range(8):
