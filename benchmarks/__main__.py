@@ -23,7 +23,7 @@ def _parse() -> tuple[list[Workload], argparse.Namespace]:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="workloads:\n" + "\n".join(f"  {w.name:16}{w.title}" for w in WORKLOADS.values()),
+        epilog="workloads:\n" + "\n".join(f"  {w.name:18}{w.title}" for w in WORKLOADS.values()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", help="workloads, or what comes before their dash (default: all)")

@@ -75,7 +75,7 @@ def main() -> None:
     render(found, ROOT / "docs")
     for name in WORKLOADS:
         result = newest.get(name)
-        print(f"{name:16}{f'{result.taken_at} at {result.commit}' if result else 'not measured'}")
+        print(f"{name:18}{f'{result.taken_at} at {result.commit}' if result else 'not measured'}")
 
 
 if __name__ == "__main__":

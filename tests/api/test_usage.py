@@ -30,7 +30,7 @@ async def test_usage_is_by_day_and_sync_and_outlives_runs_syncs_and_workspaces(s
     assert (await stack.start(sync))["status"] == "skipped"
     first, second, their_run = await stack.finish(first), await stack.run(sync), await other.run(theirs)
     await stack.post(f"/syncs/{sync['id']}/pause")
-    await other.post(f"/syncs/{theirs['id']}/pause")
+    await other.post(f"/syncs/{theirs['id']}/pause", everything=True)
     await stack.advance(2 * DAY)
     stack.shop.add_customer()
     later = await stack.run(await stack.publish(sync))
