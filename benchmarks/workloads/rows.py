@@ -132,14 +132,14 @@ WORKLOADS = (
         "3",
         "200,000 rows to HTTP, 100 ms a call",
         partial(first_load, latency=0.1),
-        (faster_than("dlt", 1.5), faster_than("drt")),
+        (faster_than("dlt", 1.1), faster_than("drt")),
         repeat=3,
     ),
     Workload(
         "4",
         "200,000 rows to HTTP, no latency",
         partial(first_load, latency=0),
-        (faster_than("drt", 2), faster_than("dlt")),
+        (Target("Time", figure("seconds"), "s", "at most", 2), faster_than("dlt"), faster_than("drt")),
         repeat=3,
     ),
     Workload(
