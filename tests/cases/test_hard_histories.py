@@ -195,3 +195,17 @@ async def test_consent_that_is_older_than_a_block_by_staff_does_not_lift_it(stac
     stack.shop.update_customer(customer, first_name="Other")
     await succeeds(stack, sync)
     assert blocked(stack) == {ANN}
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+async def test_a_yes_that_follows_an_unanswered_block_counts_in_the_run_that_reads_it(stack, when):
+    file = await File(stack).publish((1, ANN, "yes"))
+    await file.holds((1, ANN, "no"))
+    for route in ("PUT /contacts/", "POST /contacts"):
+        stack.brevo.fault("drop", when=when, match=route, times=None)
+    run = await stack.start(file.sync)
+    await stack.finish(run)
+    stack.brevo.clear_faults()
+
+    await file.says((1, ANN, "yes"))
+    assert mailable(stack) == {ANN}

@@ -94,7 +94,9 @@ def _noes(ledger: Ledger, step: Step, blocks: bool) -> Iterator[SaidNo]:
     if write:
         left = [former for former in write.former if write.op == "withdraw" and not former.in_place]
         addresses = [*write.addresses, *(each.address for each in left if not write.spares(each))]
-        for channel in write.block:
+        # A block that was still owed for an earlier no is no new no, once the yes that answers it counts.
+        answered = Channel(sum({answer.channel for answer in heard.answers})) & ~heard.no
+        for channel in write.block & ~answered if write is heard.block else write.block:
             binds = blocks or (channel is Channel.SMS and Channel.EMAIL not in write.block)
             for address in addresses:
                 yield SaidNo(
