@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from chaos import faults
 from chaos.checker import check
@@ -229,12 +230,17 @@ async def _clean_sweep(sync: Sync) -> None:
     while sync.pending_ends and await waiting("pending"):  # noqa: ASYNC110
         await asyncio.sleep(0.5)
     run = None
-    while not run or run["status"] != "succeeded":
+    # Where pending writes outlast the lab, so does a sweep that has read everything and made one.
+    while not run or not (run["status"] == "succeeded" or (not sync.pending_ends and _only_waits(run))):
         await sync.tend()
         if not run or run["finished_at"]:
             run = await sync.start("sweep")
         await asyncio.sleep(0.3)
         run = run and await sync.tenant.call("GET", f"/runs/{run['id']}")
+
+
+def _only_waits(run: dict[str, Any]) -> bool:
+    return (run["status"], run["read"]) == ("waiting", "complete")
 
 
 async def _gather(stage: Stage, logs: Path) -> None:
