@@ -219,3 +219,20 @@ async def test_an_import_sets_off_nothing_though_the_sync_is_older_than_its_orde
     )
     await succeeds(stack, sync)
     assert (orders(stack).keys(), fired(stack)) == ({imported, from_a_till}, [from_a_till])
+
+
+async def test_a_rewrite_that_was_left_in_doubt_still_sets_off_nothing(stack):
+    sync = await stack.published("orders")
+    await stack.advance(60)
+    order = short(stack.shop.add_order(email="live@example.com"))
+    await stack.advance(60)
+    await succeeds(stack, sync, "scheduled")
+    stack.brevo.fault("drop", when="before", match="POST /orders/status", times=None)
+    await republish(stack, sync, mapping={"storeId": "'main'"})
+    assert await stack.every(f"/syncs/{sync['id']}/records", state="in_doubt")
+
+    stack.brevo.clear_faults()
+    await stack.advance(3600)
+    await settled(stack)
+    assert orders(stack)[order]["storeId"] == "main"
+    assert fired(stack) == [order]

@@ -158,6 +158,14 @@ async def test_after_a_crash_an_order_that_arrived_is_not_sent_again(orders):
     assert (arrived.outcome.state, unsent.outcome.state) == ("delivered", "in_doubt")
 
 
+async def test_after_a_crash_the_version_before_does_not_confirm_an_unsent_rewrite(orders):
+    await orders.deliver(orders.upsert(order(1), history=True))
+    orders.restart()
+    rewrite = orders.upsert(order(1, coupons=["SPRING"]), history=True, held=True)
+    await orders.destination.resolve(None, [rewrite])
+    assert rewrite.outcome.state == "in_doubt"
+
+
 async def test_variants_and_products_are_retired_under_their_names_and_can_return(products):
     await products.deliver(products.upsert(product(1, description="Soft")))
     assert offered(products) == {"1", "1S", "1M"}

@@ -52,6 +52,8 @@ class LedgerRow(SQLModel, table=True):
     email_hash: int | None = column(BigInteger, null=True)
     # Of the first address, where the destination is no audience.
     address_hash: int | None = column(BigInteger, null=True)
+    # Its last write was of a past event, so a repeat of that write sets off nothing either.
+    history: bool | None = column(Boolean, null=True)
     # Sealed.
     addresses: bytes | None = column(LargeBinary, null=True)
     # Of the source's row that led to this one, as `engine.ledger.keys` makes it. Null is always safe.

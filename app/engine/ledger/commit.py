@@ -36,6 +36,7 @@ _ROW = {
     "expected": "int8",
     "drift": "text",
     "address_hash": "int8",
+    "history": "bool",
 }
 _STORED = [name for name in _ROW if name != "deleted"]
 _OVERWRITE = "ON CONFLICT (key) DO UPDATE SET " + ", ".join(

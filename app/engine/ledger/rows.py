@@ -53,6 +53,7 @@ class Row(Struct, array_like=True, gc=False):
     expected: int | None = None
     drift: str | None = None
     address_hash: int | None = None
+    history: bool | None = None
 
 
 def reason_of(vault: Vault, stored: Any) -> str | None:

@@ -160,6 +160,7 @@ class Decider:
                 send.repair = _repair(row, op, same, cause if again else None, again)
         if record.consent is not None or record.occurred_at is not None:
             self._describe(write, plan, old)
+            goal.history = write.history or None
         if op == "upsert":
             goal.fingerprint = fingerprint
         if plan.addresses or old.addresses or op != "upsert":
@@ -205,7 +206,7 @@ class Decider:
         if record.occurred_at is not None:
             before = self._began_at is None or record.occurred_at.timestamp() < self._began_at
             write.history = record.history or before
-            if record.changed_at and old.state == "delivered":
+            if record.changed_at and (old.state == "delivered" or old.history):
                 write.history |= record.changed_at.timestamp() * 1000 <= old.version
 
     def _had(self, old: Row) -> list[str]:

@@ -138,6 +138,12 @@ class History:
 
     async def resolve(self, handle: Search | None, writes: Sequence[Write]) -> None:
         now = self._client.time
+        if not handle:
+            # Brevo may never have had them, and the listing shows too little to tell a rewrite from the
+            # version before it. As history they can go again, and set off nothing.
+            settle([write for write in writes if write.history and write.held], IN_DOUBT)
+            if not (writes := [write for write in writes if not (write.history and write.held)]):
+                return
         search = handle.copy() if handle else _search(now(), [_by_own_times(writes)], [], last_pass=True)
         missing = {_essence(order_of(write)): write for write in writes}
         # A fault halfway leaves them pending, with the search as far as it got.
