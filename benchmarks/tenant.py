@@ -74,7 +74,7 @@ class Tenant:
             run = self.get(f"/runs/{run_id}")
             return None if run["status"] in UNFINISHED else run
 
-        run = until("a run to end", ended)
+        run = until("a run to end", ended, longest_pause=1)
         expect(f"The run ({run['error'] or run['hold']}, {run['counts']})", run["status"], "succeeded")
         return run
 

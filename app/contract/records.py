@@ -19,6 +19,10 @@ class Channel(IntFlag):
     EMAIL = 1
     SMS = 2
 
+    def __contains__(self, other: "Channel") -> bool:
+        """Asked several times of every contact, and `Flag`'s own takes three times as long."""
+        return other._value_ & self._value_ == other._value_
+
 
 @dataclass(frozen=True, slots=True)
 class Consent:

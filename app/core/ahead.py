@@ -14,6 +14,7 @@ class ReadAhead(Generic[T]):
     def __init__(self, source: AsyncGenerator[T, None], depth: int) -> None:
         self._items: asyncio.Queue[T | Exception] = asyncio.Queue()
         self._room = asyncio.Semaphore(depth)
+        self._unread = 0
         self._task = asyncio.create_task(self._read(source))
 
     async def _read(self, source: AsyncGenerator[T, None]) -> None:
@@ -23,6 +24,7 @@ class ReadAhead(Generic[T]):
                     item = await anext(source)
                     await self._room.acquire()
                     self._items.put_nowait(item)
+                    self._unread += 1
         except Exception as end:
             self._items.put_nowait(end)
 
@@ -33,8 +35,14 @@ class ReadAhead(Generic[T]):
         item = await self._items.get()
         if isinstance(item, Exception):
             raise item
+        self._unread -= 1
         self._room.release()
         return item
+
+    @property
+    def ready(self) -> bool:
+        """Whether the next item is there already."""
+        return self._unread > 0
 
     async def aclose(self) -> None:
         self._task.cancel()

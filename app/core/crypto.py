@@ -24,6 +24,10 @@ _HEADER_BYTES = len(_FORMAT) + _NONCE_BYTES
 # Taken from a short hash, so that it fits PostgreSQL's bigint.
 TO_BIGINT = 2**63
 
+_unused_nonces: list[bytes] = []
+# Two processes must never use the same one.
+os.register_at_fork(after_in_child=_unused_nonces.clear)
+
 
 class WrongKey(Exception):
     def __init__(self, message: str = "The value was encrypted under another key, or is damaged.") -> None:
@@ -119,8 +123,21 @@ def _derive(key: bytes, label: str) -> bytes:
     return HKDF(SHA256(), length=32, salt=None, info=f"syncward/{label}".encode()).derive(key)
 
 
+def _nonce() -> bytes:
+    """Drawn many at a time. `os.urandom` lets go of the GIL and takes it straight back, and a thread that
+    does so for every record keeps the event loop from ever getting its turn.
+    """
+    try:
+        return _unused_nonces.pop()
+    except IndexError:
+        drawn = os.urandom(1000 * _NONCE_BYTES)
+        first, *rest = (drawn[at : at + _NONCE_BYTES] for at in range(0, len(drawn), _NONCE_BYTES))
+        _unused_nonces.extend(rest)
+        return first
+
+
 def _encrypt(cipher: AESGCM, data: bytes) -> bytes:
-    nonce = os.urandom(_NONCE_BYTES)
+    nonce = _nonce()
     return _FORMAT + nonce + cipher.encrypt(nonce, data, _FORMAT)
 
 

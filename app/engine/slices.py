@@ -1,4 +1,4 @@
-"""Work on many records, done on the event loop a few milliseconds at a time.
+"""Work on many records, done on the event loop a millisecond or two at a time.
 
 It costs less than a thread. Work that cannot pause between items uses `core.shares.off_loop` instead.
 """
@@ -12,9 +12,9 @@ from app.core.shares import share
 
 T = TypeVar("T")
 
-_SLICE_SECONDS = 0.003
-# A statement or a request takes several turns of the loop, and should not wait a slice for each.
-_TURNS = 4
+_SLICE_SECONDS = 0.0015
+# A statement or a request takes many turns of the loop, and should not wait a slice for each.
+_TURNS = 12
 # Only one costly record stretches a slice this far.
 _OVERRUN_SECONDS = 0.02
 _REST_TIMES, _LONGEST_REST_SECONDS = 3, 5
@@ -32,9 +32,15 @@ async def in_slices(lazy: Iterator[T]) -> list[T]:
                 keep(item)
                 if more := perf_counter() > pause_at:
                     break
-            if more:
-                overran = thread_time() - began > _OVERRUN_SECONDS
+            if more and thread_time() - began > _OVERRUN_SECONDS:
                 took = perf_counter() - pause_at + _SLICE_SECONDS
-                for rest in [min(_REST_TIMES * took, _LONGEST_REST_SECONDS)] if overran else [0] * _TURNS:
-                    await asyncio.sleep(rest)
+                await asyncio.sleep(min(_REST_TIMES * took, _LONGEST_REST_SECONDS))
+            elif more:
+                await pause()
     return done
+
+
+async def pause() -> None:
+    """Lets the loop do all else that is ready."""
+    for _ in range(_TURNS):
+        await asyncio.sleep(0)

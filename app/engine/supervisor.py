@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import inf
+from time import monotonic
 from typing import TypeVar
 
 from app.db.by_key import ByKey
@@ -14,6 +16,8 @@ from app.engine.stop_reasons import Cancelled, Hold
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 1
+# About what a proof itself takes in a busy process.
+_AT_ONCE_SECONDS = 0.01
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Supervisor:
     status: Status
     max_calls: int | None = None
     _withdrawals_in_flight: int = 0
+    _unused_proof_at: float = -inf
 
     async def check(self) -> None:
         """Proves the lease afresh, and raises if the run must stop."""
@@ -69,9 +74,17 @@ class Supervisor:
             raise hold
         self.run.tally.counts["vendor_calls"] += 1
 
+    async def before_batch(self) -> None:
+        """For one that has waited. The proof also serves a call that follows at once."""
+        asked_at = monotonic()
+        await self.check()
+        self._unused_proof_at = asked_at
+
     async def before_destination_call(self) -> None:
         """A cancel does not stop it: a batch that has begun is finished."""
-        self.status = await self.run.lease.prove(self.by_key)
+        proven_at, self._unused_proof_at = self._unused_proof_at, -inf
+        if monotonic() - proven_at > _AT_ONCE_SECONDS:
+            self.status = await self.run.lease.prove(self.by_key)
         if not self._withdrawals_in_flight and (hold := self.over_call_cap()):
             raise hold
         self.run.tally.counts["vendor_calls"] += 1

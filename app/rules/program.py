@@ -70,6 +70,9 @@ class Program:
                     self._computed.append((name, path, replace(expression, step=weighed(expression.step))))
         # A mapping that only keeps fields under their own names has nothing to do to a record of just those.
         self._kept = set(mapping) if all(name == e.bare for name, _, e in self._mapped) else None
+        # Nothing is evaluated and no field is repeated, so a record costs no more than its size.
+        repeats = max(copies.values(), default=1) > 1
+        self.only_copies = not (self._filter or self._conditions or self._computed or repeats)
 
     def passes(self, fields: dict[str, Any]) -> bool:
         return self._filter is None or bool(self._filter.evaluate("filter", Scope(fields, self.today)))

@@ -11,8 +11,8 @@ from operator import attrgetter
 
 from chaos.checker.evidence import FOREVER, HALTS, IN_TRANSIT, Span, Trace, Write
 
-# Behind a slow call, this many batches beyond the concurrency can be answered and not yet settled.
-UNSETTLED_BATCHES = 4
+# Behind a slow call, this many times the concurrency can be answered and not yet settled.
+UNSETTLED_TIMES = 3
 # Brevo's clock shows whole milliseconds.
 TICK = 0.002
 _received = attrgetter("received")
@@ -69,7 +69,7 @@ class Doubts:
         later_calls = bisect_left(self._calls, fault.start) - bisect_right(self._calls, first)
         # Batches settle in the order in which they were read, but earlier ones in flight can arrive later.
         overtaken = self._trace.concurrency - 1
-        return later_calls - overtaken < self._trace.concurrency + UNSETTLED_BATCHES
+        return later_calls - overtaken < UNSETTLED_TIMES * self._trace.concurrency
 
 
 def _first_tries(writes: list[Write]) -> Iterable[float]:

@@ -59,8 +59,8 @@ class Settlement:
     waiting: list[tuple[bytes, str, bool]] = field(default_factory=list)
     done_waiting: list[bytes] = field(default_factory=list)
 
-    # The batch's reservation ends, unless some of its writes are still pending.
-    reservation: UUID | None = None
+    # Each batch's reservation ends. A batch with writes that are still pending comes alone, and keeps it.
+    reservations: list[UUID] = field(default_factory=list)
     pending: Reserved = field(default_factory=lambda: Reserved([], []))
     handle: Json = None
     check_in: float = 0
@@ -93,9 +93,9 @@ def _cursor(sql: Statement, ledger: Ledger, settlement: Settlement) -> None:
 
 
 def _reservation(sql: Statement, ledger: Ledger, settlement: Settlement) -> None:
-    if not settlement.reservation:
+    if not settlement.reservations:
         return
-    this = f"id = {sql.value(settlement.reservation, 'uuid')}"
+    this = f"id = ANY({sql.value(settlement.reservations, 'uuid[]')})"
     if not settlement.pending.goals:
         sql.add("completed", f"DELETE FROM reservations USING proof WHERE {this}")
         return

@@ -1,5 +1,7 @@
 """What a plan asks of the destination, given the record's ledger row. Pure."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from app.contract import Channel, Destination, Former, Op, Write, to_json
@@ -56,6 +58,45 @@ class Decider:
         self.version = 0
         # For this long after a newer write the doubtful one may yet land, so a repair is not final.
         self.late_milliseconds = 0
+
+    def first_writes(
+        self, plans: list[Plan], keys: list[bytes], fingerprints: Iterable[int | None]
+    ) -> list[Step] | None:
+        """What `decide` makes of records that have no row, in less time: most of a table's first load.
+
+        None unless each is only a payload, with no address, consent or time that would need a decision.
+        """
+        if self._destination.audience or any(
+            plan.data is None or plan.addresses or plan.record.consent or plan.record.occurred_at
+            for plan in plans
+        ):
+            return None
+        version, start, needs_data = self.version, self._upserts[0], self._destination.needs_data
+        digests = [self._keys.digest(start + plan.body) for plan in plans]
+        emails = [self._email(plan, _UNSEEN) for plan in plans]
+        delivery_keys = [
+            self._keys.delivery_key(plan.record.id, version, digest)
+            for plan, digest in zip(plans, digests, strict=True)
+        ]
+        return [
+            Send(
+                key,
+                "delivered",
+                None,
+                Row(key, "delivered", plan.reason, digest, version, True, email_hash=email, fingerprint=mark),
+                Write(
+                    delivery_key,
+                    plan.record.id,
+                    version,
+                    "upsert",
+                    plan.data if needs_data else None,
+                    plan.body,
+                ),
+            )
+            for plan, key, digest, email, delivery_key, mark in zip(
+                plans, keys, digests, emails, delivery_keys, fingerprints, strict=False
+            )
+        ]
 
     def decide(
         self,

@@ -36,11 +36,13 @@ class Guard:
         self._tally = run.tally
         self._max_writes = None if "spend_cap" in run.approved else limits.max_writes
         self._spent = run.tally.counts["removed"] + run.tally.counts["delivered"]
+        # None for a run without a cap.
+        self.spend = None if self._max_writes is None and supervisor.max_calls is None else self._spend
         self.counts_first = limits.guard_mass_change
         # The records of the former ledgers whose removals the run counts, before any of them went.
         self.records_before = 0
 
-    def spend(self) -> Hold | None:
+    def _spend(self) -> Hold | None:
         """Count one more write, or say why not."""
         if self._max_writes is not None and self._spent >= self._max_writes:
             return Hold(

@@ -1,6 +1,7 @@
 """What a rule makes of one record: consent, filter, map. Pure, and shared by preview and runs."""
 
 from dataclasses import replace
+from itertools import repeat
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -52,6 +53,21 @@ class Planner:
         self._gated = destination.audience or destination.needs_consent or "consent" in program.uses
         self._only_noes = only_noes
         self._unreadable = unreadable
+        kind = type(destination)
+        shapes = kind.shape is not Destination.shape or kind.locate is not Destination.locate
+        # The rule only copies fields, and the destination takes them as they are.
+        self.only_copies = program.only_copies and not (self._gated or only_noes or shapes)
+
+    def copy(self, records: list[Record]) -> list[Plan] | None:
+        """What `plan` makes of records where it `only_copies`, in less time. None if one is not sound."""
+        if any(r.problem or r.deleted or r.excluded or len(r.id) > LONGEST_ID for r in records):
+            return None
+        try:
+            data = list(map(self._program.map, [record.fields for record in records]))
+            bodies = list(map(to_json, data))
+        except (ExpressionError, TypeError):
+            return None
+        return list(map(Plan, records, repeat("delivered"), repeat(None), data, repeat(()), bodies))
 
     def plan(self, record: Record) -> Plan:
         if len(record.id) > LONGEST_ID:

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import aclosing
-from itertools import repeat
+from itertools import chain, islice, repeat
 
 from app.contract import Fault, Record, Wait
 from app.engine.audit import Audit
@@ -28,12 +28,12 @@ from app.engine.run.unchanged import Unchanged
 from app.engine.run.writing.gather import Gatherer
 from app.engine.run.writing.in_flight import InFlight
 from app.engine.run.writing.recover import confirm_history, recover
-from app.engine.slices import in_slices
+from app.engine.slices import in_slices, pause
 from app.engine.stop_reasons import GiveWay, Hold
 from app.runtime import Runtime
 
-# Records compared with the ledger at once, and fetched by id at once.
-_CHUNK, _FETCH = 2000, 5000
+# Records compared with the ledger at once, fetched by id at once, and copied between two pauses.
+_CHUNK, _FETCH, _COPIED = 2000, 5000, 500
 # How often a run that writes nothing looks for a cancel, a tick or new rechecks.
 _LOOK_UP_SECONDS = 0.5
 # Rechecks can keep coming for ever. After catching up this often, a run leaves them to the next.
@@ -49,9 +49,7 @@ class Runner:
         self._dry = ctx.kind.writes == "nothing"
         self._guard = Guard(NO_LIMITS if self._dry else ctx.publication.rule.limits, ctx.supervisor)
         self._in_flight = InFlight(ctx)
-        self._gatherer = Gatherer(
-            self._in_flight, ctx.destination.batch_size, self._guard.spend, ctx.run.tally
-        )
+        self._gatherer = Gatherer(self._in_flight, ctx.destination, self._guard.spend, ctx.run.tally)
         # Rechecked in the middle of the read: a page that was read ahead may hold an older value.
         self._rechecked: set[bytes] = set()
         self._changes_wait = ctx.publication.changes_wait
@@ -107,7 +105,7 @@ class Runner:
             if unchanged:
                 unchanged.note_records(found)
             done = 0
-            while plans := await in_slices(_about_a_batch(map(ctx.planner.plan, found.records))):
+            while plans := await self._plan(found):
                 self._all_new = self._all_new and not any(plan.record.problem for plan in plans)
                 steps = await self._decide(plans, found, slice(done, done + len(plans)), fetched)
                 steps = await self._hold_back(steps, plans, fetched)
@@ -126,6 +124,17 @@ class Runner:
             # A plan has no ledger to tell what it counted before, so no batch of it spans the end of a page.
             await self._gatherer.flush()
 
+    async def _plan(self, found: compare.Comparison) -> list[Plan]:
+        """The next few of its records. None are left once this is empty."""
+        planner = self._ctx.planner
+        if planner.only_copies:
+            records = await in_slices(islice(found.records, _COPIED))
+            if plans := planner.copy(records):
+                await pause()
+                return plans
+            found.records = chain(records, found.records)
+        return await in_slices(_about_a_batch(map(planner.plan, found.records)))
+
     async def _decide(
         self, plans: list[Plan], found: compare.Comparison, part: slice, fetched: Fetched | None
     ) -> list[Step]:
@@ -137,6 +146,9 @@ class Runner:
             else repeat(None)
         )
         fingerprints = found.fingerprints[part] if found.fingerprints else repeat(None)
+        if not found.rows and (steps := ctx.decider.first_writes(plans, keys, fingerprints)):
+            await pause()
+            return steps
         known = await self._known(plans) if ctx.destination.audience else repeat(None)
         rows = map(found.rows.get, keys)
         return await in_slices(map(ctx.decider.decide, plans, keys, rows, causes, fingerprints, known))

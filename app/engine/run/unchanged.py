@@ -91,14 +91,16 @@ class Unchanged:
                 unmet.fingerprints -= sum(fingerprints)
 
     def note_steps(self, steps: Sequence[Step]) -> None:
+        settled, repair = [], Doubt.REPAIR.value
         for step in steps:
             fingerprint = step.goal.fingerprint if step.goal else isinstance(step, Skip) and step.fingerprint
             row = step.goal or step.before
-            if fingerprint and row and row.state in AT_REST and row.doubt != Doubt.REPAIR:
-                self._count += 1
-                self._fingerprints += fingerprint
+            if fingerprint and row and row.state in AT_REST and row.doubt != repair:
+                settled.append(fingerprint)
             elif len(self._unsettled) <= _MOST_UNSETTLED:
                 self._unsettled.append(self._ctx.ledger.keys.record_id(step.key))
+        self._count += len(settled)
+        self._fingerprints += sum(settled)
 
     async def finish(self) -> tuple[Counter[str], bool]:
         """What the records that were left out count as, and whether the ledger holds no other unmet row."""

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
+from time import monotonic
 from typing import Any, Protocol, TypeVar
 
 import httpx
@@ -21,6 +23,8 @@ UNAVAILABLE = "destination_unavailable"
 _PROMPT_SECONDS = 5
 # For an API that states no rate. The bucket then serves only to share a `Retry-After` between syncs.
 _NO_STATED_RATE = Quota("requests", rate=100_000, burst=100_000, private=True)
+# A look at that bucket holds this long, unless a call is refused meanwhile.
+_UNPAUSED_SECONDS = 0.25
 
 
 class Carried(Protocol):
@@ -95,6 +99,8 @@ class HttpClient(ABC):
         self._unanswered = 0
         self._doubted: set[str] = set()
         self._skew = 0.0
+        # When it last looked for a pause, and when it was last given cause for one.
+        self._looked_at = self._refused_at = -inf
 
     @abstractmethod
     async def headers(self, request: Request) -> Mapping[str, str]:
@@ -184,7 +190,7 @@ class HttpClient(ABC):
         before = [write.outcome for write in carrying]
         asked_at, failures, renewed = self.clock.time(), 0, False
         for attempt in range(self.max_deferrals):
-            await self.link.pace.call(self.quota(request))
+            await self._take_turn(self.quota(request))
             if promptly and (attempt or self.clock.time() - asked_at > _PROMPT_SECONDS):
                 raise Stale
             try:
@@ -209,6 +215,16 @@ class HttpClient(ABC):
             elif reply.status != 429:
                 await self.clock.sleep(1)
         raise Wait(60, f"{self.vendor} keeps asking for more time.")
+
+    async def _take_turn(self, quota: Quota) -> None:
+        now = monotonic()
+        if quota is not _NO_STATED_RATE:
+            await self.link.pace.call(quota)
+        elif self._looked_at > max(self._refused_at, now - _UNPAUSED_SECONDS):
+            await self.link.pace.call()
+        else:
+            await self.link.pace.call(quota)
+            self._looked_at = now
 
     async def _try(
         self, request: Request, carrying: Sequence[Carried], before: Sequence[Outcome | None], attempt: int
@@ -236,6 +252,8 @@ class HttpClient(ABC):
         if date := reply.date:
             self._skew = date.timestamp() - self.clock.time()
         await self.follow_limits(request, reply, attempt)
+        if not reply.ok:
+            self._refused_at = monotonic()
         if undecided:
             raise Unreachable(f"{self.vendor} answered HTTP {reply.status}.")
         return reply

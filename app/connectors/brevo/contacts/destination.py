@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,7 @@ from app.contract import (
     IN_DOUBT,
     Channel,
     Consent,
+    Fault,
     Field,
     Finding,
     Inspection,
@@ -27,6 +29,7 @@ from app.contract import (
     Outcome,
     Shaped,
     Stop,
+    Wait,
 )
 from app.kit.audience import Audience, Block, Change, Contact, Unlist, Upsert
 from app.kit.http import UNAVAILABLE, each
@@ -35,7 +38,9 @@ from app.kit.http import UNAVAILABLE, each
 class Contacts(Audience):
     title = "Brevo"
     batch_size = 10_000
-    concurrency = 4
+    concurrency = 5
+    # Reading back is what limits a first load, and it cannot begin before an import has ended.
+    small_batches = 4
     upserts_blindly = True
     queues = True
 
@@ -102,7 +107,16 @@ class Contacts(Audience):
         return self._calls.directory.values(data["attributes"])
 
     async def look_up(self, addresses: Collection[str]) -> Mapping[str, Contact]:
-        return await self._calls.directory.look_up(addresses)
+        if not self.first_load or self._account is not None:
+            return await self._calls.directory.look_up(addresses)
+
+        # Upserts follow, so their check is made meanwhile. If it fails, it is made again for them alone.
+        async def check() -> None:
+            with suppress(Fault, Wait):
+                await self._check(again=False)
+
+        found, _ = await asyncio.gather(self._calls.directory.look_up(addresses), check())
+        return found
 
     def forget(self, addresses: Collection[str]) -> None:
         self._calls.directory.forget(addresses)

@@ -36,7 +36,8 @@ class Changes:
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
         self._watches: dict[frozenset[str], Watch] = {}
-        self._lock = asyncio.Lock()
+        self._reading = False
+        self._progress = asyncio.Event()
         self._since = math.inf
         self._offset = 0
 
@@ -50,19 +51,24 @@ class Changes:
         self._watches.pop(watch.emails, None)
 
     async def follow(self, watch: Watch) -> None:
-        async with self._lock:
-            if watch.unseen:
-                if watch.since < self._since:
-                    earliest = min(other.since for other in self._watches.values() if other.since)
-                    self._since, self._offset = earliest, 0
-                await self._read(watch)
+        if await self._is_left_to_read(watch, 0):
+            if watch.since < self._since:
+                earliest = min(other.since for other in self._watches.values() if other.since)
+                self._since, self._offset = earliest, 0
+            await self._read(watch)
 
     async def reread(self, watch: Watch, worth: int) -> None:
         """Start the listing afresh, if more than `worth` addresses are still unseen."""
-        async with self._lock:
-            if watch.unseen > worth:
-                self._since, self._offset = watch.since, 0
-                await self._read(watch)
+        if await self._is_left_to_read(watch, worth):
+            self._since, self._offset = watch.since, 0
+            await self._read(watch)
+
+    async def _is_left_to_read(self, watch: Watch, worth: int) -> bool:
+        """One reads at a time. Whoever waits for that goes on as soon as the reader has seen its rows."""
+        while self._reading and watch.unseen > worth:
+            self._progress.clear()
+            await self._progress.wait()
+        return watch.unseen > worth
 
     async def _read(self, watch: Watch) -> None:
         """Stops once all of `watch` is seen, so that its batch can settle while the others read on."""
@@ -71,16 +77,22 @@ class Changes:
         async def read(offset: int) -> int:
             contacts, count = await self._directory.page(offset, since)
             self._note(contacts)
+            self._progress.set()
             self._offset = min(max(self._offset, offset + PAGE), count)
             return count
 
-        count = await read(self._offset)
-        offsets = range(self._offset, count, PAGE)
-        if len(offsets) <= watch.unseen:
-            await each(takewhile(lambda _: watch.unseen, offsets), read, width=3)
-        elif watch.unseen:
-            # On a busy account, looking the addresses up is the shorter way.
-            self._offset = count
+        self._reading = True
+        try:
+            count = await read(self._offset)
+            offsets = range(self._offset, count, PAGE)
+            if len(offsets) <= watch.unseen:
+                await each(takewhile(lambda _: watch.unseen, offsets), read, width=3)
+            elif watch.unseen:
+                # On a busy account, looking the addresses up is the shorter way.
+                self._offset = count
+        finally:
+            self._reading = False
+            self._progress.set()
 
     def _note(self, contacts: list[Raw]) -> None:
         by_email = {(contact.get("email") or "").lower(): contact for contact in contacts}

@@ -233,7 +233,8 @@ class Directory:
             if math.ceil(count / PAGE) >= self._single_reads + wanted:
                 return None
             self._index = index = Index(now, len(self.fingerprint({})))
-            await self._fill(index)
+            if count:
+                await self._fill(index)
             index.made, index.complete, self._single_reads = self._client.clock.time(), True, 0
             return index
 

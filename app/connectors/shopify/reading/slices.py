@@ -4,17 +4,16 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from itertools import pairwise
-from typing import TypeVar
 
 from app.connectors.shopify import errors
 from app.connectors.shopify.reading.search import Search, Span
+from app.connectors.shopify.reading.window import Step
 from app.core.ahead import ReadAhead
 
 MAX_LANES = 12
 MOST_WAYS = 48
-
-T = TypeVar("T")
 
 
 async def cuts(search: Search, start: int, end: int, count: int, size: int) -> AsyncGenerator[int, None]:
@@ -56,14 +55,14 @@ async def _divide(search: Search, start: int, end: int, count: int, size: int) -
 
 
 async def in_order(
-    readers: AsyncIterator[AsyncGenerator[T, None]], depth: int, has_room: Callable[[int], bool]
-) -> AsyncGenerator[T, None]:
+    readers: AsyncIterator[AsyncGenerator[Step, None]], depth: int, has_room: Callable[[int], bool]
+) -> AsyncGenerator[Step, None]:
     """All that each reader yields or raises, one reader after another.
 
     Later readers run ahead by up to `depth` items each, while `has_room(running)` allows another.
     None does until the second item is wanted, so a preview pays for one page.
     """
-    lanes: deque[ReadAhead[T]] = deque()
+    lanes: deque[ReadAhead[Step]] = deque()
 
     async def start_another() -> bool:
         reader = await anext(readers, None)
@@ -83,8 +82,12 @@ async def in_order(
                 yield step
                 await widen(besides=1)
         while lanes or await start_another():
-            async for item in lanes[0]:
-                yield item
+            async for step in lanes[0]:
+                # Pages that are waiting go as one, so a run that has fallen behind makes fewer look-ups.
+                while lanes[0].ready and not step.evidence:
+                    following = await anext(lanes[0])
+                    step = replace(following, nodes=step.nodes + following.nodes)
+                yield step
                 await widen(besides=0)
             lanes.popleft()
             await widen(besides=0)

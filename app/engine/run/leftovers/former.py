@@ -38,7 +38,7 @@ class Opened:
         """The steps that are added go the way of any other, and are settled by the end."""
         in_flight = InFlight(self.ctx)
         async with in_flight:
-            gatherer = Gatherer(in_flight, self.ctx.destination.batch_size, guard.spend, self.ctx.run.tally)
+            gatherer = Gatherer(in_flight, self.ctx.destination, guard.spend, self.ctx.run.tally)
             yield gatherer
             await gatherer.drain()
 

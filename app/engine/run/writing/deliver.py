@@ -1,6 +1,6 @@
 """Take a batch to the destination, until every write has an answer or something stops it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -22,9 +22,9 @@ _LARGE_BATCH = 100
 STILL_PENDING = "The destination has accepted the writes and has not applied them yet."
 
 
-def _is_open(write: Write, *states: str) -> bool:
-    """It was never sent, or its outcome is one of these."""
-    return not write.outcome or write.outcome.state in states
+def _unconfirmed(sends: Iterable[Send]) -> list[Send]:
+    """Those that were never sent, are pending or are in doubt."""
+    return [s for s in sends if not (outcome := s.write.outcome) or outcome.state in ("pending", "in_doubt")]
 
 
 async def share_addresses(ledger: Ledger, publication: Publication, batch: Batch) -> None:
@@ -135,7 +135,7 @@ async def deliver(ctx: Context, batch: Batch) -> None:
     except Wait as wait:
         # History can wait an hour for a quota. In a run that carries live events, it is parked instead.
         # History that was accepted is parked in any run, so that more can be sent before it is confirmed.
-        still_open = [send.write for send in others if _is_open(send.write, "pending", "in_doubt")]
+        still_open = [send.write for send in _unconfirmed(others)]
         accepted = ctx.source.events and all(w.outcome and w.outcome.state == "pending" for w in still_open)
         if not ((ctx.kind.live or accepted) and all(write.history for write in still_open)):
             raise
@@ -153,13 +153,13 @@ async def _send(ctx: Context, batch: Batch, writes: list[Write], sends: list[Sen
         try:
             await ctx.destination.write(writes)
         finally:
-            sends = [send for send in sends if _is_open(send.write, "pending", "in_doubt")]
+            sends = _unconfirmed(sends)
             for send in sends:
                 if send.write.outcome and send.write.outcome.state == "in_doubt":
                     send.doubted = True
         if ctx.destination.queues:
             await await_pending(ctx, batch, writes)
-        writes = [write for write in writes if _is_open(write, "in_doubt")]
+        writes = [write for write in writes if not write.outcome or write.outcome.state == "in_doubt"]
     if writes:
         raise Retry(
             "destination_unavailable",

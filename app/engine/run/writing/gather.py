@@ -3,7 +3,10 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
+from itertools import chain, repeat
+from typing import cast
 
+from app.contract import Destination
 from app.engine.run.batch import BATCH_BYTES, Batch, Fetched, Position, Send, Skip, Step
 from app.engine.run.writing.in_flight import InFlight
 from app.engine.stop_reasons import Hold
@@ -16,10 +19,15 @@ _LONGEST_GATHER_SECONDS = 15
 
 class Gatherer:
     def __init__(
-        self, in_flight: InFlight, batch_size: int, spend: Callable[[], Hold | None], tally: Tally
+        self,
+        in_flight: InFlight,
+        destination: Destination,
+        spend: Callable[[], Hold | None] | None,
+        tally: Tally,
     ) -> None:
         self._in_flight = in_flight
-        self._batch_size = batch_size
+        size = destination.batch_size
+        self._sizes = chain(repeat(size // 2 or 1, destination.small_batches), repeat(size))
         self._spend = spend
         self._tally = tally
         self._hold: Hold | None = None
@@ -28,7 +36,7 @@ class Gatherer:
         self._new_batch()
 
     def _new_batch(self) -> None:
-        self._batch = Batch()
+        self._batch, self._batch_size = Batch(), next(self._sizes)
         self._full = False
         self._gathering_since = time.monotonic()
 
@@ -40,6 +48,8 @@ class Gatherer:
 
     async def add(self, steps: list[Step], counted: Collection[bytes], fetched: Fetched | None) -> None:
         """`counted` are the keys of records that the run has counted already."""
+        if not (fetched or self._spend or Skip in map(type, steps)):
+            steps = await self._add_many(cast("list[Send]", steps))
         for step in steps:
             if isinstance(step, Skip):
                 self._add_skip(step, step.key in counted)
@@ -89,10 +99,27 @@ class Gatherer:
             batch.position = None
             batch.idle.clear()
 
+    async def _add_many(self, sends: list[Send]) -> list[Step]:
+        """Fills batches by count alone. Returns the rest, from where the writes are too large for that."""
+        while sends:
+            if self._full:
+                await self._launch()
+            batch = self._batch
+            part = sends[: self._batch_size - len(batch.sends)]
+            size = batch.payload_bytes + sum([len(send.write.body) for send in part])
+            if size >= BATCH_BYTES:
+                break
+            batch.sends += part
+            batch.keys.update([send.key for send in part])
+            batch.payload_bytes, self._full = size, len(batch.sends) >= self._batch_size
+            sends = sends[len(part) :]
+        return [*sends]
+
     def _add_send(self, send: Send) -> bool:
         batch = self._batch
         if not send.withdrawal:
-            self._hold = self._hold or self._spend()
+            if self._spend and not self._hold:
+                self._hold = self._spend()
             if self._hold:
                 if send.heard and send.heard.block:
                     send.heard.answers = ()

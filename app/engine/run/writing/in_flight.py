@@ -10,8 +10,8 @@ from app.engine.run.context import Context
 from app.engine.run.writing import deliver, dry_run
 from app.engine.run.writing.settle import settle
 
-# Beyond those at the destination, this many batches may wait for a slot or to be settled, if they are small.
-_BACKLOG, _BACKLOG_WRITES = 4, 5000
+# For each batch at the destination, two may wait for a slot or to be settled, up to this many writes.
+_BACKLOG_WRITES = 16_000
 # Fewer batches go at once where their payloads together would be larger than this.
 _MOST_BYTES = 48 * 1024 * 1024
 
@@ -31,11 +31,14 @@ class InFlight:
         dry = ctx.kind.writes == "nothing"
         self._dry = dry_run.DryRun(ctx.ledger, ctx.run.tally, ctx.settings.lease_seconds) if dry else None
         self._batches: deque[_Launched] = deque()
+        self._unsettled: deque[tuple[Batch, asyncio.Task[None] | None]] = deque()
         # One at a time, so that batches set out in the order in which they were read.
         self._reserving = asyncio.Lock()
-        self._slots = asyncio.Semaphore(ctx.destination.concurrency)
-        backlog = min(_BACKLOG, _BACKLOG_WRITES // ctx.destination.batch_size)
-        self._most = ctx.destination.concurrency + backlog
+        destination = ctx.destination
+        self._slots = asyncio.Semaphore(destination.concurrency)
+        backlog = min(2 * destination.concurrency, _BACKLOG_WRITES // destination.batch_size)
+        # A queue is a backlog already. And after a crash, a reserved write that goes only once never goes.
+        self._most = destination.concurrency + (0 if destination.queues or destination.once else backlog)
         # Once a batch is left unsettled, no later one may move the cursor past it.
         self._unbroken = True
         self.fault: BaseException | None = None
@@ -63,6 +66,7 @@ class InFlight:
         else:
             await deliver.share_paths(ctx.ledger, batch)
         delivery = asyncio.create_task(self._deliver(batch)) if batch.sends or blocks else None
+        self._unsettled.append((batch, delivery))
         previous = self._batches[-1].settling if self._batches else None
         settling = asyncio.create_task(self._settle(batch, delivery, previous))
         self._batches.append(_Launched(batch.keys, addresses, batch.payload_bytes, delivery, settling))
@@ -112,7 +116,7 @@ class InFlight:
                 # It was reserved while it waited, and is sent only if nothing has stopped the run meanwhile.
                 self.raise_fault()
                 if waits:
-                    await self._ctx.supervisor.check()
+                    await self._ctx.supervisor.before_batch()
                 if self._dry:
                     await self._ctx.destination.rehearse(dry_run.to_rehearse(batch))
                 else:
@@ -124,14 +128,29 @@ class InFlight:
     async def _settle(self, batch: Batch, *earlier: asyncio.Task[None] | None) -> None:
         if tasks := [task for task in earlier if task]:
             await asyncio.wait(tasks)
-        ctx = self._ctx
+        if not self._unsettled or self._unsettled[0][0] is not batch:
+            return  # It was settled with an earlier one.
+        self._unsettled.popleft()
         try:
             if self._dry:
                 if complete := self._unbroken and batch.fault is None:
                     await self._dry.count(batch)
+            elif batch.sends and not batch.reservation:
+                complete = False
             else:
-                unreserved = batch.sends and not batch.reservation
-                complete = not unreserved and await settle(ctx, batch, may_move=self._unbroken)
+                complete = await settle(self._ctx, *self._with_followers(batch), may_move=self._unbroken)
         except Exception as fault:
             complete, self.fault = False, fault
         self._unbroken &= complete
+
+    def _with_followers(self, first: Batch) -> list[Batch]:
+        """Batches that were answered meanwhile share its commit, so that a slow database catches up."""
+        group, destination = [first], self._ctx.destination
+        while self._unsettled and not (destination.queues or destination.audience or first.fetched):
+            batch, delivery = self._unsettled[0]
+            if not (delivery and delivery.done() and batch.reservation) or batch.fetched:
+                break
+            if any(not batch.keys.isdisjoint(each.keys) for each in group):
+                break
+            group.append(self._unsettled.popleft()[0])
+        return group

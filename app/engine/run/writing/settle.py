@@ -20,27 +20,32 @@ _LONGEST_RETRY_WAIT = 86400
 _DOUBT_GRACE_SECONDS = 60
 
 
-async def settle(ctx: Context, batch: Batch, *, may_move: bool) -> bool:
-    """Record what is known, whatever stopped the batch. Returns whether every record in it is settled."""
-    sorter, tally = _Sorter(ctx, batch), ctx.run.tally
-    complete = sorter.sort()
-    settlement, gains = sorter.settlement, Counter(sorter.gains)
-    if complete and may_move:
-        gains.update(batch.idle, read=batch.idle.total())
-        if position := batch.position:
-            settlement.position = tuple(position)
-            if ctx.lane:
-                settlement.cursor = ctx.lane, position.restart if position.short else position.cursor
+async def settle(ctx: Context, *batches: Batch, may_move: bool) -> bool:
+    """Record what is known, whatever stopped the batches. Returns whether the cursor may move past them.
+
+    Several must share no record, and have no pending write.
+    """
+    settlement, gains, tally = Settlement(), Counter[str](), ctx.run.tally
+    for batch in batches:
+        sorter = _Sorter(ctx, batch, settlement)
+        may_move &= sorter.sort()
+        gains.update(sorter.gains)
+        if may_move:
+            gains.update(batch.idle, read=batch.idle.total())
+            if position := batch.position:
+                settlement.position = tuple(position)
+                if ctx.lane:
+                    settlement.cursor = ctx.lane, position.restart if position.short else position.cursor
     tally.outages = 0
     await commit(ctx.ledger, settlement, tally.stored(gains), ctx.settings.lease_seconds)
     tally.add(gains)
-    return complete
+    return may_move
 
 
 class _Sorter:
     """Sorts a batch's steps into the parts of its settlement."""
 
-    def __init__(self, ctx: Context, batch: Batch) -> None:
+    def __init__(self, ctx: Context, batch: Batch, settlement: Settlement) -> None:
         self._batch = batch
         self._tally = ctx.run.tally
         self._vault = ctx.ledger.vault
@@ -49,21 +54,19 @@ class _Sorter:
         self._retries_at_once = ctx.kind.reads == "rechecks"
         # The fetched records that no step has spoken for yet.
         self._fetched = dict(batch.fetched)
-        self.settlement = Settlement(
-            fingerprints=batch.fingerprints,
-            reservation=batch.reservation,
-            handle=batch.handle,
-            check_in=batch.check_in,
-        )
+        self.settlement = settlement
         # One name for each point that the batch adds to the run's tally.
         self.gains: list[str] = []
 
     def sort(self) -> bool:
         batch, settlement, fetched = self._batch, self.settlement, self._fetched
         complete = batch.fault is None
+        settlement.fingerprints |= batch.fingerprints
+        settlement.reservations += filter(None, [batch.reservation])
+        settlement.handle, settlement.check_in = batch.handle, batch.check_in
         for skip in batch.skips:
             self._skip(skip)
-        for send in batch.sends:
+        for send in batch.sends if fetched else self._beyond_first_writes():
             was_fetched = bool(fetched) and send.key in fetched
             recheck = (fetched.pop(send.key) if was_fetched else None) or _UNASKED
             row = (
@@ -87,6 +90,23 @@ class _Sorter:
             # It has read too little of a record to say that its other changes are no longer owed.
             settlement.done_waiting = [send.key for send in batch.sends]
         return complete
+
+    def _beyond_first_writes(self) -> list[Send]:
+        """Sorts at once the records that had no row and were delivered, and returns the others."""
+        others, rows = [], self.settlement.rows
+        before = len(rows)
+        for send in self._batch.sends:
+            if (
+                send.before
+                or send.doubted
+                or send.write.outcome is not DELIVERED
+                or send.write.op != "upsert"
+            ):
+                others.append(send)
+            else:
+                rows.append(send.goal)
+        self.gains += ["delivered", "read", "fresh"] * (len(rows) - before)
+        return others
 
     def _skip(self, skip: Skip) -> None:
         settlement, block = self.settlement, skip.heard and skip.heard.block
