@@ -28,7 +28,7 @@ def _parse() -> tuple[list[Workload], argparse.Namespace]:
     )
     parser.add_argument("names", nargs="*", help="workloads, or what comes before their dash (default: all)")
     parser.add_argument("--scale", type=float, default=1, metavar="F", help="multiply every size by this")
-    parser.add_argument("--repeat", type=int, metavar="N", help="default: 3 for workloads 3 to 5, else 1")
+    parser.add_argument("--repeat", type=int, metavar="N", help="default: 1, or 3 for short races")
     parser.add_argument("--no-peers", action="store_true", help="leave out dlt and drt")
     parser.add_argument("--profile", action="store_true", help="record the service with py-spy")
     arguments = parser.parse_args()

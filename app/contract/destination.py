@@ -130,8 +130,8 @@ class Destination(ABC):
     batch_size: int = 1000
     # Batches in flight at once. They never share a record or an address.
     concurrency: int = 1
-    # So many of a run's first batches are half as large, where the destination takes seconds to begin on one.
-    small_batches: int = 0
+    # The sizes of a run's first batches, where the destination takes seconds to begin on one.
+    first_batches: tuple[int, ...] = ()
     # A marketing audience: the consent gate applies, and the mapped `email` is the record's address.
     audience: bool = False
     # False where nothing can be taken back (orders).

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from functools import partial
 
 from app.engine.queue.history.quiet_runs import DATED_ID, IN_A_PACK
 from benchmarks import fleet
@@ -12,7 +13,6 @@ from benchmarks.workload import US, Sample, Target, Workload, figure, memory_und
 from benchmarks.workloads.rows import table_sync
 
 SYNCS = 25_000
-RUNS_A_SECOND = 300
 WINDOW_SECONDS = 60
 # One of these shops has a new customer, so one run in 100 writes.
 SHOPS = 100
@@ -23,10 +23,10 @@ QUIET_SYNCS, QUIET_EVERY_SECONDS = 20, 300
 QUIET_TICKS = (30 * 24 - 1) * 3600 // QUIET_EVERY_SECONDS
 
 
-def steady(rig: Rig) -> Sample:
+def steady(rig: Rig, a_second: int) -> Sample:
     originals = fleet.shop_syncs(rig, rig.scaled(SHOPS, least=4), customers=5)
     syncs = rig.scaled(SYNCS, least=100)
-    seconds = min(WINDOW_SECONDS, syncs / RUNS_A_SECOND)
+    seconds = min(WINDOW_SECONDS, syncs / a_second)
     fleet.multiply(rig, originals, syncs)
     for sync in originals:
         # Each stands for many accounts, which would not share its limits.
@@ -36,13 +36,13 @@ def steady(rig: Rig) -> Sample:
     changed.shop("add_customer")
     paths = itertools.cycle(("/syncs", f"/syncs/{watched.id}", "/runs", f"/syncs/{watched.id}/records"))
 
-    start, waits = fleet.set_off(rig, RUNS_A_SECOND, lead_seconds=rig.scaled(5)), []
+    start, waits = fleet.set_off(rig, a_second, lead_seconds=rig.scaled(5)), []
     time.sleep(max(0, start - time.time()))
     with rig.measure(*(sync.shop for sync in originals), *(sync.brevo for sync in originals)) as figures:
         while time.time() < start + seconds:
             waits.append(timed(lambda: watched.tenant.get(next(paths))))
             time.sleep(_API_PAUSE)
-    figures |= fleet.first_runs(rig, int(seconds * RUNS_A_SECOND), changed)
+    figures |= fleet.first_runs(rig, int(seconds * a_second), changed)
     return {US: figures | latencies("api_", waits)}
 
 
@@ -97,17 +97,22 @@ def _lag(of: str, milliseconds: int = 5000) -> Target:
     return Target("Start lag, p99", figure("start_lag_p99_ms", of), "ms", "under", milliseconds)
 
 
-WORKLOADS = (
-    Workload(
-        "6",
-        "25,000 syncs seeded with SQL, 300 runs a second",
-        steady,
+def _idle_fleet(a_second: int) -> Workload:
+    return Workload(
+        f"6-{a_second}",
+        f"25,000 syncs seeded with SQL, {a_second} runs a second",
+        partial(steady, a_second=a_second),
         (
             _lag(US, 1000),
             Target("API meanwhile, p99", figure("api_p99_ms"), "ms", "under", 100),
             memory_under(400),
         ),
-    ),
+    )
+
+
+WORKLOADS = (
+    _idle_fleet(200),
+    _idle_fleet(300),
     Workload(
         "6b",
         "What a quiet run leaves behind, over 30 days of a run every 5 minutes",

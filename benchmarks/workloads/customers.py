@@ -73,7 +73,7 @@ def tenfold(rig: Rig) -> Sample:
 
 
 WORKLOADS = (
-    Workload("1", "100,000 customers to Brevo, Shopify Plus", plus, (faster_than("dlt", 4),)),
+    Workload("1", "100,000 customers to Brevo, Shopify Plus", plus, (faster_than("dlt", 4),), repeat=3),
     Workload(
         "2",
         "100,000 customers to Brevo, standard plan",

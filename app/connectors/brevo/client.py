@@ -44,7 +44,7 @@ _IP_ADDRESS = re.compile(r"IP address ([0-9a-fA-F.:]{3,45}[0-9a-fA-F])")
 
 def _per_second(name: str, limit: float) -> Quota:
     # Brevo counts in fixed windows, so the burst and a second's refill together must fit in one.
-    return Quota(name, rate=limit * 0.93, burst=1 + limit * 0.05)
+    return Quota(name, rate=limit * 0.94, burst=1 + limit * 0.01)
 
 
 def _per_hour(limit: float) -> Quota:

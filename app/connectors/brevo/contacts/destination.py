@@ -38,9 +38,9 @@ from app.kit.http import UNAVAILABLE, each
 class Contacts(Audience):
     title = "Brevo"
     batch_size = 10_000
-    concurrency = 5
+    concurrency = 6
     # Reading back is what limits a first load, and it cannot begin before an import has ended.
-    small_batches = 4
+    first_batches = (1000, 4000, 5000, 5000, 7500)
     upserts_blindly = True
     queues = True
 

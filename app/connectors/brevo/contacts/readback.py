@@ -1,11 +1,11 @@
 """Reading back what imports changed. One listing serves every import in flight."""
 
 import asyncio
+import itertools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import takewhile
 
 from app.connectors.brevo.contacts.stored import PAGE, Directory, Raw, Stored
 from app.kit import values
@@ -36,7 +36,9 @@ class Changes:
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
         self._watches: dict[frozenset[str], Watch] = {}
-        self._reading = False
+        # It goes on for as long as a watch waits for it, and each leaves as soon as its rows are seen.
+        self._reading: asyncio.Task[None] | None = None
+        self._waiting: list[Watch] = []
         self._progress = asyncio.Event()
         self._since = math.inf
         self._offset = 0
@@ -51,48 +53,62 @@ class Changes:
         self._watches.pop(watch.emails, None)
 
     async def follow(self, watch: Watch) -> None:
-        if await self._is_left_to_read(watch, 0):
+        await self._wait(watch, 0)
+        if watch.unseen:
             if watch.since < self._since:
                 earliest = min(other.since for other in self._watches.values() if other.since)
                 self._since, self._offset = earliest, 0
-            await self._read(watch)
+            await self._read_for(watch)
 
     async def reread(self, watch: Watch, worth: int) -> None:
         """Start the listing afresh, if more than `worth` addresses are still unseen."""
-        if await self._is_left_to_read(watch, worth):
+        await self._wait(watch, worth)
+        if watch.unseen > worth:
             self._since, self._offset = watch.since, 0
-            await self._read(watch)
+            await self._read_for(watch)
 
-    async def _is_left_to_read(self, watch: Watch, worth: int) -> bool:
-        """One reads at a time. Whoever waits for that goes on as soon as the reader has seen its rows."""
-        while self._reading and watch.unseen > worth:
-            self._progress.clear()
-            await self._progress.wait()
-        return watch.unseen > worth
+    async def _read_for(self, watch: Watch) -> None:
+        self._reading = asyncio.create_task(self._read())
+        self._reading.add_done_callback(lambda _: self._progress.set())
+        await self._wait(watch, 0)
 
-    async def _read(self, watch: Watch) -> None:
-        """Stops once all of `watch` is seen, so that its batch can settle while the others read on."""
-        since = values.unix_moment(self._since)
+    async def _wait(self, watch: Watch, worth: int) -> None:
+        """Until at most `worth` addresses are unseen, or nothing is being read. The last to wait stays on."""
+        self._waiting.append(watch)
+        try:
+            while (reading := self._reading) and not reading.done():
+                if watch.unseen <= worth and len(self._waiting) > 1:
+                    return
+                self._progress.clear()
+                await self._progress.wait()
+                if reading.done():
+                    reading.result()
+        finally:
+            self._waiting.remove(watch)
+            if self._reading and not self._waiting:
+                self._reading.cancel()
+                self._reading = None
 
-        async def read(offset: int) -> int:
+    async def _read(self) -> None:
+        since, count = values.unix_moment(self._since), 0
+
+        async def read(offset: int) -> None:
+            nonlocal count
             contacts, count = await self._directory.page(offset, since)
             self._note(contacts)
             self._progress.set()
             self._offset = min(max(self._offset, offset + PAGE), count)
-            return count
 
-        self._reading = True
-        try:
-            count = await read(self._offset)
-            offsets = range(self._offset, count, PAGE)
-            if len(offsets) <= watch.unseen:
-                await each(takewhile(lambda _: watch.unseen, offsets), read, width=3)
-            elif watch.unseen:
-                # On a busy account, looking the addresses up is the shorter way.
-                self._offset = count
-        finally:
-            self._reading = False
-            self._progress.set()
+        def unseen() -> int:
+            return sum(watch.unseen for watch in self._waiting)
+
+        await read(self._offset)
+        if count - self._offset <= unseen() * PAGE:
+            offsets = itertools.count(self._offset, PAGE)
+            await each(itertools.takewhile(lambda at: at < count and unseen(), offsets), read, width=3)
+        elif unseen():
+            # On a busy account, looking the addresses up is the shorter way.
+            self._offset = count
 
     def _note(self, contacts: list[Raw]) -> None:
         by_email = {(contact.get("email") or "").lower(): contact for contact in contacts}

@@ -12,7 +12,7 @@ from app.connectors.shopify.reading.search import Search, Span
 from app.connectors.shopify.reading.window import Step
 from app.core.ahead import ReadAhead
 
-MAX_LANES = 12
+MAX_LANES = 16
 MOST_WAYS = 48
 
 

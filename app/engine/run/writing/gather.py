@@ -27,7 +27,7 @@ class Gatherer:
     ) -> None:
         self._in_flight = in_flight
         size = destination.batch_size
-        self._sizes = chain(repeat(size // 2 or 1, destination.small_batches), repeat(size))
+        self._sizes = chain((min(first, size) for first in destination.first_batches), repeat(size))
         self._spend = spend
         self._tally = tally
         self._hold: Hold | None = None
