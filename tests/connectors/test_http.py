@@ -102,10 +102,13 @@ async def test_fault_of_the_connection_rejects_no_record(destination, endpoint, 
 
 
 @pytest.mark.parametrize("as_date", [False, True])
-async def test_retry_after_is_obeyed(destination, endpoint, clock, as_date):
+@pytest.mark.parametrize("calls_before", [0, 2])
+async def test_retry_after_is_obeyed(destination, endpoint, clock, as_date, calls_before):
+    for _ in range(calls_before):
+        await destination.write(upserts(1))
     endpoint.fault("rate_limited", seconds=formatdate(clock.time() + 20, usegmt=True) if as_date else 20)
     await destination.write(upserts(1))
-    first, second = endpoint.requests()
+    first, second = endpoint.requests()[calls_before:]
     assert second["time"] - first["time"] == pytest.approx(20, abs=0.001)
 
 

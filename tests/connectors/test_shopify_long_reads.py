@@ -1,6 +1,13 @@
 """What a whole read costs, and what it finds when Shopify's search by time fails it."""
 
+import asyncio
+
 import pytest
+
+from app.connectors.shopify.reading.cursor import Cursor
+from app.connectors.shopify.reading.slices import in_order
+from app.connectors.shopify.reading.window import Step
+from app.contract import Evidence
 
 LEAN = {"email"}
 
@@ -91,3 +98,20 @@ async def test_a_checkout_that_is_listed_long_after_its_last_change_arrives(rig,
     first = await rig.read("checkouts")
     await clock.advance(900)
     assert late not in first.ids and late in (await rig.read("checkouts", first.cursor)).ids
+
+
+async def test_pages_that_wait_go_as_one_with_the_last_cursor_but_never_past_a_windows_end():
+    async def reader(first):
+        for n in range(first, first + 4):
+            yield Step([n], Cursor(read=n), Evidence(2, 2, None, {}) if n % 2 else None)
+
+    async def readers():
+        for first in (0, 4):
+            yield reader(first)
+
+    steps = []
+    async for step in in_order(readers(), 4, lambda _: True):
+        steps.append((step.nodes, step.cursor.read, bool(step.evidence)))
+        await asyncio.sleep(0)
+    assert steps[-2:] == [([4, 5], 5, True), ([6, 7], 7, True)]
+    assert [n for nodes, *_ in steps for n in nodes] == list(range(8))

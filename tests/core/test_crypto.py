@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from app.core.crypto import Keyring, Vault, WrongKey, new_key
@@ -55,3 +57,17 @@ def test_a_hash_depends_on_workspace_and_purpose_but_not_on_earlier_calls():
     assert digest(b"record") == DIGEST
     assert Vault(KEY).hasher("email")(b"record") != DIGEST
     assert Vault(new_key()).hasher("digest")(b"record") != DIGEST
+
+
+def test_no_nonce_is_used_twice_by_a_process_or_its_child():
+    vault = Vault(KEY)
+    sealed = {vault.seal(b"") for _ in range(2500)}
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        os.write(writing, vault.seal(b""))
+        os._exit(0)
+    sealed |= {vault.seal(b""), os.read(reading, 100)}
+    os.waitpid(child, 0)
+    os.close(reading)
+    os.close(writing)
+    assert len(sealed) == 2502
