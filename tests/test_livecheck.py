@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from pathlib import Path
+import re
 
 import graphql
 import pytest
@@ -10,6 +10,7 @@ import pytest
 from livecheck.__main__ import main
 from tests.connectors.test_shopify_records import real_schema
 from tests.support.brevo_spec import validate_request
+from tests.support.manual import ROOT, blocks
 from tests.support.openapi import needs_spec
 
 KEY = "xkeysib-planted"
@@ -128,7 +129,11 @@ async def test_its_calls_are_valid_at_the_real_vendors(vendors):
 
 
 @pytest.mark.shipping
-async def test_make_test_live_passes_against_the_sandbox(vendors):
-    arguments = ("make", "test-live", f"ARGS=--report '{vendors.report}'")
-    process = await asyncio.create_subprocess_exec(*arguments, cwd=Path(__file__).parents[1])
+async def test_the_manuals_example_passes_against_the_sandbox(vendors):
+    [example] = blocks("docs/live-check.md", "sh")
+    commands = re.sub(r"(LIVE_\w+)=\S+", lambda each: f"{each[1]}={os.environ[each[1]]}", example)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("LIVE_")}
+    environment["ARGS"] = f"--report '{vendors.report}'"
+    environment.pop("MAKEFLAGS", None)
+    process = await asyncio.create_subprocess_exec("bash", "-ec", commands, cwd=ROOT, env=environment)
     assert await process.wait() == 0 and "Different from the sandbox: 0" in vendors.report.read_text()

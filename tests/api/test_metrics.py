@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 import yaml
@@ -9,9 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from app.main import create_app
 from tests.support.databases import execute, name_of
 from tests.support.links import ADMIN_TOKEN
+from tests.support.manual import ROOT, blocks
 from tests.support.stack import refused
-
-ROOT = Path(__file__).parents[2]
 
 
 async def scrape(client):
@@ -78,3 +76,15 @@ async def test_lag_counts_from_when_a_run_was_due_also_before_it_is_queued(stack
     await stack.drain()
     lag = "run_start_lag_seconds_sum"
     assert (await scrape(stack.operator))[lag,] - before[lag,] >= 100
+
+
+async def test_the_manuals_scrape_job_is_let_in(stack):
+    [example] = blocks("docs/monitoring.md", "yaml")
+    settings = yaml.safe_load(example)
+    [job] = settings["scrape_configs"]
+    # The defaults are Prometheus's.
+    path, scheme = job.get("metrics_path", "/metrics"), job["authorization"].get("type", "Bearer")
+    async with AsyncClient(base_url=stack.url, trust_env=False) as prometheus:
+        response = await prometheus.get(path, headers={"Authorization": f"{scheme} {ADMIN_TOKEN}"})
+    assert response.status_code == 200 and "syncward_" in response.text
+    assert [(ROOT / "examples" / name).is_file() for name in settings["rule_files"]] == [True]

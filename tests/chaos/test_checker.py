@@ -50,7 +50,7 @@ def found(writes, crashes=(), revisions=None, others=0, repairs=(), **parts):
 
 
 def test_a_repeat_is_explained_by_a_fault_that_struck_its_write():
-    assert found([sent(10), sent(15)], [KILL], others=4) == set()
+    assert found([sent(10), sent(15)], [KILL], others=2) == set()
     assert found([sent(10), sent(15)], unanswered=[Span("", 9.9, 10.1)]) == set()
 
 
@@ -59,7 +59,7 @@ def test_a_repeat_is_explained_by_a_fault_that_struck_its_write():
     [
         pytest.param({"crashes": []}, id="no fault"),
         pytest.param({"crashes": [Span("kill", 16, 17)]}, id="the fault came after both"),
-        pytest.param({"others": 5}, id="later calls show that it was settled"),
+        pytest.param({"others": 3}, id="later calls show that it was settled"),
         pytest.param({"runs": [RUN._replace(finished=10.05), SWEEP]}, id="its run had ended"),
         pytest.param({"writes": [sent(10), fresh(15, 1)]}, id="another key"),
         pytest.param({"writes": [sent(10), sent(15), sent(20)]}, id="twice for one fault"),

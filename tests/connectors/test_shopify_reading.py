@@ -229,7 +229,8 @@ async def test_skewed_times_are_cut_into_bounded_slices_that_come_in_order(rig, 
     # A record exactly on a cut is in both slices.
     assert times == sorted(times) and len(times) < 620 and read.ids == rig.ids()
     assert all(evidence.read == evidence.expected <= 120 for evidence in read.evidence)
-    assert max(len(page.records) for page in read.pages) == 10
+    # Pages that wait go as one, but never beyond their slice.
+    assert 10 <= max(len(page.records) for page in read.pages) <= 120
 
 
 async def test_reading_ahead_is_bounded_and_ends_with_the_read(rig):

@@ -11,25 +11,30 @@ from tests.support.curl_pages import has_curl
 from tests.support.manual import PAGES, ROOT, examples, parsed
 
 SNIPPETS, COMMANDS = "tests/docs/test_snippets.py", "tests/docs/test_commands.py"
-CLI = "tests/cli/test_manual.py"
+CLI, MAKE = "tests/cli/test_manual.py", "tests/docs/test_make.py"
 
 # The file that runs a page's examples, by how they begin: the language, then the first line.
 # tests/test_examples.py finds the curl examples by itself.
 RUN_BY = {
+    ("README.md", "sh make demo"): MAKE,
     ("docs/alerts.md", "python"): SNIPPETS,
     ("docs/alerts.md", 'sh echo "whsec_'): COMMANDS,
     ("docs/api.md", "json"): SNIPPETS,
     ("docs/brevo.md", "json"): SNIPPETS,
     ("docs/cli.md", "sh syncward"): CLI,
     ("docs/connectors.md", ""): "tests/contract/test_example.py",
+    ("docs/console.md", "sh CONSOLE_SCREENSHOTS"): MAKE,
     ("docs/csv.md", "json"): SNIPPETS,
     ("docs/engineer-guide.md", "sh syncward"): CLI,
     ("docs/engineer-guide.md", "yaml"): CLI,
     ("docs/http.md", "json"): SNIPPETS,
     ("docs/http.md", "yaml"): "tests/support/rest_api.py",
+    ("docs/live-check.md", "sh export LIVE_"): "tests/test_livecheck.py",
+    ("docs/monitoring.md", "yaml scrape_configs"): "tests/api/test_metrics.py",
     ("docs/mysql.md", "json"): SNIPPETS,
     ("docs/mysql.md", "sql"): SNIPPETS,
     ("docs/operations.md", "sh"): COMMANDS,
+    ("docs/performance.md", "text make bench"): MAKE,
     ("docs/postgres.md", "json"): SNIPPETS,
     ("docs/push.md", "json"): SNIPPETS,
     ("docs/rules.md", "json"): SNIPPETS,
@@ -42,22 +47,15 @@ RUN_BY = {
     ("docs/shopify.md", "json"): SNIPPETS,
     ("docs/snowflake.md", "json"): SNIPPETS,
     ("docs/sql.md", "json"): SNIPPETS,
+    ("docs/walkthrough.md", "sh LIST_ID="): MAKE,
+    ("docs/walkthrough.md", "sh URL="): MAKE,
+    ("docs/walkthrough.md", "sh make serve"): MAKE,
     ("examples/README.md", "sh"): "tests/test_examples.py",
-}
-NOT_RUN = {
-    ("README.md", "sh make demo"): "It runs the tests. The demo and the service have their own.",
-    ("docs/console.md", "sh CONSOLE_SCREENSHOTS"): "It runs the tests.",
-    ("docs/live-check.md", "sh export LIVE_"): "It calls the real vendors.",
-    ("docs/monitoring.md", "yaml scrape_configs"): "It is Prometheus's own configuration.",
-    ("docs/performance.md", "text make bench"): "It runs the benchmarks.",
-    ("docs/walkthrough.md", "sh make serve"): "The test starts the service on a free port.",
-    ("docs/walkthrough.md", "sh URL="): "The test fills in its own values.",
-    ("docs/walkthrough.md", "sh LIST_ID="): "The test fills in its own values.",
 }
 
 
 def untested(name, text):
-    beginnings = tuple(beginning for page, beginning in RUN_BY | NOT_RUN if page == name)
+    beginnings = tuple(beginning for page, beginning in RUN_BY if page == name)
     return [
         code
         for language, code in examples(text)
@@ -102,7 +100,7 @@ def test_the_readme_lists_every_page():
     assert PAGES.keys() - set(listed) == {"README.md"}
 
 
-def test_every_example_has_a_test_or_a_reason():
+def test_every_example_has_a_test():
     assert {name: found for name, text in PAGES.items() if (found := untested(name, text))} == {}
 
 
@@ -112,7 +110,7 @@ def test_an_example_without_a_test_is_noticed(text):
 
 
 def test_the_lists_of_examples_are_true():
-    for page, beginning in RUN_BY | NOT_RUN:
+    for page, beginning in RUN_BY:
         assert any(" ".join(example).startswith(beginning) for example in examples(PAGES[page])), page
     for (page, _), file in RUN_BY.items():
         assert os.path.basename(page) in (ROOT / file).read_text(), page
