@@ -238,7 +238,10 @@ async def opt_out(fault: Fault) -> None:
 
 
 async def resend(fault: Fault) -> None:
-    sync = fault.sync(lambda sync: sync.trace.revisions and sync.trace.by_write)
+    # Amid a mass removal it would find a few more deleted rows, which are too few for the guard to hold.
+    sync = fault.sync(
+        lambda sync: sync.trace.revisions and sync.trace.by_write and not sync.spec.mass_removals
+    )
     records, tries = fault.random.sample(sorted(sync.trace.revisions), 10), list[float]()
     await sync.tenant.call("POST", f"{sync.path}/records/resend", tries=tries, json={"ids": records})
     for record in records:

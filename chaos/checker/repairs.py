@@ -40,13 +40,18 @@ def unjustified(
         else:
             requests = asked.get(repair.cause, [])
             justified = bool(requests) and requests[0] < repair.recorded
-            if justified and repair in made and not doubts.touch(made[repair]):
+            if justified and repair in made and not _struck(doubts, repair, made[repair]):
                 requests.pop(0)
         if not justified:
             message = f"It has a `{repair.cause}` repair, version {repair.version}, that nothing called for."
             yield Finding("unjustified repair", message, trace.name, record)
         elif repair.cause == "late_write" and _final(trace, doubts, record, repair, made, late_seconds):
             cleared = repair.recorded
+
+
+def _struck(doubts: Doubts, repair: Repair, write: Write) -> bool:
+    """A fault came between its reservation and its answer, so the request for it may still stand."""
+    return doubts.touch(write) or doubts.struck_between(repair.recorded, write.received)
 
 
 def _turns(trace: Trace, record: int) -> list[float]:

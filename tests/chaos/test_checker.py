@@ -136,6 +136,16 @@ def test_one_request_allows_one_resend():
     assert found(writes, repairs=repairs, resends={0: [44]}) == {"unjustified repair"}
 
 
+@pytest.mark.parametrize(("killed_at", "breaches"), [(42, set()), (25, {"unjustified repair"})])
+def test_a_request_stands_if_a_fault_came_between_its_resend_and_the_destination(killed_at, breaches):
+    writes, repairs = (
+        [sent(10), sent(50, 1, "b", 40_800), fresh(80, 1)],
+        [recorded(at, "resend") for at in (41, 80)],
+    )
+    kill = Span("kill", killed_at, killed_at + 0.1)
+    assert found(writes, [kill], repairs=repairs, resends={0: [40]}) == breaches
+
+
 def test_a_value_that_returns_is_new_only_if_a_fault_can_have_lost_the_one_between():
     revisions, writes = [Revision(1, 1), Revision(15, 2), Revision(20, 1)], [sent(10), fresh(25, 1)]
     assert found(writes, [Span("kill", 16, 17)], revisions) == set()
