@@ -36,7 +36,9 @@ def _push(rig: Rig, tenant: Tenant, body: bytes, status: int = 200) -> Work:
 
     def push() -> None:
         headers = signing.sign(_SECRET, secrets.token_hex(), datetime.now(UTC), body)
-        expect("A push's status", tenant.client.post(url, content=body, headers=headers).status_code, status)
+        while (reply := tenant.client.post(url, content=body, headers=headers)).status_code == 429:
+            time.sleep(int(reply.headers["Retry-After"]))
+        expect("A push's status", reply.status_code, status)
 
     return push
 

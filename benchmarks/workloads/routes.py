@@ -19,8 +19,8 @@ SYNCS, RUNS_A_SYNC, ROWS_A_SYNC = 25_000, 36, 160
 ITS_RUNS, ITS_ROWS = 100_000, 1_000_000
 REQUESTS, SECONDS_A_ROUTE = 120, 3
 _W = "/v1/workspaces/{workspace_id}"
-# A stream, a vendor's redirect, a call to a vendor, and probes.
-_NOT_LOOKUPS = ("/events", "/callback", "/{catalog}", "/healthz", "/readyz", "/metrics")
+# A stream, a vendor's redirects, a call to a vendor, and probes.
+_NOT_LOOKUPS = ("/events", "/callback", "/installs/shopify", "/{catalog}", "/healthz", "/readyz", "/metrics")
 _EMPTY = (f"{_W}/disclosures/requests",)
 _FILTERED = (
     f"{_W}/syncs/{{sync_id}}/records?state=rejected",

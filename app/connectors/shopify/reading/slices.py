@@ -1,6 +1,7 @@
 """A long read as slices of time, read side by side and handed on in order."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
@@ -42,7 +43,8 @@ async def _pieces(
 
 
 async def _divide(search: Search, start: int, end: int, count: int, size: int) -> list[tuple[int, int, int]]:
-    ways = min(MOST_WAYS, end - start, max(4, 2 * count // size))
+    # Each part is a little under half a slice. Were it a little over, no two would fit in one.
+    ways = min(MOST_WAYS, end - start, max(4, math.ceil(2.05 * count / size)))
     bounds = list(pairwise(start + (end - start) * step // ways for step in range(ways + 1)))
     try:
         counts = await search.counts([Span(*pair) for pair in bounds])

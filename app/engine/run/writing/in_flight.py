@@ -12,15 +12,15 @@ from app.engine.run.writing.settle import settle
 
 # For each batch at the destination, two may wait for a slot or to be settled, up to this many writes.
 _BACKLOG_WRITES = 16_000
-# Fewer batches go at once where their payloads together would be larger than this.
-_MOST_BYTES = 48 * 1024 * 1024
+# Fewer batches go at once where together they would be larger than this. A write is more than its payload.
+_MOST_BYTES, _BYTES_A_WRITE = 48 * 1024 * 1024, 1300
 
 
 @dataclass(frozen=True)
 class _Launched:
     keys: set[bytes]
     addresses: set[str]
-    payload_bytes: int
+    size: int
     delivery: asyncio.Task[None] | None
     settling: asyncio.Task[None]
 
@@ -57,7 +57,7 @@ class InFlight:
         if alone or any(not addresses.isdisjoint(each.addresses) for each in self._batches):
             await self.land()
         await self._land_down_to(self._most - 1)
-        while sum(each.payload_bytes for each in self._batches) > _MOST_BYTES:
+        while sum(each.size for each in self._batches) > _MOST_BYTES:
             await self._land_down_to(len(self._batches) - 1)
         if ctx.destination.audience:
             await deliver.share_addresses(ctx.ledger, ctx.publication, batch)
@@ -69,7 +69,8 @@ class InFlight:
         self._unsettled.append((batch, delivery))
         previous = self._batches[-1].settling if self._batches else None
         settling = asyncio.create_task(self._settle(batch, delivery, previous))
-        self._batches.append(_Launched(batch.keys, addresses, batch.payload_bytes, delivery, settling))
+        size = batch.payload_bytes + _BYTES_A_WRITE * len(batch.sends)
+        self._batches.append(_Launched(batch.keys, addresses, size, delivery, settling))
         if alone:
             await self.land()
 
