@@ -84,7 +84,8 @@ class Cluster:
                     if response.status_code < 500 and response.status_code not in (424, 429):
                         return response
                     problem = response.text
-                except httpx.TransportError as error:
+                # anyio raises the second where a process dies just as it accepts the connection.
+                except (httpx.TransportError, AttributeError) as error:
                     problem = repr(error)
             await asyncio.sleep(0.25)
         raise Refusal(f"{method} {path}: {problem}")

@@ -36,7 +36,7 @@ export function syncActions(context, sync, published) {
 
   const sendHistory = () =>
     countFirst(context, id, "Send the history?", {
-      body: h("p", "Past records arrive like new ones, so they can set off automations at the destination."),
+      body: h("p", "Brevo gets past orders marked as history, which sets off no automations. An HTTP endpoint gets them like new ones."),
       submit: (plan) => `Send ${plural(plan.history, "past record")}`,
       action: () => start({ kind: "manual", from_start: true }),
     });
