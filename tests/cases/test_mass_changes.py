@@ -5,12 +5,14 @@ import random
 import pytest
 
 from tests.support.scenes import (
+    EVERY,
     add_people,
     approved,
     blocked,
     from_csv,
     listed,
     mailable,
+    republish,
     succeeds,
     upload,
     written,
@@ -82,6 +84,28 @@ async def test_a_change_that_trickles_in_is_held_once_it_adds_up(stack):
         statuses.append((await stack.run(sync))["status"])
         await stack.advance(600)
     assert (statuses, len(endpoint.state())) == (["succeeded", "succeeded", "held"], 320)
+
+
+@pytest.mark.parametrize(("leaving", "status"), [(40, "held"), (5, "succeeded")])
+async def test_after_an_edit_those_who_changed_lately_wait_for_the_count_of_all(stack, leaving, status):
+    long_ago = stack.rt.clock.time() - 7 * 86_400
+    out = add_people(stack.shop, "out", leaving, first_name="Out", updated_at=long_ago)
+    staying = add_people(stack.shop, "in", 10, first_name="In")
+    sync = await stack.published(schedule=EVERY)
+    await settled(stack)
+    await stack.advance(EVERY["every_seconds"] - 1)
+    await settled(stack)
+    for customer in list(out.values())[:4]:
+        stack.shop.update_customer(customer, note="Edited")
+
+    await republish(stack, sync, filter="first_name == 'In'")
+    (sweep,), (scheduled, *_) = await stack.runs(sync, kind="sweep"), await stack.runs(sync, kind="scheduled")
+    assert (scheduled["version"], scheduled["status"], scheduled["counts"]["removed"]) == (2, "succeeded", 0)
+    assert sweep["status"] == status
+    if status == "held":
+        assert (sweep["hold"]["would_remove"], listed(stack)) == (leaving, out.keys() | staying.keys())
+        await approved(stack, sweep)
+    assert listed(stack) == staying.keys()
 
 
 async def test_a_mass_change_of_address_is_held_and_an_opt_out_among_it_is_not(stack):

@@ -93,6 +93,16 @@ async def test_an_opt_out_between_the_read_and_the_rename_is_restored(brevo, fau
     assert "blocked in Brevo" in write.outcome.reason
 
 
+@pytest.mark.parametrize("calls", range(5))
+async def test_an_opt_out_at_any_moment_of_an_unblocking_stands(brevo, calls):
+    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
+    await brevo.deliver(brevo.withdraw(OLD, held=True))
+    opt_out_before_call(brevo, calls)
+    for _ in range(2):
+        assert await brevo.deliver(brevo.upsert({"email": OLD})) == ["delivered"]
+    assert [(c["email"], c["mailable"]) for c in brevo.account.contacts()] == [(OLD, False)]
+
+
 async def test_an_opt_out_that_an_unanswered_rename_lifted_follows_the_next_change_of_address(brevo):
     brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
     opt_out_before_call(brevo, READS)

@@ -49,6 +49,16 @@ SELECT tally -> 'guarded' FROM lately r
 WHERE id <> $2 AND tally ? 'guarded'
     AND NOT EXISTS (SELECT FROM lately WHERE approved ? 'mass_change' AND created_at >= r.created_at)
 """
+_SWEEP_OF_AN_EDIT_IS_COMING = """
+SELECT s.version > 1 AND (
+    s.next_sweep_at <= clock()
+    OR EXISTS (SELECT FROM runs WHERE sync_id = s.id AND kind = 'sweep' AND finished_at IS NULL)
+) AND NOT EXISTS (
+    SELECT FROM runs
+    WHERE sync_id = s.id AND kind = 'sweep' AND version = s.version AND status IN ('succeeded', 'partial')
+)
+FROM syncs s WHERE s.id = $1
+"""
 
 
 class Counted(NamedTuple):
@@ -84,3 +94,8 @@ async def let_through_lately(ledger: Ledger) -> Counter[str]:
     """By kind, what the sync's other runs of the last hour did without an approval."""
     found = await ledger.pool.fetch(_LET_THROUGH, ledger.sync_id, ledger.lease.run_id)
     return sum((Counter(row[0]) for row in found), Counter[str]())
+
+
+async def left_to_a_sweep(ledger: Ledger) -> bool:
+    """Whether the sweep that follows an edit is yet to count all that the edit changes."""
+    return bool(await ledger.pool.fetchval(_SWEEP_OF_AN_EDIT_IS_COMING, ledger.sync_id))

@@ -101,10 +101,10 @@ def _hold(changes: Counter[str], out_of: int, lately: int, edited: bool) -> Hold
         _VERBS[name].format(number, out_of=out_of) for name, number in figures.items() if number
     )
     why = " That follows an edit of the rule." if edited else ""
-    before = f" The last hour had {lately:,} more." if lately and not edited else ""
+    before = f" Another {lately:,} were already made in the last hour." if lately and not edited else ""
     return Hold(
         "mass_change",
-        f"The run would {what}.{why}{before} It has made none of these changes. If the source is right, "
+        f"The run would {what}.{why} It has made none of these changes.{before} If the source is right, "
         "approve it. If not, cancel it, and correct the data or the rule.",
         **figures,
         out_of=out_of,

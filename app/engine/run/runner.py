@@ -309,6 +309,10 @@ class Runner:
         """Count, then act. A change that has become another kind meanwhile is counted afresh."""
         if self._changes_wait:
             await self._fetch_waiting("approved")
+            # What has changed lately can be a small part of a mass change, and would pass the guard alone.
+            reads_all = self._read_all or self._ctx.kind.thorough
+            if not reads_all and await waiting.left_to_a_sweep(self._ctx.ledger):
+                return
             if not self._ctx.run.record_limit:
                 await self._fetch_waiting("left")
             if self._ctx.whole:

@@ -1,5 +1,6 @@
 """What the consent policy asks of a vendor. Each change concerns one address, and is harmless to repeat."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -45,6 +46,8 @@ class Upsert(Change, kw_only=True, eq=False):
     # The contact must never be mailable on these channels, not even for a moment.
     block: Channel = Channel.NONE
     unblock: Channel = Channel.NONE
+    # The person's own opt-outs that were weighed in deciding to unblock. Any other must not be lifted.
+    known_opt_outs: Sequence[datetime] | None = None
     # When the person agreed, where that is known.
     consent_at: datetime | None = None
     # Give this contact the new address, so that it keeps its history. `found` is then that contact.

@@ -308,6 +308,7 @@ class Policy:
         ]
         upsert = self._as_upsert(write, block, unblock & shown.blocked if shown else unblock)
         upsert.found, upsert.rename_from = shown, rename_from
+        upsert.known_opt_outs = self.opt_outs.get(address)
         decision.changes.append(upsert)
         return decision
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -113,17 +114,27 @@ async def _read_back(calls: ListCalls, upsert: Upsert, sent: _Sent, known: set[t
         if lost := calls.directory.differences(sent.attributes, stored):
             sent.notes.append(f"Brevo accepted the contact but shows another value for {', '.join(lost)}.")
         # A block that a rename lifted shows only in the contact's history.
-        opted_out = (
+        lifted_by_rename = upsert.former and (
             Channel.EMAIL in upsert.blocked_after or opt_outs(BY_THE_PERSON + BY_STAFF, stored) - known
         )
         upsert.blocked_after = blocks(stored)
-        if upsert.former and opted_out and Channel.EMAIL not in upsert.blocked_after:
+        if (
+            lifted_by_rename or _lifted_too_much(upsert, stored)
+        ) and Channel.EMAIL not in upsert.blocked_after:
             if not (await calls.update(upsert, upsert.address, flags(Channel.EMAIL))).ok:
                 upsert.outcome = IN_DOUBT
                 return []
             upsert.blocked_after |= Channel.EMAIL
     upsert.outcome = _arrived(sent.notes)
     return lost
+
+
+def _lifted_too_much(upsert: Upsert, stored: Raw) -> bool:
+    """The person opted out after we decided to unblock, perhaps once another sync had done so first."""
+    if Channel.EMAIL not in upsert.unblock or upsert.known_opt_outs is None:
+        return False
+    times = {datetime.fromisoformat(time) for _, time in opt_outs(BY_THE_PERSON, stored)}
+    return not times.issubset(upsert.known_opt_outs)
 
 
 def _same_phones(attributes: Body, contact: Raw) -> list[str]:
