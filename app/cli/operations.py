@@ -119,7 +119,8 @@ def _report(rewound: "Rewound") -> None:
     print(f"Syncs paused: {rewound.paused_syncs}")
     print(f"API keys revoked: {rewound.revoked_keys}")
     print(f"Erasures carried over: {rewound.erasures}")
-    print("Start the service. Repeat the erasures, revocations, uploads and pushes made since the backup.")
+    print("Start the service. Whatever else was made or changed since the backup is gone, so repeat it:")
+    print("workspaces, edits, uploads and pushes, and any erasures and revocations not counted above.")
     print(
         "Then resume each sync: its first sweep writes every record once more. Until then no opt-out is sent."
     )

@@ -54,6 +54,7 @@ def furnish(stage: Stage, screen: Screen) -> None:
             list_id = stage.brevo("create_list", name=name)
             return {"connection_id": known["brevo"], "object": "contacts", "list_id": list_id}
 
+        new_list("Practice")
         rules: dict[str, Json] = {
             "Product catalogue": {
                 "source": {"connection_id": known["shopify"], "stream": "products"},

@@ -110,7 +110,12 @@ export async function previewPage(context) {
     const hasMoved = isChange && (!paths.length || paths.some((one) => /^(source|destination)\./.test(one)));
     const hint = "This matters if the key, source or list has changed. The counts assume the first choice.";
     return countFirst(context, id, "Publish this rule?", {
-      body: hasMoved && field("leftovers", "Records that the last version leaves behind", leftovers, hint),
+      body: [
+        isChange &&
+          preview.rule.limits?.guard_mass_change !== false &&
+          h("p", "If it would remove many records, its first run is held until you approve that."),
+        hasMoved && field("leftovers", "Records that the last version leaves behind", leftovers, hint),
+      ],
       submit: () => "Publish",
       action: () => publish(leftovers.value || undefined),
     });
