@@ -234,6 +234,9 @@ async def _clean_sweep(sync: Sync) -> None:
     while not run or not (run["status"] == "succeeded" or (not sync.pending_ends and _only_waits(run))):
         await sync.tend()
         if not run or run["finished_at"]:
+            # An earlier sweep that waits so long would have this one skipped.
+            for earlier in () if sync.pending_ends else await sync.runs(kind="sweep", status="waiting"):
+                await sync.act_on(earlier["id"], "cancel")
             run = await sync.start("sweep")
         await asyncio.sleep(0.3)
         run = run and await sync.tenant.call("GET", f"/runs/{run['id']}")
