@@ -213,7 +213,7 @@ async def _left_behind(sync: Sync) -> list[Finding]:
     unowned = []
     for record in list(passed_over(sync.trace))[:_MOST_LOOKUPS]:
         said = await sync.tenant.call("POST", f"{sync.path}/records/lookup", json={"id": record})
-        if said["state"] not in ("pending", "in_doubt") and not said["recheck_at"]:
+        if said["state"] not in ("pending", "in_doubt") and not (said["recheck_at"] or said["waiting"]):
             unowned.append(record)
     sync.collect()
     missing = set(passed_over(sync.trace)) if unowned else set()

@@ -21,8 +21,14 @@ REQUESTS, SECONDS_A_ROUTE = 120, 3
 _W = "/v1/workspaces/{workspace_id}"
 # A stream, a vendor's redirects, a call to a vendor, and probes.
 _NOT_LOOKUPS = ("/events", "/callback", "/installs/shopify", "/{catalog}", "/healthz", "/readyz", "/metrics")
-_EMPTY = (f"{_W}/disclosures/requests",)
+# A search that finds nothing has looked everywhere.
+_FRUITLESS = (
+    "/v1/admin/health?search=nothing",
+    *(f"{_W}/syncs/{{sync_id}}/records?{name}=true" for name in ("drifted", "opted_out", "waiting")),
+)
+_EMPTY = (f"{_W}/disclosures/requests", *_FRUITLESS)
 _FILTERED = (
+    *_FRUITLESS,
     f"{_W}/syncs/{{sync_id}}/records?state=rejected",
     f"{_W}/syncs/{{sync_id}}/records?run_id={{run_id}}",
     f"{_W}/syncs/{{sync_id}}/runs?status=failed",

@@ -65,20 +65,18 @@ ORDER BY updated_at DESC, key DESC LIMIT $7
 """
 # Each is planned for its arguments, so the filters that are not given cost nothing.
 _MATCHING = f"""
-SELECT {_COLUMNS} FROM ledger l
+SELECT {_COLUMNS} FROM ledger l, (SELECT $5::text AS account) given
 WHERE ledger_id = ANY($1) AND {_SHOWN}
     AND ($2::text IS NULL OR state = $2) AND ($3::uuid IS NULL OR run_id = $3)
     AND ($4::bool IS NULL OR $4 = (drift IS NOT NULL))
-    AND ($5::bool IS NULL OR $5 = EXISTS (
-        SELECT FROM {_EMAIL_BLOCKS} AND NOT ours AND email_hash = l.email_hash AND account = $7
-    ))
-    AND ($6::bool IS NULL OR $6 = EXISTS (SELECT FROM waiting_changes WHERE key = l.key))
 """
-_MATCHING_PAGE = f"""
-{_MATCHING} AND ($9::bytea IS NULL OR (updated_at, key) < ($8, $9))
-ORDER BY updated_at DESC, key DESC LIMIT $10
-"""
-_MATCHING_BY_KEY = f"{_MATCHING} AND key > $8 AND key < $9 ORDER BY key LIMIT {_AT_ONCE}"
+# Only a plain EXISTS lets the planner start from these small tables, so each is added where it is asked for.
+_OPTED_OUT = f"""EXISTS (
+    SELECT FROM {_EMAIL_BLOCKS} AND NOT ours AND email_hash = l.email_hash AND account = given.account
+)"""
+_IS_WAITING = "EXISTS (SELECT FROM waiting_changes WHERE key = l.key)"
+_NEXT_PAGE = "($7::bytea IS NULL OR (updated_at, key) < ($6, $7)) ORDER BY updated_at DESC, key DESC LIMIT $8"
+_NEXT_BY_KEY = f"key > $6 AND key < $7 ORDER BY key LIMIT {_AT_ONCE}"
 _BY_KEY = f"SELECT {_COLUMNS}, 1 AS matches FROM ledger WHERE key = $1 AND {_SHOWN}"
 # The record that is at the destination answers for an address that several share.
 _BY_EMAIL = f"""
@@ -217,7 +215,7 @@ class Ledger:
             bounds = (self.between[0], until, before)
             rows = await self.sql.fetch(_PAGE, self.id, states, *bounds, filters.run_id, limit + 1)
         else:
-            rows = await self._matching(_MATCHING_PAGE, self._ledger_ids(), until, before, limit + 1)
+            rows = await self._matching(_NEXT_PAGE, self._ledger_ids(), until, before, limit + 1)
         last = (rows[-2]["updated_at"], rows[-2]["key"]) if len(rows) > limit else None
         return await self.entries(rows[:limit]), last
 
@@ -225,7 +223,7 @@ class Ledger:
         """In steps, with no transaction or connection kept between them. No record comes twice."""
         for ledger_id in self._ledger_ids():
             last, end = key_range(ledger_id)
-            while rows := await self._matching(_MATCHING_BY_KEY, [ledger_id], last, end):
+            while rows := await self._matching(_NEXT_BY_KEY, [ledger_id], last, end):
                 yield await self.entries(rows)
                 last = rows[-1]["key"]
 
@@ -233,9 +231,12 @@ class Ledger:
         """What a former ledger left behind is listed only while its removal waits."""
         return [self.id, *(self.sync["former_ledgers"] if self.filters.waiting else ())]
 
-    async def _matching(self, query: str, ledger_ids: list[int], *bounds: object) -> list[Any]:
+    async def _matching(self, ending: str, ledger_ids: list[int], *bounds: object) -> list[Any]:
         wanted = self.filters
-        values = (wanted.state, wanted.run_id, wanted.drifted, wanted.opted_out, wanted.waiting)
+        asked = {_OPTED_OUT: wanted.opted_out, _IS_WAITING: wanted.waiting}
+        conditions = [each if holds else f"NOT {each}" for each, holds in asked.items() if holds is not None]
+        query = " AND ".join([_MATCHING, *conditions, ending])
+        values = (wanted.state, wanted.run_id, wanted.drifted)
         return await self.sql.fetch(query, ledger_ids, *values, self.account, *bounds)
 
 
