@@ -103,6 +103,24 @@ async def test_an_opt_out_at_any_moment_of_an_unblocking_stands(brevo, calls):
     assert [(c["email"], c["mailable"]) for c in brevo.account.contacts()] == [(OLD, False)]
 
 
+async def test_a_block_of_ours_that_lands_just_after_an_unblocking_is_still_ours(brevo):
+    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
+    await brevo.deliver(brevo.withdraw(OLD, held=True))
+    pace, call = brevo.link.pace, brevo.link.pace.call
+
+    async def block_again_once_lifted(quota):
+        if brevo.account.contact(OLD)["mailable"]:
+            pace.call = call
+            await brevo.link.clock.sleep(1)
+            await brevo.deliver(brevo.withdraw(OLD, held=True, stays=True))
+        await call(quota)
+
+    pace.call = block_again_once_lifted
+    for mailable in (False, True):
+        assert await brevo.deliver(brevo.upsert({"email": OLD})) == ["delivered"]
+        assert brevo.account.contact(OLD)["mailable"] is mailable
+
+
 async def test_an_opt_out_that_an_unanswered_rename_lifted_follows_the_next_change_of_address(brevo):
     brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
     opt_out_before_call(brevo, READS)

@@ -220,6 +220,7 @@ class Audience(Destination):
         changes = [change for _, decision in done for change in decision.changes]
         blocked = [change.address for change in changes if self.echoes_blocks and self._blocks_email(change)]
         echoes = await self.echoes(blocked) if blocked else {}
+        await self._spare_newer_blocks(policy, changes)
         await self.memory.note(
             [
                 note
@@ -242,6 +243,20 @@ class Audience(Destination):
                 write.outcome = IN_DOUBT
             else:
                 write.outcome = self._arrival(upsert)
+
+    async def _spare_newer_blocks(self, policy: Policy, changes: Sequence[Change]) -> None:
+        """A block that outlasts its lifting is taken for theirs, unless another sync has just made it."""
+        outlasted = [
+            each for each in changes if isinstance(each, Upsert) and each.unblock & each.blocked_after
+        ]
+        if not outlasted:
+            return
+        latest = await self.memory.recall([each.address for each in outlasted], history=False)
+        for upsert in outlasted:
+            lifted = policy.standing(upsert.address).blocks
+            for channel, block in latest.get(upsert.address, Standing()).blocks.items():
+                if block.ours and channel in lifted and block.since > lifted[channel].since:
+                    upsert.unblock &= ~channel
 
     def _arrival(self, upsert: Upsert) -> Outcome:
         assert upsert.outcome
