@@ -106,6 +106,9 @@ class Workspace:
     def snapshot(self):
         """What the workspace holds, by kind and then by name or id."""
         found = {path: self._by_id(f"/{path}") for path in ("connections", "channels", "api-keys", "runs")}
+        for channel in found["channels"].values():
+            # Any alert moves it, and one can go out between this and the service's stop.
+            del channel["last_success_at"]
         found["syncs"] = {name: self.api.get(path) for name, path in self.paths.items()}
         found["versions"] = {name: self.api.get(f"{path}/versions/1") for name, path in self.paths.items()}
         found["records"] = {name: self.records(name) for name in self.paths}
