@@ -143,6 +143,26 @@ async def test_a_new_mapping_or_a_resend_does_not_announce_an_order_again(stack)
     assert fired(stack) == [order]
 
 
+@pytest.mark.parametrize("then", ["resend", "new mapping", "change"])
+async def test_an_order_sent_within_its_own_second_is_announced_again_only_if_it_changed(stack, clock, then):
+    sync = await stack.published("orders", schedule={"every_seconds": 30 * DAY})
+    await settled(stack)
+    await clock.stop()
+    await stack.advance(60.1 - clock.time() % 1)
+    order = stack.shop.add_order(email="a@example.com")
+    await succeeds(stack, sync, "scheduled")
+    if then == "resend":
+        await stack.post(f"/syncs/{sync['id']}/records/resend", ids=[short(order)])
+    elif then == "change":
+        stack.shop.refund_order(order, amount="1.00")
+        await succeeds(stack, sync, "scheduled")
+    else:
+        await stack.advance(7200)
+        await republish(stack, sync, mapping={"storeId": "'main'"})
+    await settled(stack)
+    assert (len(written(stack, "order")), len(fired(stack))) == (2, 2 if then == "change" else 1)
+
+
 async def test_a_429_of_one_second_on_an_hourly_route_costs_only_that_second(stack, clock):
     await clock.stop()
     add_past(stack, 1500)

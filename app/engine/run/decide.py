@@ -26,6 +26,7 @@ _AGAIN = ("resend", "overtaken", "consent", "drift")
 _DISTRUSTED = ("delivered", "in_doubt")
 _PARKED = frozenset({"refused", "filtered", "rejected"})
 _COUNTS = {"upsert": "delivered", "withdraw": "withdrawn", "remove": "removed"}
+_SOON_MILLISECONDS = 3_600_000
 _REMOVAL = Guarded("remove")
 _OWED = ConsentState(withdrawal_owed=True).bits
 _FALSE_SINCE_EDIT = ConsentState(false_since_edit=EMAIL).bits
@@ -200,7 +201,7 @@ class Decider:
             if not repeat:
                 send.repair = _repair(row, op, same, cause if again else None, again)
         if record.consent is not None or record.occurred_at is not None:
-            self._describe(write, plan, old)
+            self._describe(write, plan, old, same)
             goal.history = write.history or None
         if op == "upsert":
             goal.fingerprint = fingerprint
@@ -239,7 +240,7 @@ class Decider:
         final = self.version - old.version >= self.late_milliseconds
         return Doubt.NONE if repairing and final else old.doubt
 
-    def _describe(self, write: Write, plan: Plan, old: Row) -> None:
+    def _describe(self, write: Write, plan: Plan, old: Row, same: bool) -> None:
         """What a source says of a record that is no part of its payload."""
         record = plan.record
         if record.consent is not None:
@@ -248,7 +249,9 @@ class Decider:
             before = self._began_at is None or record.occurred_at.timestamp() < self._began_at
             write.history = record.history or before
             if record.changed_at and (old.state == "delivered" or old.history):
-                write.history |= record.changed_at.timestamp() * 1000 <= old.version
+                # The time is rounded up. A change in the very second of a write is read soon after it.
+                slack = 1000 if self.version - old.version > _SOON_MILLISECONDS else 0
+                write.history |= same or record.changed_at.timestamp() * 1000 <= old.version + slack
 
     def _had(self, old: Row) -> list[str]:
         return self._vault.open_json(old.addresses) if old.addresses else []
