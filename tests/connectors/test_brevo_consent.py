@@ -8,7 +8,7 @@ import pytest
 from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.stored import Directory
 from app.contract import Channel, Former, Halt, Stop
-from tests.support.brevo_driver import people
+from tests.support.brevo_driver import order, people
 
 OLD, NEW, PHONE = "old@example.com", "new@example.com", "33612345678"
 MAPPING = {"email": "email", "FIRSTNAME": "first_name", "SMS": "phone"}
@@ -101,6 +101,20 @@ async def test_an_opt_out_at_any_moment_of_an_unblocking_stands(brevo, calls):
     for _ in range(2):
         assert await brevo.deliver(brevo.upsert({"email": OLD})) == ["delivered"]
     assert [(c["email"], c["mailable"]) for c in brevo.account.contacts()] == [(OLD, False)]
+
+
+@pytest.mark.parametrize("calls", range(5))
+async def test_an_opt_out_at_any_moment_of_a_buyers_unblocking_stands(brevo, calls):
+    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
+    await brevo.deliver(brevo.withdraw(OLD, held=True))
+    brevo.account.activate_ecommerce("USD")
+    await brevo.publish(object="orders", fields={})
+    opt_out_before_call(brevo, calls)
+    for number in range(2):
+        assert await brevo.deliver(brevo.upsert(order(number, email=OLD))) == ["delivered"]
+        brevo.restart()
+    assert [(c["email"], c["mailable"]) for c in brevo.account.contacts()] == [(OLD, False)]
+    assert not (await brevo.memory.recall([OLD]))[OLD].blocks[Channel.EMAIL].ours
 
 
 async def test_a_block_of_ours_that_lands_just_after_an_unblocking_is_still_ours(brevo):

@@ -1,10 +1,10 @@
 import asyncio
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
 from app.contract import Channel, Consent, Invalid, Stop, Unfit
+from tests.support.brevo_driver import order
 from tests.support.shops import until
 
 BATCH = "POST /orders/status/batch"
@@ -23,15 +23,6 @@ async def products(brevo):
     brevo.account.activate_ecommerce("USD")
     await brevo.publish(object="products", fields={})
     return brevo
-
-
-def order(number, **fields):
-    placed = datetime(2020, 1, 1, tzinfo=UTC) + timedelta(hours=number)
-    line = {"product_id": "7", "variant_id": "8", "quantity": 2, "price": Decimal("9.95")}
-    record = {"id": str(number), "created_at": placed, "updated_at": placed, "status": "paid"}
-    return (
-        record | {"total": Decimal("19.90"), "email": f"buyer-{number}@example.com", "lines": [line]} | fields
-    )
 
 
 def past(driver, count, start=0, consent=NO_CONSENT):

@@ -3,6 +3,8 @@
 import itertools
 import os
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import orjson
 
@@ -101,6 +103,15 @@ def people(count, start=0, **fields):
         {"email": f"person-{n}@example.com", "first_name": f"Person {n}"} | fields
         for n in range(start, start + count)
     ]
+
+
+def order(number, **fields):
+    placed = datetime(2020, 1, 1, tzinfo=UTC) + timedelta(hours=number)
+    line = {"product_id": "7", "variant_id": "8", "quantity": 2, "price": Decimal("9.95")}
+    record = {"id": str(number), "created_at": placed, "updated_at": placed, "status": "paid"}
+    return (
+        record | {"total": Decimal("19.90"), "email": f"buyer-{number}@example.com", "lines": [line]} | fields
+    )
 
 
 @asynccontextmanager

@@ -1,7 +1,7 @@
 """The contacts that orders and events are filed under, made or blocked as the kit's consent policy says."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from app.connectors.brevo.client import Client
@@ -34,10 +34,17 @@ class Buyers:
 
     async def prepare(self, memory: Memory, by_email: Writes, by_phone: Writes) -> set[str]:
         """Returns the keys of the writes whose buyer is not ready. Those must not be sent."""
+        known_opt_outs: dict[str, list[datetime]] = {}
+
+        async def opt_outs(addresses: Collection[str]) -> dict[str, list[datetime]]:
+            found = await self._directory.event_times(BY_THE_PERSON, addresses)
+            known_opt_outs.update(found)
+            return found
+
         verdicts = await judge_buyers(
             memory,
             self._directory.look_up,
-            partial(self._directory.event_times, BY_THE_PERSON),
+            opt_outs,
             self._target,
             self._client.clock.now(),
             by_email,
@@ -49,13 +56,20 @@ class Buyers:
         }
         waiting |= by_phone
         made_mailable: dict[str, Verdict] = {}
+        judge_again: list[str] = []
 
         async def see_to(buyer: str) -> None:
             verdict = verdicts.get(buyer)
             if verdict in ("block", "unblock"):
-                body = flags(Channel.EMAIL, blocked=verdict == "block")
-                ready = await self._call(waiting[buyer], "PUT", path_of(buyer), body)
-                self._directory.forget([buyer])
+                ready = await self._set_blocked(waiting[buyer], buyer, verdict == "block")
+                if (
+                    ready
+                    and verdict == "unblock"
+                    and await self._opted_out_anew(buyer, known_opt_outs[buyer])
+                ):
+                    # Brevo has no conditional write, so the unblocking has just lifted their opt-out too.
+                    verdict, ready = "block", await self._set_blocked(waiting[buyer], buyer, True)
+                    judge_again.extend([buyer] if ready else [])
             else:
                 # Without `updateEnabled`, Brevo leaves an existing contact alone and reports a clash.
                 body = {"email": buyer} if verdict else {"attributes": {"SMS": buyer}}
@@ -70,7 +84,7 @@ class Buyers:
         try:
             await each(list(waiting), see_to)
         finally:
-            said_no_meanwhile = await note_mailable(memory, made_mailable)
+            judge_again += await note_mailable(memory, made_mailable)
         held_back = {write.key for writes in waiting.values() for write in writes}
         if self._for_mail:
             barred = [
@@ -78,11 +92,17 @@ class Buyers:
             ]
             settle(barred, _BARRED)
             held_back.update(write.key for write in barred)
-        if said_no_meanwhile:
-            held_back |= await self.prepare(
-                memory, {email: by_email[email] for email in said_no_meanwhile}, {}
-            )
+        if judge_again:
+            held_back |= await self.prepare(memory, {email: by_email[email] for email in judge_again}, {})
         return held_back
+
+    async def _set_blocked(self, writes: Sequence[Write], email: str, blocked: bool) -> bool:
+        done = await self._call(writes, "PUT", path_of(email), flags(Channel.EMAIL, blocked=blocked))
+        self._directory.forget([email])
+        return done
+
+    async def _opted_out_anew(self, email: str, known: Sequence[datetime]) -> bool:
+        return not set((await self._directory.event_times(BY_THE_PERSON, [email]))[email]).issubset(known)
 
     async def _call(self, writes: Sequence[Write], method: str, path: str, body: dict[str, Any]) -> bool:
         before = [write.outcome for write in writes]
