@@ -67,9 +67,9 @@ class Standing(Struct):
 class Note(Struct):
     """Something to remember of one address and channel, with an entry in its history if there is an `event`.
 
-    `set` stores `block`. `add` does so only where none is stored. `drop` forgets the block, unless a no
-    stands. `inherit` copies the noes that follow from `former`. `no` and `yes` are the source's own word on
-    the person, as an order carries it.
+    `set` stores `block`. `add` does so only where none is stored. `drop` forgets `block`, unless a no
+    stands or another sync has since stored a newer one. `inherit` copies the noes that follow from `former`.
+    `no` and `yes` are the source's own word on the person, as an order carries it.
     """
 
     address: str

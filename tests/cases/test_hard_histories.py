@@ -156,6 +156,33 @@ async def test_a_yes_that_was_read_before_another_sync_read_the_no_does_not_answ
     assert (ever_mailable(stack), blocked(stack)) == (set(), {ANN})
 
 
+async def test_an_unblocking_that_is_noted_late_does_not_forget_the_next_block(stack, monkeypatch):
+    slow = await File(stack).publish((1, ANN, "yes"))
+    other, quick = await other_list(stack, (1, ANN, "yes"))
+    await slow.says((1, ANN, "no"))
+    note, recall, late = Consents.note, Consents.recall, []
+
+    async def keep_back(self, notes):
+        late.extend(each for each in notes if each.event == "unblocked")
+        await note(self, [each for each in notes if each not in late])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Consents, "note", keep_back)
+        await slow.says((1, ANN, "yes"))
+    await stack.advance(1)
+    await quick.says((1, ANN, "no"))
+    assert (len(late), blocked(stack)) == (1, {ANN})
+
+    # The note arrives once the next yes has answered that no, and before it lifts the block.
+    async def recall_after_it(self, *arguments, **options):
+        await note(self, [late.pop()] if late else [])
+        return await recall(self, *arguments, **options)
+
+    monkeypatch.setattr(Consents, "recall", recall_after_it)
+    await quick.says((1, ANN, "yes"))
+    assert (late, mailable(stack, other), blocked(stack)) == ([], {ANN}, set())
+
+
 async def test_a_shops_yes_answers_its_no_though_the_expression_keeps_the_person_out(stack):
     customer = stack.shop.add_customer(email=ANN, email_state="UNSUBSCRIBED")
     shop_sync = await stack.published(consent="'newsletter' in tags")

@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import suppress
+from copy import copy
 
 import pytest
 
@@ -133,6 +134,51 @@ async def test_a_block_of_ours_that_lands_just_after_an_unblocking_is_still_ours
     for mailable in (False, True):
         assert await brevo.deliver(brevo.upsert({"email": OLD})) == ["delivered"]
         assert brevo.account.contact(OLD)["mailable"] is mailable
+
+
+@pytest.mark.parametrize("restarting", [False, True])
+@pytest.mark.parametrize("polls_before_the_block", range(3))
+async def test_a_block_of_ours_made_while_an_import_runs_is_still_ours(
+    brevo, polls_before_the_block, restarting
+):
+    crowd = people(60)
+    await brevo.deliver(*map(brevo.upsert, crowd))
+    brevo.account.configure(import_seconds=4)
+    writes = [brevo.upsert(person | {"first_name": "Changed"}, held=True) for person in crowd]
+    await brevo.destination.write(writes)
+    for _ in range(polls_before_the_block):
+        await brevo.link.clock.sleep(1)
+        await brevo.destination.resolve(writes[0].outcome.handle, writes)
+    assert {write.outcome.state for write in writes} == {"pending"}
+
+    # Another sync carries a no, which its source has taken back by the time that the import ends.
+    await brevo.deliver(brevo.withdraw(crowd[0]["email"], held=True, stays=True))
+    await brevo.resolve(writes, restarting)
+    assert set(await brevo.deliver(*writes, brevo.upsert(crowd[0], held=True))) == {"delivered"}
+    assert len(brevo.account.members(brevo.list_id, mailable_only=True)) == 60
+
+
+@pytest.mark.parametrize("by_an_order", [False, True])
+async def test_an_unblocking_that_is_noted_late_does_not_forget_the_next_block(brevo, by_an_order):
+    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
+    await brevo.deliver(brevo.withdraw(OLD, held=True))
+    other, note = copy(brevo), brevo.memory.note
+
+    async def block_again_first(notes):
+        if any(each.event == "unblocked" for each in notes):
+            del brevo.memory.note
+            await brevo.link.clock.sleep(1)
+            await other.deliver(other.withdraw(OLD, held=True, stays=True))
+        await note(notes)
+
+    brevo.memory.note = block_again_first
+    if by_an_order:
+        brevo.account.activate_ecommerce("USD")
+        await brevo.publish(object="orders", fields={})
+    await brevo.deliver(brevo.upsert(order(1, email=OLD) if by_an_order else {"email": OLD}))
+    assert not brevo.account.contact(OLD)["mailable"]
+    await other.deliver(other.upsert({"email": OLD}))
+    assert brevo.account.contact(OLD)["mailable"]
 
 
 async def test_an_opt_out_that_an_unanswered_rename_lifted_follows_the_next_change_of_address(brevo):

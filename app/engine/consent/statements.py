@@ -104,6 +104,7 @@ def change_blocks(sql: Statement, changes: list[tuple[Any, ...]]) -> None:
     sql.add(
         "dropped",
         f"""DELETE FROM blocks b USING me, changes c WHERE action = 'drop' AND {_same_block("b")}
+        AND b.since <= c.since
         AND NOT EXISTS (SELECT FROM noes n WHERE {stands} AND NOT {_SOURCE_DELETED})""",
     )
     # The noes of a deleted source count as a block of theirs, so they go when that is lifted.

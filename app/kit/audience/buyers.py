@@ -76,11 +76,14 @@ def _is_liftable(standing: Standing) -> bool:
     return block is not None and block.ours and EMAIL not in standing.noes
 
 
-async def note_mailable(memory: Memory, done: Mapping[str, Verdict]) -> Collection[str]:
+async def note_mailable(memory: Memory, done: Mapping[str, Verdict], judged_at: datetime) -> Collection[str]:
     """After `create` and `unblock`. Returns those for whom a no has come meanwhile, to be judged again."""
+    lifted = StoredBlock(True, judged_at)
     await memory.note(
         [
-            Note(each, "created") if done[each] == "create" else Note(each, "unblocked", action="drop")
+            Note(each, "created")
+            if done[each] == "create"
+            else Note(each, "unblocked", EMAIL, "drop", lifted)
             for each in done
         ]
     )

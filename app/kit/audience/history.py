@@ -69,4 +69,4 @@ def _arrived(policy: Policy, write: Write, upsert: Upsert) -> Iterator[Note]:
             if block.open_calls:
                 yield Note(address, event, channel, "set", replace(block, since=policy.now, lifted=True))
             else:
-                yield Note(address, event, channel, "drop")
+                yield Note(address, event, channel, "drop", block)

@@ -113,9 +113,9 @@ class Policy:
 
     def _remember(self, note: Note) -> Note:
         blocks = self.standings.setdefault(note.address, Standing()).blocks
-        if note.block is None:
+        if note.action == "drop":
             blocks.pop(note.channel, None)
-        else:
+        elif note.block:
             blocks[note.channel] = note.block
         return note
 
@@ -136,9 +136,9 @@ class Policy:
                     yield self._remember(Note(address, "blocked", channel, "set", landed))
             elif block and channel not in standing.noes and not moving:
                 if not block.ours:
-                    yield self._remember(Note(address, "unblocked", channel, "drop"))
+                    yield self._remember(Note(address, "unblocked", channel, "drop", block))
                 elif block.lifted and self.now - block.since > _LANDED_AFTER:
-                    yield self._remember(Note(address, None, channel, "drop"))
+                    yield self._remember(Note(address, None, channel, "drop", block))
 
     def needs_opt_outs(self, write: Write) -> Iterator[str]:
         """The addresses whose events decide whether this upsert lifts their block, or passes it on."""

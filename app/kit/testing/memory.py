@@ -21,9 +21,11 @@ class LocalMemory:
             standing = self.standings[note.address]
             if note.event in ("listed", "unlisted", "created", "renamed"):
                 standing.written, standing.listed = note.event != "renamed", note.event == "listed"
-            if note.block and (note.action == "set" or note.channel not in standing.blocks):
+            stored = standing.blocks.get(note.channel)
+            if note.action == "drop":
+                if stored and note.block and stored.since <= note.block.since:
+                    del standing.blocks[note.channel]
+            elif note.block and (note.action == "set" or not stored):
                 standing.blocks[note.channel] = note.block
-            elif note.action == "drop":
-                standing.blocks.pop(note.channel, None)
             elif note.action in ("no", "yes"):
                 standing.noes = standing.noes & ~note.channel | (note.channel if note.action == "no" else 0)

@@ -149,6 +149,10 @@ class Bulk:
             if not has_landed:
                 self._strikes[change.key] += strikes
                 change.outcome = IN_DOUBT
+            elif isinstance(change, Upsert) and change.unblock:
+                # The block may be newer than the import and its read-back, which then say nothing about it.
+                self._strikes[change.key] = STRIKES
+                change.outcome = IN_DOUBT
             elif isinstance(change, Upsert) and stored:
                 change.blocked_after = stored.blocked
                 change.outcome = IN_DOUBT if not watch.since and goes_singly(change) else DELIVERED

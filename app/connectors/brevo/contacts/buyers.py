@@ -41,12 +41,13 @@ class Buyers:
             known_opt_outs.update(found)
             return found
 
+        now = self._client.clock.now()
         verdicts = await judge_buyers(
             memory,
             self._directory.look_up,
             opt_outs,
             self._target,
-            self._client.clock.now(),
+            now,
             by_email,
             blind_up_to=0 if self._for_mail else ALWAYS_SINGLY,
             creates_blocked=not self._for_mail,
@@ -84,7 +85,7 @@ class Buyers:
         try:
             await each(list(waiting), see_to)
         finally:
-            judge_again += await note_mailable(memory, made_mailable)
+            judge_again += await note_mailable(memory, made_mailable, now)
         held_back = {write.key for writes in waiting.values() for write in writes}
         if self._for_mail:
             barred = [
