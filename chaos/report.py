@@ -27,7 +27,7 @@ BREACHES = {
     "stuck": "Syncs that did not recover",
 }
 _SHOWN_OF_EACH = 3
-_HISTORY_LINES = 60
+_HISTORY_LINES = 150
 
 
 def table(rows: Iterable[tuple[str, object]]) -> str:
@@ -100,6 +100,7 @@ def _history(result: Result, finding: Finding) -> list[tuple[float, str]]:
     events += [(write.landed, _describe(write)) for write in writes]
     if trace.listing:
         events += [(at, f"destination: {what}") for at, what in trace.listing.log[finding.record]]
+        events += [(at, f"remembered: {what}") for at, what in trace.listing.remembered[finding.record]]
         for other in (each for each in result.evidence.traces if each.listing and each is not trace):
             past = other.revisions[finding.record]
             events += [

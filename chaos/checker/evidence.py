@@ -139,6 +139,8 @@ class Listing:
     ever_listed: set[int] = field(default_factory=set)
     ever_blocked: set[int] = field(default_factory=set)
     log: dict[int, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
+    # Syncward's own consent history. It helps to explain a finding, and no verdict rests on it.
+    remembered: dict[int, list[tuple[float, str]]] = field(default_factory=lambda: defaultdict(list))
 
 
 @dataclass

@@ -9,7 +9,7 @@ from chaos.checker.evidence import Listing, Revision, Wait
 from chaos.faults import Fault
 from chaos.measure import within
 from chaos.rounds import Spec
-from chaos.scenarios.accounts import PEOPLE, List
+from chaos.scenarios.accounts import PEOPLE, List, address
 from chaos.syncs import Sync, moment
 from chaos.tenant import Tenant
 
@@ -56,6 +56,12 @@ class ListSync(Sync):
 
     async def observe(self) -> None:
         await self.destination.describe(self.listing)
+        for person in self.trace.revisions:
+            history = await self.tenant.call("POST", "/consents/history", json={"email": address(person)})
+            self.listing.remembered[person] = [
+                (moment(each["at"]) or 0, f"{each['event']} by run {str(each['run_id'])[:8]}")
+                for each in history["items"]
+            ]
 
 
 def _list_sync(fault: Fault, fits: Callable[[ListSync], object] = bool) -> ListSync:
