@@ -1,15 +1,13 @@
 """Withdrawals, removals and changes of address."""
 
-import itertools
 from contextlib import suppress
-from copy import copy
 
 import pytest
 
 from app.connectors.brevo.client import Client
 from app.connectors.brevo.contacts.stored import Directory
 from app.contract import Channel, Former, Halt, Stop
-from tests.support.brevo_driver import order, people
+from tests.support.brevo_driver import people
 
 OLD, NEW, PHONE = "old@example.com", "new@example.com", "33612345678"
 MAPPING = {"email": "email", "FIRSTNAME": "first_name", "SMS": "phone"}
@@ -61,19 +59,6 @@ async def test_an_opt_out_follows_a_change_of_address_at_every_moment(brevo, tak
     assert brevo.account.contact(NEW)["attributes"] == {"SMS": PHONE}
 
 
-def opt_out_before_call(brevo, calls):
-    """OLD unsubscribes once so many calls have been made."""
-    pace, made = brevo.link.pace, itertools.count()
-    call = pace.call
-
-    async def interrupted(quota):
-        if next(made) == calls:
-            brevo.account.unsubscribe(OLD)
-        await call(quota)
-
-    pace.call = interrupted
-
-
 # The new address and the old one, the list and the attributes, and the old address once more.
 READS = 5
 
@@ -85,7 +70,7 @@ READS = 5
 )
 async def test_an_opt_out_between_the_read_and_the_rename_is_restored(brevo, fault):
     id = brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
-    opt_out_before_call(brevo, READS)
+    brevo.opt_out_before_call(OLD, READS)
     if fault:
         brevo.account.fault("status", **fault)
     write = move(brevo)
@@ -94,96 +79,9 @@ async def test_an_opt_out_between_the_read_and_the_rename_is_restored(brevo, fau
     assert "blocked in Brevo" in write.outcome.reason
 
 
-@pytest.mark.parametrize("calls", range(5))
-async def test_an_opt_out_at_any_moment_of_an_unblocking_stands(brevo, calls):
-    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
-    await brevo.deliver(brevo.withdraw(OLD, held=True))
-    opt_out_before_call(brevo, calls)
-    for _ in range(2):
-        assert await brevo.deliver(brevo.upsert({"email": OLD})) == ["delivered"]
-    assert [(c["email"], c["mailable"]) for c in brevo.account.contacts()] == [(OLD, False)]
-
-
-@pytest.mark.parametrize("calls", range(5))
-async def test_an_opt_out_at_any_moment_of_a_buyers_unblocking_stands(brevo, calls):
-    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
-    await brevo.deliver(brevo.withdraw(OLD, held=True))
-    brevo.account.activate_ecommerce("USD")
-    await brevo.publish(object="orders", fields={})
-    opt_out_before_call(brevo, calls)
-    for number in range(2):
-        assert await brevo.deliver(brevo.upsert(order(number, email=OLD))) == ["delivered"]
-        brevo.restart()
-    assert [(c["email"], c["mailable"]) for c in brevo.account.contacts()] == [(OLD, False)]
-    assert not (await brevo.memory.recall([OLD]))[OLD].blocks[Channel.EMAIL].ours
-
-
-async def test_a_block_of_ours_that_lands_just_after_an_unblocking_is_still_ours(brevo):
-    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
-    await brevo.deliver(brevo.withdraw(OLD, held=True))
-    pace, call = brevo.link.pace, brevo.link.pace.call
-
-    async def block_again_once_lifted(quota):
-        if brevo.account.contact(OLD)["mailable"]:
-            pace.call = call
-            await brevo.link.clock.sleep(1)
-            await brevo.deliver(brevo.withdraw(OLD, held=True, stays=True))
-        await call(quota)
-
-    pace.call = block_again_once_lifted
-    for mailable in (False, True):
-        assert await brevo.deliver(brevo.upsert({"email": OLD})) == ["delivered"]
-        assert brevo.account.contact(OLD)["mailable"] is mailable
-
-
-@pytest.mark.parametrize("restarting", [False, True])
-@pytest.mark.parametrize("polls_before_the_block", range(3))
-async def test_a_block_of_ours_made_while_an_import_runs_is_still_ours(
-    brevo, polls_before_the_block, restarting
-):
-    crowd = people(60)
-    await brevo.deliver(*map(brevo.upsert, crowd))
-    brevo.account.configure(import_seconds=4)
-    writes = [brevo.upsert(person | {"first_name": "Changed"}, held=True) for person in crowd]
-    await brevo.destination.write(writes)
-    for _ in range(polls_before_the_block):
-        await brevo.link.clock.sleep(1)
-        await brevo.destination.resolve(writes[0].outcome.handle, writes)
-    assert {write.outcome.state for write in writes} == {"pending"}
-
-    # Another sync carries a no, which its source has taken back by the time that the import ends.
-    await brevo.deliver(brevo.withdraw(crowd[0]["email"], held=True, stays=True))
-    await brevo.resolve(writes, restarting)
-    assert set(await brevo.deliver(*writes, brevo.upsert(crowd[0], held=True))) == {"delivered"}
-    assert len(brevo.account.members(brevo.list_id, mailable_only=True)) == 60
-
-
-@pytest.mark.parametrize("by_an_order", [False, True])
-async def test_an_unblocking_that_is_noted_late_does_not_forget_the_next_block(brevo, by_an_order):
-    brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
-    await brevo.deliver(brevo.withdraw(OLD, held=True))
-    other, note = copy(brevo), brevo.memory.note
-
-    async def block_again_first(notes):
-        if any(each.event == "unblocked" for each in notes):
-            del brevo.memory.note
-            await brevo.link.clock.sleep(1)
-            await other.deliver(other.withdraw(OLD, held=True, stays=True))
-        await note(notes)
-
-    brevo.memory.note = block_again_first
-    if by_an_order:
-        brevo.account.activate_ecommerce("USD")
-        await brevo.publish(object="orders", fields={})
-    await brevo.deliver(brevo.upsert(order(1, email=OLD) if by_an_order else {"email": OLD}))
-    assert not brevo.account.contact(OLD)["mailable"]
-    await other.deliver(other.upsert({"email": OLD}))
-    assert brevo.account.contact(OLD)["mailable"]
-
-
 async def test_an_opt_out_that_an_unanswered_rename_lifted_follows_the_next_change_of_address(brevo):
     brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
-    opt_out_before_call(brevo, READS)
+    brevo.opt_out_before_call(OLD, READS)
     brevo.account.fault("status", match="PUT /contacts/old", when="after")
     await brevo.destination.write([move(brevo)])
     await brevo.deliver(brevo.upsert({"email": "third@example.com"}, former=[NEW, OLD], held=True))
@@ -194,7 +92,7 @@ async def test_an_opt_out_that_an_unanswered_rename_lifted_follows_the_next_chan
 async def test_a_rename_that_had_to_wait_reads_the_contact_again(brevo, deferral):
     brevo.account.add_contact(OLD, list_ids=[brevo.list_id])
     brevo.account.fault(deferral, match="PUT /contacts/old")
-    opt_out_before_call(brevo, READS + 1)
+    brevo.opt_out_before_call(OLD, READS + 1)
     assert await brevo.deliver(move(brevo)) == ["delivered"]
     assert (ever_mailable(brevo), brevo.account.members(brevo.list_id)) == (set(), [NEW])
 

@@ -88,6 +88,18 @@ class Driver:
                 await self.resolve(todo, restarting)
         return [write.outcome.state for write in writes]
 
+    def opt_out_before_call(self, email, calls):
+        """They unsubscribe once so many calls have been made."""
+        pace, made = self.link.pace, itertools.count()
+        call = pace.call
+
+        async def interrupted(quota):
+            if next(made) == calls:
+                self.account.unsubscribe(email)
+            await call(quota)
+
+        pace.call = interrupted
+
     def calls(self, route):
         return self.account.calls()["routes"].get(route, 0)
 

@@ -59,8 +59,8 @@ def _arrived(policy: Policy, write: Write, upsert: Upsert) -> Iterator[Note]:
         block = standing.blocks.get(channel)
         if channel in upsert.blocked_after:
             theirs = StoredBlock(False, policy.now)
-            if block is None or channel in upsert.unblock:
-                # A block that outlasts our lifting it is not one that we made.
+            if block is None or (channel in upsert.unblock and not block.open_calls):
+                # A block that outlasts our lifting it is not ours, unless an unanswered call made it anew.
                 action = "set" if block else "add"
                 yield Note(address, "opted_out_at_destination", channel, action, theirs)  # type: ignore[arg-type]
         elif block and block.ours and not block.lifted and channel in write.granted & ~upsert.block:
