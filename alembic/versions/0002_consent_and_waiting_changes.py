@@ -142,6 +142,7 @@ def _add_consent_tables() -> None:
         sa.Column("echo", _TIME),
         _required("open_calls", sa.SmallInteger(), "0"),
         _required("lifted", sa.Boolean(), "false"),
+        _required("open_relays", sa.SmallInteger(), "0"),
         sa.PrimaryKeyConstraint("email_hash", "channel", "account", name="blocks_pkey"),
     )
     op.create_index(

@@ -45,6 +45,12 @@ class StoredBlock(Struct, frozen=True):
     echo: datetime | None = None
     open_calls: int = 0
     lifted: bool = False
+    open_relays: int = 0
+
+    @property
+    def may_land(self) -> bool:
+        """A call of ours may yet make it again."""
+        return bool(self.open_calls or self.open_relays)
 
 
 class Standing(Struct):
@@ -69,13 +75,14 @@ class Note(Struct):
 
     `set` stores `block`. `add` does so only where none is stored. `drop` forgets `block`, unless a no
     stands or another sync has since stored a newer one. `inherit` copies the noes that follow from `former`.
-    `no` and `yes` are the source's own word on the person, as an order carries it.
+    `no` and `yes` are the source's own word on the person, as an order carries it. `relay` adds one to
+    the `open_relays` of `block`, and `relayed` takes one away if the no still stands.
     """
 
     address: str
     event: Event | None = None
     channel: Channel = Channel.EMAIL
-    action: Literal["set", "add", "drop", "inherit", "no", "yes"] | None = None
+    action: Literal["set", "add", "drop", "inherit", "no", "yes", "relay", "relayed"] | None = None
     block: StoredBlock | None = None
     former: str | None = None
 

@@ -183,6 +183,52 @@ async def test_an_unblocking_that_is_noted_late_does_not_forget_the_next_block(s
     assert (late, mailable(stack, other), blocked(stack)) == ([], {ANN}, set())
 
 
+@pytest.mark.parametrize("call", ["imported", "unanswered"])
+async def test_a_no_that_another_sync_passes_on_may_land_after_the_yes(stack, call):
+    crowd = [(n, f"person{n}@example.com", "yes") for n in range(100, 160 if call == "imported" else 100)]
+    speaker = await File(stack).publish((1, ANN, "yes"))
+    other, relay = await other_list(stack)
+    await speaker.says((1, ANN, "no"))
+    stack.brevo.configure(import_seconds=600)
+    if call == "unanswered":
+        stack.brevo.fault("late", match="POST /contacts ", seconds=600)
+    await relay.holds((1, ANN, "yes"), *crowd)
+    run = await stack.start(relay.sync)
+    await stack.drain()
+    await speaker.says((1, ANN, "yes"))
+    assert blocked(stack) == set()
+
+    await stack.advance(700)
+    await stack.finish(run)
+    for sync in (speaker.sync, relay.sync, speaker.sync):
+        await succeeds(stack, sync, "sweep")
+    assert ANN in mailable(stack) & mailable(stack, other)
+
+
+async def test_a_no_that_was_passed_on_in_good_time_leaves_a_later_block_to_staff(stack):
+    speaker = await File(stack).publish((1, ANN, "yes"))
+    await speaker.says((1, ANN, "no"))
+    _, relay = await other_list(stack, (1, ANN, "yes"))
+    await speaker.says((1, ANN, "yes"))
+    stack.brevo.edit_contact(ANN, blocked=True)
+    for sync in (speaker.sync, relay.sync, speaker.sync):
+        await succeeds(stack, sync, "sweep")
+    assert blocked(stack) == {ANN}
+
+
+async def test_a_contact_that_vanishes_after_its_block_was_lifted_stays_away(stack):
+    file = await File(stack).publish((1, ANN, "yes"))
+    stack.brevo.fault("status", match="PUT /contacts/", times=2)
+    await file.says((1, ANN, "no"))
+    await file.says((1, ANN, "yes"))
+    stack.brevo.unsubscribe(ANN)
+    stack.brevo.delete_contact(ANN)
+    await succeeds(stack, file.sync, "sweep")
+    await republish(stack, file.sync, mapping={"email": "email", "FIRSTNAME": "email"})
+    await succeeds(stack, file.sync)
+    assert mailable(stack) == set()
+
+
 async def test_a_shops_yes_answers_its_no_though_the_expression_keeps_the_person_out(stack):
     customer = stack.shop.add_customer(email=ANN, email_state="UNSUBSCRIBED")
     shop_sync = await stack.published(consent="'newsletter' in tags")

@@ -71,6 +71,9 @@ class Block(SQLModel, table=True):
     # Calls of ours that may yet make the block. While there are any, a lifted block is remembered.
     open_calls: int = column(SmallInteger, default="0")
     lifted: bool = column(Boolean, default="false")
+    # Likewise, upserts that pass on another record's no. They are counted apart, since a contact that shows
+    # the block already cannot show that one has landed.
+    open_relays: int = column(SmallInteger, default="0")
 
 
 class ConsentEvent(SQLModel, table=True):

@@ -127,6 +127,11 @@ class Consents:
         )
         statements.answer_own_noes(sql, {hashed(each.address) for each in words["yes"]})
         await self._commit(sql)
+        # Apart, since one statement cannot change a row twice.
+        for action, count in (("relay", statements.open_relays), ("relayed", statements.close_relays)):
+            if relays := {(hashed(n.address), n.channel.value): n.block for n in words[action] if n.block}:
+                count(sql := self._statement(), [(*key, block.since) for key, block in relays.items()])
+                await self._commit(sql)
 
     async def add_noes(self, noes: Sequence[SaidNo]) -> None:
         """Of two for one record, address and channel, the later counts."""
@@ -184,8 +189,8 @@ class Consents:
 
 def _columns(block: StoredBlock | None) -> tuple[Any, ...]:
     if block is None:
-        return False, None, None, 0, False
-    return block.ours, block.since, block.echo, block.open_calls, block.lifted
+        return False, None, None, 0, False, 0
+    return block.ours, block.since, block.echo, block.open_calls, block.lifted, block.open_relays
 
 
 def _add_no(known: Known, no: StoredNo) -> None:

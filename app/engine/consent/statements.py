@@ -23,6 +23,7 @@ _NOT_ERASED = """NOT EXISTS (
     SELECT FROM erasures e WHERE e.workspace_id = me.workspace_id AND e.email_hash = x.email_hash
 )"""
 _NO = {"email_hash": "int8", "channel": "int2", "record": "bytea", "own": "bool", "blocks": "bool"}
+_RELAY = {"email_hash": "int8", "channel": "int2", "since": "timestamptz"}
 _NO_COLUMNS = "(email_hash, channel, sync_id, record, account, workspace_id, source, own, blocks)"
 _SAID_AGAIN = """
 ON CONFLICT (email_hash, channel, sync_id, record, account) DO UPDATE
@@ -47,7 +48,7 @@ def known(hashes: str, with_history: str) -> str:
         )
         FROM noes n WHERE n.email_hash = ANY({hashes}::int8[]) AND n.account = me.account
     ), ARRAY(
-        SELECT (email_hash, channel, ours, since, echo, open_calls, lifted)
+        SELECT (email_hash, channel, ours, since, echo, open_calls, lifted, open_relays)
         FROM blocks b WHERE b.email_hash = ANY({hashes}::int8[]) AND b.account = me.account
     ), ARRAY(
         SELECT (
@@ -84,11 +85,15 @@ def _same_block(alias: str) -> str:
     return f"({alias}.email_hash, {alias}.channel, {alias}.account) = (c.email_hash, c.channel, me.account)"
 
 
+_NO_STANDS = f"{_same_block('n')} AND n.blocks AND n.answered_at IS NULL"
+
+
 def change_blocks(sql: Statement, changes: list[tuple[Any, ...]]) -> None:
     if not changes:
         return
     columns = {"email_hash": "int8", "channel": "int2", "action": "text", "ours": "bool"}
     columns |= {"since": "timestamptz", "echo": "timestamptz", "open_calls": "int2", "lifted": "bool"}
+    columns |= {"open_relays": "int2"}
     # In one order, so that two syncs do not deadlock on them.
     sql.add("changes", f"SELECT * FROM {sql.rows(columns, sorted(changes, key=lambda each: each[:2]))} c")
     stored = "email_hash, channel, account, workspace_id, ours, since, echo, open_calls, lifted"
@@ -100,18 +105,42 @@ def change_blocks(sql: Statement, changes: list[tuple[Any, ...]]) -> None:
         SET ours = excluded.ours, since = excluded.since, echo = excluded.echo,
             open_calls = excluded.open_calls, lifted = excluded.lifted""",
     )
-    stands = f"{_same_block('n')} AND n.blocks AND n.answered_at IS NULL"
     sql.add(
         "dropped",
         f"""DELETE FROM blocks b USING me, changes c WHERE action = 'drop' AND {_same_block("b")}
-        AND b.since <= c.since
-        AND NOT EXISTS (SELECT FROM noes n WHERE {stands} AND NOT {_SOURCE_DELETED})""",
+        AND b.since <= c.since AND b.open_relays <= c.open_relays
+        AND NOT EXISTS (SELECT FROM noes n WHERE {_NO_STANDS} AND NOT {_SOURCE_DELETED})""",
     )
     # The noes of a deleted source count as a block of theirs, so they go when that is lifted.
     sql.add(
         "lapsed",
         f"""DELETE FROM noes n USING me, changes c
-        WHERE (action = 'drop' OR c.ours AND c.open_calls = 0) AND {stands} AND {_SOURCE_DELETED}""",
+        WHERE (action = 'drop' OR c.ours AND c.open_calls = 0) AND {_NO_STANDS} AND {_SOURCE_DELETED}""",
+    )
+
+
+def open_relays(sql: Statement, blocks: Sequence[tuple[int, int, datetime]]) -> None:
+    """A block that was dropped a moment ago is stored again, since the relay will make it again.
+
+    Unanswered relays are never closed, so the count is capped to fit its column.
+    """
+    rows = sql.rows(_RELAY, sorted(blocks))
+    sql.add(
+        "opened",
+        f"""INSERT INTO blocks AS b (email_hash, channel, account, workspace_id, ours, since, open_relays)
+        SELECT email_hash, channel, account, workspace_id, true, since, 1 FROM me, {rows} c
+        ON CONFLICT (email_hash, channel, account) DO UPDATE
+        SET open_relays = least(b.open_relays + 1, 1000)""",
+    )
+
+
+def close_relays(sql: Statement, blocks: Sequence[tuple[int, int, datetime]]) -> None:
+    """Once the no is answered the block may have been lifted, and nothing says which call landed last."""
+    rows = sql.rows(_RELAY, sorted(blocks))
+    sql.add(
+        "closed",
+        f"""UPDATE blocks b SET open_relays = b.open_relays - 1 FROM me, {rows} c
+        WHERE {_same_block("b")} AND b.open_relays > 0 AND EXISTS (SELECT FROM noes n WHERE {_NO_STANDS})""",
     )
 
 

@@ -183,6 +183,7 @@ class Audience(Destination):
             channels=self.channels,
             echoes_blocks=self.echoes_blocks,
             unlists_by_blocking=self.unlists_by_blocking,
+            upserts_blindly=self.upserts_blindly,
         )
 
     async def _contacts(self, policy: Policy, writes: Sequence[Write]) -> dict[str, Contact | None]:
@@ -255,7 +256,11 @@ class Audience(Destination):
         for upsert in outlasted:
             lifted = policy.standing(upsert.address).blocks
             for channel, block in latest.get(upsert.address, Standing()).blocks.items():
-                if block.ours and channel in lifted and block.since > lifted[channel].since:
+                if (
+                    block.ours
+                    and channel in lifted
+                    and (block.may_land or block.since > lifted[channel].since)
+                ):
                     upsert.unblock &= ~channel
 
     def _arrival(self, upsert: Upsert) -> Outcome:

@@ -20,6 +20,7 @@ def after_write(
         if isinstance(change, Upsert):
             upsert = change
             yield from _blocked(policy, change.address, change.block, echoes)
+            yield from policy.relays("relayed", change.address, change.block & ~write.block)
         elif isinstance(change, Block):
             yield from _blocked(policy, change.address, change.channels, echoes)
         elif policy.unlists_by_blocking:
@@ -59,14 +60,14 @@ def _arrived(policy: Policy, write: Write, upsert: Upsert) -> Iterator[Note]:
         block = standing.blocks.get(channel)
         if channel in upsert.blocked_after:
             theirs = StoredBlock(False, policy.now)
-            if block is None or (channel in upsert.unblock and not block.open_calls):
+            if block is None or (channel in upsert.unblock and not block.may_land):
                 # A block that outlasts our lifting it is not ours, unless an unanswered call made it anew.
                 action = "set" if block else "add"
                 yield Note(address, "opted_out_at_destination", channel, action, theirs)  # type: ignore[arg-type]
         elif block and block.ours and not block.lifted and channel in write.granted & ~upsert.block:
             only_unlisted = policy.unlists_by_blocking and channel not in write.renewed
             event: Event | None = None if only_unlisted else "unblocked"
-            if block.open_calls:
+            if block.may_land:
                 yield Note(address, event, channel, "set", replace(block, since=policy.now, lifted=True))
             else:
                 yield Note(address, event, channel, "drop", block)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -100,6 +101,7 @@ class Policy:
     channels: Channel = Channel.EMAIL | Channel.SMS
     echoes_blocks: bool = False
     unlists_by_blocking: bool = False
+    upserts_blindly: bool = False
     _left: Mapping[str, Standing] = field(default_factory=dict)
 
     def standing(self, address: str) -> Standing:
@@ -128,7 +130,7 @@ class Policy:
                 if block is None:
                     theirs = StoredBlock(False, self.now)
                     yield self._remember(Note(address, "opted_out_at_destination", channel, "add", theirs))
-                elif block.open_calls == 1:
+                elif block.open_calls == 1 or (block.lifted and not block.open_calls):
                     landed = replace(block, open_calls=0, lifted=False)
                     if self.unlists_by_blocking:
                         # A reader's own removal is no echo there, so a late one of ours is safe to adopt.
@@ -266,6 +268,12 @@ class Policy:
                 ours = StoredBlock(True, self.now, open_calls=calls)
                 yield self._remember(Note(address, None, channel, "set", ours))
 
+    def relays(self, action: Literal["relay", "relayed"], address: str, channels: Channel) -> Iterator[Note]:
+        """An upsert passes on another record's no. A blind one blocks anew, perhaps after the next yes."""
+        for channel, block in self.standing(address).blocks.items() if self.upserts_blindly else ():
+            if block.ours and channel in channels:
+                yield Note(address, None, channel, action, block)
+
     def _upsert(self, write: Write) -> Decision:
         address = write.addresses[0]
         if self.is_newcomer(write):
@@ -301,6 +309,7 @@ class Policy:
                 decision.claims.append(self._remember(Note(address, None, channel, "set", ours)))
         unblocked_now = block & ~inherited & ~(shown.blocked if shown else NONE)
         decision.claims += self._claim(address, unblocked_now)
+        decision.claims += self.relays("relay", address, block & ~write.block)
         decision.changes += [
             self._unlist(write, former.address)
             for former in olds
@@ -346,7 +355,9 @@ class Policy:
         if EMAIL in block:
             return NO_STANDS if EMAIL in self.standing(write.addresses[0]).noes else OPTED_OUT
         known = [standing for standing in map(self.standing, addresses_of(write)) if standing.written]
-        if not known or write.resend or EMAIL in write.renewed | unblock:
+        # One whose block was lifted before has been mailable since, and may have opted out.
+        lifts = EMAIL in unblock and not self.standing(write.addresses[0]).blocks[EMAIL].lifted
+        if not known or write.resend or lifts or EMAIL in write.renewed:
             return None
         given = write.consent_at
         return (

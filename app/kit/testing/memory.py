@@ -1,4 +1,4 @@
-"""`contract.Memory` for one sync, with no database behind it."""
+"""`contract.Memory` for one sync, with no database behind it. So it has no relays to count."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -25,7 +25,7 @@ class LocalMemory:
             if note.action == "drop":
                 if stored and note.block and stored.since <= note.block.since:
                     del standing.blocks[note.channel]
-            elif note.block and (note.action == "set" or not stored):
+            elif note.block and (note.action == "set" or (note.action == "add" and not stored)):
                 standing.blocks[note.channel] = note.block
             elif note.action in ("no", "yes"):
                 standing.noes = standing.noes & ~note.channel | (note.channel if note.action == "no" else 0)
