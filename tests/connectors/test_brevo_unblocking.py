@@ -122,3 +122,21 @@ async def test_an_unanswered_block_that_lands_just_after_an_unblocking_is_still_
     for mailable in (False, True):
         assert await brevo.deliver(brevo.upsert({"email": ANN})) == ["delivered"]
         assert brevo.account.contact(ANN)["mailable"] is mailable
+
+
+@pytest.mark.parametrize("lifted_by", ["us", "staff"])
+async def test_a_block_that_is_only_remembered_costs_no_second_write(brevo, lifted_by):
+    crowd = people(60)
+    first = crowd[0]["email"]
+    await brevo.deliver(*map(brevo.upsert, crowd))
+    brevo.account.fault("status", match="PUT ", times=2)
+    await brevo.deliver(brevo.withdraw(first, held=True))
+    if lifted_by == "us":
+        await brevo.deliver(brevo.upsert(crowd[0]))
+    else:
+        brevo.account.edit_contact(first, blocked=False)
+    brevo.restart()
+    brevo.account.clear_records()
+    writes = [brevo.upsert(person | {"first_name": "Changed"}, held=True) for person in crowd]
+    assert set(await brevo.deliver(*writes)) == {"delivered"}
+    assert len(brevo.account.writes(api_only=True)) == 60

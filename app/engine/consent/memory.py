@@ -128,8 +128,8 @@ class Consents:
         statements.answer_own_noes(sql, {hashed(each.address) for each in words["yes"]})
         await self._commit(sql)
         # Apart, since one statement cannot change a row twice.
-        for action, count in (("relay", statements.open_relays), ("relayed", statements.close_relays)):
-            if relays := {(hashed(n.address), n.channel.value): n.block for n in words[action] if n.block}:
+        for name, count in (("relay", statements.open_relays), ("relayed", statements.close_relays)):
+            if relays := {(hashed(n.address), n.channel.value): n.block for n in words[name] if n.block}:
                 count(sql := self._statement(), [(*key, block.since) for key, block in relays.items()])
                 await self._commit(sql)
 

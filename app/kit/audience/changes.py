@@ -46,6 +46,8 @@ class Upsert(Change, kw_only=True, eq=False):
     # The contact must never be mailable on these channels, not even for a moment.
     block: Channel = Channel.NONE
     unblock: Channel = Channel.NONE
+    # A remembered block ends with this write, even one that no longer shows. That needs a prompt read-back.
+    ends_block: bool = False
     # The person's own opt-outs that were weighed in deciding to unblock. Any other must not be lifted.
     known_opt_outs: Sequence[datetime] | None = None
     # When the person agreed, where that is known.

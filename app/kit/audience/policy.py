@@ -130,12 +130,16 @@ class Policy:
                 if block is None:
                     theirs = StoredBlock(False, self.now)
                     yield self._remember(Note(address, "opted_out_at_destination", channel, "add", theirs))
-                elif block.open_calls == 1 or (block.lifted and not block.open_calls):
+                elif block.open_calls == 1:
                     landed = replace(block, open_calls=0, lifted=False)
                     if self.unlists_by_blocking:
                         # A reader's own removal is no echo there, so a late one of ours is safe to adopt.
                         landed = replace(landed, since=self.now, echo=None)
                     yield self._remember(Note(address, "blocked", channel, "set", landed))
+                elif block.lifted:
+                    yield self._remember(
+                        Note(address, "blocked", channel, "set", replace(block, lifted=False))
+                    )
             elif block and channel not in standing.noes and not moving:
                 if not block.ours:
                     yield self._remember(Note(address, "unblocked", channel, "drop", block))
@@ -199,7 +203,7 @@ class Policy:
         """What a write that was accepted earlier must show before it counts, whatever it was decided on."""
         if write.op == "upsert":
             standing = self.standing(write.addresses[0])
-            ours = [channel for channel, block in standing.blocks.items() if block.ours]
+            ours = [channel for channel, block in standing.blocks.items() if block.ours and not block.lifted]
             block = (write.block | standing.noes) & self.channels
             return [self._as_upsert(write, block, Channel(sum(ours)) & write.granted & ~block)]
         changes: list[Change] = []
@@ -317,6 +321,7 @@ class Policy:
         ]
         upsert = self._as_upsert(write, block, unblock & shown.blocked if shown else unblock)
         upsert.found, upsert.rename_from = shown, rename_from
+        upsert.ends_block = any(each in unblock and not b.lifted for each, b in standing.blocks.items())
         upsert.known_opt_outs = self.opt_outs.get(address)
         decision.changes.append(upsert)
         return decision

@@ -163,4 +163,4 @@ class Bulk:
 
 def goes_singly(upsert: Upsert) -> bool:
     """No import can move a contact or lift a block, and no read-back shows that either was finished."""
-    return bool(upsert.former or upsert.unblock)
+    return bool(upsert.former or upsert.unblock or upsert.ends_block)
