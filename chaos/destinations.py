@@ -8,6 +8,7 @@ from typing import Any
 from app.sandbox.faults import Faulty
 from chaos.checker.evidence import Contact, Write
 from chaos.rounds import Spec
+from chaos.sources import VARIANT_OFFSET
 from chaos.tenant import Tenant
 
 _NO_MARK = (None, None, None)
@@ -101,7 +102,8 @@ class Brevo(Destination):
         for entry in self.account.writes(after=self._read, kind=self._kind):
             self._read = entry["sequence"]
             before, after = entry["before"], entry["after"]
-            if after.get("parentId"):
+            # A variant is judged with its product. One that was retired before it arrived has no `parentId`.
+            if self._kind == "product" and int(after["id"]) // VARIANT_OFFSET == 1:
                 continue
             times, changed = (entry["received_at"], entry["time"]), _content(before) != _content(after)
             if self._kind == "contact":

@@ -18,6 +18,8 @@ from chaos.tenant import Tenant
 Changes = dict[int, Revision]
 SIGNING_SECRET = "whsec_" + base64.b64encode(b"lab-signing-secret-0123456789abc").decode()
 _WEBHOOKS_AT_ONCE = 16
+# A product's one variant has the product's id plus this.
+VARIANT_OFFSET = 10**9
 EMAIL_STATES = {"yes": "SUBSCRIBED", "no": "UNSUBSCRIBED", "none": "NOT_SUBSCRIBED"}
 
 
@@ -92,6 +94,8 @@ class Shop(Source):
                 # An order from before the sync began goes to Brevo in a batch, and a new one singly.
                 age = 86400 * (record % 2)
                 times = {"created_at": time.time() - age, "updated_at": time.time()}
+                if noun == "product":
+                    fields["variants"] = [{"id": record + VARIANT_OFFSET}]
                 getattr(self.shop, f"add_{noun}")(id=record, **times, **fields)
             self._known[record] = revision
         await self._deliver(hooks)
