@@ -19,8 +19,9 @@ def after_write(
     for change in changes:
         if isinstance(change, Upsert):
             upsert = change
-            yield from _blocked(policy, change.address, change.block, echoes)
-            yield from policy.relays("relayed", change.address, change.block & ~write.block)
+            if change.block:
+                yield from _blocked(policy, change.address, change.block, echoes)
+                yield from policy.relays("relayed", change.address, change.block & ~write.block)
         elif isinstance(change, Block):
             yield from _blocked(policy, change.address, change.channels, echoes)
         elif policy.unlists_by_blocking:
