@@ -17,10 +17,12 @@ from app.sandbox.service import ServiceProcess
 RELEASE = "c459db1"
 ROOT = Path(__file__).parents[2]
 TOKEN = "operator-token-for-the-upgrade-test-0123456789"
+# The release's dependencies whose module another package gives today.
+_SAME_MODULE = {"phonenumbers": "phonenumberslite"}
 
 
 def unpack_release(folder):
-    """Skips the test where the release cannot be had, or cannot run here."""
+    """Skips the test where the release cannot be had."""
     try:
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError):
@@ -28,8 +30,8 @@ def unpack_release(folder):
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder)
     for name in re.findall(r"^([\w.-]+)==[^;\n]*$", (folder / "requirements.txt").read_text(), re.MULTILINE):
-        if not any(metadata.distributions(name=name)):
-            pytest.skip(f"The release {RELEASE} needs {name}, which is not installed.")
+        if not any(metadata.distributions(name=_SAME_MODULE.get(name, name))):
+            pytest.fail(f"The release {RELEASE} needs {name}. Add it to the `dev` extra.")
     _register_connectors(folder)
     return folder
 
