@@ -91,7 +91,7 @@ MUTATIONS = {
     ),
     "ownership": Mutation(
         "yes lost",
-        "app/kit/audience/policy.py",
+        "app/kit/audience/ownership.py",
         "StoredBlock(True, self.now, open_calls=calls)",
         "StoredBlock(False, self.now, open_calls=calls)",
     ),

@@ -17,6 +17,19 @@ async def brevo(brevo):
     return brevo
 
 
+def once_lifted(brevo, act):
+    """Acts before the first call that finds ANN mailable, which is the unblocking's read-back."""
+    pace, call = brevo.link.pace, brevo.link.pace.call
+
+    async def interrupted(quota):
+        if brevo.account.contact(ANN)["mailable"]:
+            pace.call = call
+            await act()
+        await call(quota)
+
+    pace.call = interrupted
+
+
 @pytest.mark.parametrize("calls", range(5))
 async def test_an_opt_out_at_any_moment_of_an_unblocking_stands(brevo, calls):
     brevo.account.add_contact(ANN, list_ids=[brevo.list_id])
@@ -44,16 +57,12 @@ async def test_an_opt_out_at_any_moment_of_a_buyers_unblocking_stands(brevo, cal
 async def test_a_block_of_ours_that_lands_just_after_an_unblocking_is_still_ours(brevo):
     brevo.account.add_contact(ANN, list_ids=[brevo.list_id])
     await brevo.deliver(brevo.withdraw(ANN, held=True))
-    pace, call = brevo.link.pace, brevo.link.pace.call
 
-    async def block_again_once_lifted(quota):
-        if brevo.account.contact(ANN)["mailable"]:
-            pace.call = call
-            await brevo.link.clock.sleep(1)
-            await brevo.deliver(brevo.withdraw(ANN, held=True, stays=True))
-        await call(quota)
+    async def block_again():
+        await brevo.link.clock.sleep(1)
+        await brevo.deliver(brevo.withdraw(ANN, held=True, stays=True))
 
-    pace.call = block_again_once_lifted
+    once_lifted(brevo, block_again)
     for mailable in (False, True):
         assert await brevo.deliver(brevo.upsert({"email": ANN})) == ["delivered"]
         assert brevo.account.contact(ANN)["mailable"] is mailable
@@ -108,17 +117,8 @@ async def test_an_unanswered_block_that_lands_just_after_an_unblocking_is_still_
     brevo.account.add_contact(ANN, list_ids=[brevo.list_id])
     brevo.account.fault("status", match="PUT ", times=2)
     await brevo.deliver(brevo.withdraw(ANN, held=True))
-    pace, call = brevo.link.pace, brevo.link.pace.call
-
-    async def land_once_lifted(quota):
-        if brevo.account.contact(ANN)["mailable"]:
-            pace.call = call
-            await brevo.destination.apply(
-                [Block(key="late", address=ANN, channels=Channel.EMAIL, unlist=False)]
-            )
-        await call(quota)
-
-    pace.call = land_once_lifted
+    late = Block(key="late", address=ANN, channels=Channel.EMAIL, unlist=False)
+    once_lifted(brevo, lambda: brevo.destination.apply([late]))
     for mailable in (False, True):
         assert await brevo.deliver(brevo.upsert({"email": ANN})) == ["delivered"]
         assert brevo.account.contact(ANN)["mailable"] is mailable

@@ -1,13 +1,13 @@
 """The noes, blocks and consent history of one destination account: `contract.Memory` in PostgreSQL."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from app.contract import Channel, Note, Standing, StoredBlock
 from app.db.statement import Statement
@@ -111,9 +111,10 @@ class Consents:
             if note.event:
                 events.append((email_hash, note.event, channel))
             if note.action in ("set", "add", "drop"):
+                assert note.block
                 # Of several notes on one block the last counts, and it overwrites if any of them did.
                 action = "set" if note.action == "add" and (email_hash, channel) in blocks else note.action
-                blocks[email_hash, channel] = (email_hash, channel, action, *_columns(note.block))
+                blocks[email_hash, channel] = (email_hash, channel, action, *astuple(note.block))
             elif note.action:
                 words[note.action].append(note)
         sql = self._statement()
@@ -128,10 +129,17 @@ class Consents:
         statements.answer_own_noes(sql, {hashed(each.address) for each in words["yes"]})
         await self._commit(sql)
         # Apart, since one statement cannot change a row twice.
-        for name, count in (("relay", statements.open_relays), ("relayed", statements.close_relays)):
-            if relays := {(hashed(n.address), n.channel.value): n.block for n in words[name] if n.block}:
-                count(sql := self._statement(), [(*key, block.since) for key, block in relays.items()])
-                await self._commit(sql)
+        await self._count_relays(statements.open_relays, words["relay"])
+        await self._count_relays(statements.close_relays, words["relayed"])
+
+    async def _count_relays(
+        self, count: Callable[[Statement, statements.Relays], None], notes: Sequence[Note]
+    ) -> None:
+        hashed = self.ledger.keys.email_hash
+        if since := {(hashed(n.address), n.channel.value): n.block.since for n in notes if n.block}:
+            sql = self._statement()
+            count(sql, [(*key, at) for key, at in since.items()])
+            await self._commit(sql)
 
     async def add_noes(self, noes: Sequence[SaidNo]) -> None:
         """Of two for one record, address and channel, the later counts."""
@@ -185,12 +193,6 @@ class Consents:
     async def _commit(self, sql: Statement) -> None:
         if not await self.ledger.pool.fetchval(sql.ending("SELECT true FROM me"), *sql.arguments):
             raise LeaseLost
-
-
-def _columns(block: StoredBlock | None) -> tuple[Any, ...]:
-    if block is None:
-        return False, None, None, 0, False, 0
-    return block.ours, block.since, block.echo, block.open_calls, block.lifted, block.open_relays
 
 
 def _add_no(known: Known, no: StoredNo) -> None:

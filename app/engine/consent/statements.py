@@ -23,6 +23,7 @@ _NOT_ERASED = """NOT EXISTS (
     SELECT FROM erasures e WHERE e.workspace_id = me.workspace_id AND e.email_hash = x.email_hash
 )"""
 _NO = {"email_hash": "int8", "channel": "int2", "record": "bytea", "own": "bool", "blocks": "bool"}
+Relays = Sequence[tuple[int, int, datetime]]
 _RELAY = {"email_hash": "int8", "channel": "int2", "since": "timestamptz"}
 _NO_COLUMNS = "(email_hash, channel, sync_id, record, account, workspace_id, source, own, blocks)"
 _SAID_AGAIN = """
@@ -119,7 +120,7 @@ def change_blocks(sql: Statement, changes: list[tuple[Any, ...]]) -> None:
     )
 
 
-def open_relays(sql: Statement, blocks: Sequence[tuple[int, int, datetime]]) -> None:
+def open_relays(sql: Statement, blocks: Relays) -> None:
     """A block that was dropped a moment ago is stored again, since the relay will make it again.
 
     Unanswered relays are never closed, so the count is capped to fit its column.
@@ -134,7 +135,7 @@ def open_relays(sql: Statement, blocks: Sequence[tuple[int, int, datetime]]) -> 
     )
 
 
-def close_relays(sql: Statement, blocks: Sequence[tuple[int, int, datetime]]) -> None:
+def close_relays(sql: Statement, blocks: Relays) -> None:
     """Once the no is answered the block may have been lifted, and nothing says which call landed last."""
     rows = sql.rows(_RELAY, sorted(blocks))
     sql.add(

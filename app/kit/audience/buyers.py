@@ -6,7 +6,7 @@ from typing import Literal
 
 from app.contract import Contact, Memory, Note, Standing, StoredBlock, Write
 from app.kit.audience.options import AudienceOptions
-from app.kit.audience.policy import EMAIL, Policy
+from app.kit.audience.ownership import EMAIL, Ownership
 
 # `present`: the contact is there and may be mailed. `create`: make it first, mailable, unless it is there.
 # `unblock`: our own block is to be lifted first, since the buyer now says yes.
@@ -38,18 +38,18 @@ async def judge_buyers(
     words = [Note(address, action="no") for address in said_no if options.on_withdraw == "block"]
     await memory.note(words + [Note(address, action="yes") for address in said_yes])
 
-    policy = Policy(options, now, dict(await memory.recall(buyers)))
-    strangers = said_yes - policy.standings.keys()
+    owners = Ownership(now, dict(await memory.recall(buyers)))
+    strangers = said_yes - owners.standings.keys()
     wanted = buyers.keys() - (strangers if len(strangers) <= blind_up_to else set())
     contacts = await look_up(wanted) if wanted else {}
-    notes = [note for each in contacts.items() for note in policy.observe(*each)]
+    notes = [note for each in contacts.items() for note in owners.observe(*each)]
     blocked = [address for address in said_yes & contacts.keys() if EMAIL in contacts[address].blocked]
-    if liftable := [address for address in blocked if _is_liftable(policy.standing(address))]:
-        policy.opt_outs = await opt_outs(liftable)
-        notes += policy.observe_opt_outs()
+    if liftable := [address for address in blocked if _is_liftable(owners.standing(address))]:
+        owners.opt_outs = await opt_outs(liftable)
+        notes += owners.observe_opt_outs()
     verdicts: dict[str, Verdict] = {}
     for address in buyers:
-        contact, standing = contacts.get(address), policy.standing(address)
+        contact, standing = contacts.get(address), owners.standing(address)
         block, ours = standing.blocks.get(EMAIL), StoredBlock(True, now, open_calls=1)
         if contact and EMAIL in contact.blocked:
             verdicts[address] = "unblock" if address in said_yes and _is_liftable(standing) else "barred"

@@ -22,7 +22,8 @@ from app.core.clock import Clock
 from app.kit.audience.changes import Block, Change, Upsert
 from app.kit.audience.history import after_write
 from app.kit.audience.options import AudienceOptions
-from app.kit.audience.policy import EMAIL, Decision, Policy, addresses_of, owes
+from app.kit.audience.ownership import EMAIL
+from app.kit.audience.policy import Decision, Policy, addresses_of, owes
 
 _CLOCKS_DIFFER = timedelta(seconds=5)
 _WORST_FIRST = ("in_doubt", "pending", "rejected", "refused", "delivered")
@@ -177,9 +178,9 @@ class Audience(Destination):
 
     async def _recall(self, addresses: Collection[str]) -> Policy:
         return Policy(
-            self._consent_options,
             self._clock.now(),
             dict(await self.memory.recall(addresses)),
+            options=self._consent_options,
             channels=self.channels,
             echoes_blocks=self.echoes_blocks,
             unlists_by_blocking=self.unlists_by_blocking,

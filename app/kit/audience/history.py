@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from app.contract import Channel, Note, StoredBlock, Write
 from app.contract.consent import Event
 from app.kit.audience.changes import Block, Change, Upsert
-from app.kit.audience.policy import CHANNELS, EMAIL, Policy, addresses_of
+from app.kit.audience.ownership import CHANNELS, EMAIL
+from app.kit.audience.policy import Policy, addresses_of
 
 
 def after_write(

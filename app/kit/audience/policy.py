@@ -1,23 +1,18 @@
 """The consent policy: what a write asks of an audience, given its contacts and what is remembered. Pure.
 
-A block is ours if our write blocked a contact that was mailable or absent, and otherwise theirs. A yes lifts
-ours, unless a no still stands or the person has opted out since. Only new consent lifts theirs, and only
-under `resubscribe: on_new_consent`.
+A yes lifts a block of ours, unless a no still stands or the person has opted out since. Only new consent
+lifts theirs, and only under `resubscribe: on_new_consent`. `ownership.py` knows whose a block is.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from typing import Literal
-
-from msgspec.structs import replace
+from datetime import datetime
 
 from app.contract import (
     DELIVERED,
     Channel,
     Consent,
-    Contact,
     Former,
     Note,
     Outcome,
@@ -27,17 +22,7 @@ from app.contract import (
 )
 from app.kit.audience.changes import Block, Change, Unlist, Upsert
 from app.kit.audience.options import AudienceOptions
-
-EMAIL, NONE = Channel.EMAIL, Channel.NONE
-CHANNELS = (Channel.EMAIL, Channel.SMS)
-NOTHING_KNOWN = Standing()
-
-# A look-up can be this old when a block is made, and the vendor's clock is not ours.
-_LOOK_UP_AGE = timedelta(minutes=20)
-# An unanswered call is taken to have landed by then, or never to land.
-_LANDED_AFTER = timedelta(hours=1)
-# Where the answer to a block was lost, an echo up to this long after it was claimed is its echo.
-_ECHO_WITHIN = timedelta(minutes=2)
+from app.kit.audience.ownership import CHANNELS, EMAIL, NONE, Ownership
 
 NOBODY_THERE = Outcome("refused", "The destination has no such contact to block.")
 NOT_LISTED = Outcome("refused", "The contact is not on the list.")
@@ -74,10 +59,6 @@ def _is_later(options: AudienceOptions, consent_at: datetime | None, blocked_at:
     return options.resubscribe == "on_new_consent" and consent_at is not None and consent_at > blocked_at
 
 
-def _caused(block: StoredBlock, echo: datetime) -> bool:
-    return block.ours and (echo == block.echo if block.echo else echo <= block.since + _ECHO_WITHIN)
-
-
 def addresses_of(write: Write) -> Sequence[str]:
     """A former address that another record holds on this list is that record's now."""
     if not write.former and write.op == "upsert":
@@ -86,65 +67,20 @@ def addresses_of(write: Write) -> Sequence[str]:
     return list(dict.fromkeys(formers if write.op == "remove" else [*write.addresses, *formers]))
 
 
-@dataclass
-class Policy:
-    """Decides the writes of one call. It keeps `standings` up to date with the notes that it hands out."""
+@dataclass(kw_only=True)
+class Policy(Ownership):
+    """Decides the writes of one call."""
 
     options: AudienceOptions
-    now: datetime
-    standings: dict[str, Standing]
-    # Only the addresses that were looked up. None is an address without a contact.
-    contacts: Mapping[str, Contact | None] = field(default_factory=dict)
-    opt_outs: Mapping[str, Sequence[datetime]] = field(default_factory=dict)
-    echoes: Mapping[str, datetime] = field(default_factory=dict)
-    # `Audience` explains these.
+    # Those that the audience can block.
     channels: Channel = Channel.EMAIL | Channel.SMS
-    echoes_blocks: bool = False
-    unlists_by_blocking: bool = False
-    upserts_blindly: bool = False
     _left: Mapping[str, Standing] = field(default_factory=dict)
-
-    def standing(self, address: str) -> Standing:
-        return self.standings.get(address, NOTHING_KNOWN)
 
     def is_newcomer(self, write: Write) -> bool:
         """An upsert for someone of whom nothing is remembered, which asks for nothing but itself."""
         return write.op == "upsert" and not (
             write.former or write.block or write.addresses[0] in self.standings
         )
-
-    def _remember(self, note: Note) -> Note:
-        blocks = self.standings.setdefault(note.address, Standing()).blocks
-        if note.action == "drop":
-            blocks.pop(note.channel, None)
-        elif note.block:
-            blocks[note.channel] = note.block
-        return note
-
-    def observe(self, address: str, contact: Contact, *, moving: bool = False) -> Iterator[Note]:
-        """Bring what is remembered in line with a contact. One that is `moving` may be owed a block."""
-        standing = self.standing(address)
-        for channel in CHANNELS if contact.blocked or standing.blocks else ():
-            block = standing.blocks.get(channel)
-            if channel in contact.blocked:
-                if block is None:
-                    theirs = StoredBlock(False, self.now)
-                    yield self._remember(Note(address, "opted_out_at_destination", channel, "add", theirs))
-                elif block.open_calls == 1:
-                    landed = replace(block, open_calls=0, lifted=False)
-                    if self.unlists_by_blocking:
-                        # A reader's own removal is no echo there, so a late one of ours is safe to adopt.
-                        landed = replace(landed, since=self.now, echo=None)
-                    yield self._remember(Note(address, "blocked", channel, "set", landed))
-                elif block.lifted:
-                    yield self._remember(
-                        Note(address, "blocked", channel, "set", replace(block, lifted=False))
-                    )
-            elif block and channel not in standing.noes and not moving:
-                if not block.ours:
-                    yield self._remember(Note(address, "unblocked", channel, "drop", block))
-                elif block.lifted and self.now - block.since > _LANDED_AFTER:
-                    yield self._remember(Note(address, None, channel, "drop", block))
 
     def needs_opt_outs(self, write: Write) -> Iterator[str]:
         """The addresses whose events decide whether this upsert lifts their block, or passes it on."""
@@ -155,21 +91,6 @@ class Policy:
                 continue
             if block.ours or (self.options.resubscribe == "on_new_consent" and write.consent_at):
                 yield address
-
-    def observe_opt_outs(self) -> Iterator[Note]:
-        """An opt-out since our block makes it theirs. For theirs, the latest one says how old it is."""
-        for address in {*self.opt_outs, *self.echoes}:
-            block, times = self.standing(address).blocks[EMAIL], list(self.opt_outs.get(address, ()))
-            if (echo := self.echoes.get(address)) and not _caused(block, echo):
-                times.append(echo)
-            latest = max(times, default=None)
-            if latest is None:
-                continue
-            if not block.ours:
-                yield self._remember(Note(address, None, EMAIL, "set", StoredBlock(False, latest)))
-            elif self.echoes_blocks or latest >= block.since - _LOOK_UP_AGE:
-                theirs = StoredBlock(False, latest)
-                yield self._remember(Note(address, "opted_out_at_destination", EMAIL, "set", theirs))
 
     def decide(self, writes: Sequence[Write]) -> list[Decision]:
         # Where an address passes from one record to another, what is known of it is its old holder's.
@@ -262,21 +183,6 @@ class Policy:
             decision.changes.append(change)
         elif unlist:
             decision.changes.append(self._unlist(write, address))
-
-    def _claim(self, address: str, channels: Channel) -> Iterator[Note]:
-        """Our write is about to block these. A block of theirs that outlived its contact stays theirs."""
-        for channel in CHANNELS:
-            block = self.standing(address).blocks.get(channel)
-            if channel in channels and (block is None or block.ours or self.contacts.get(address)):
-                calls = (block.open_calls if block else 0) + 1
-                ours = StoredBlock(True, self.now, open_calls=calls)
-                yield self._remember(Note(address, None, channel, "set", ours))
-
-    def relays(self, action: Literal["relay", "relayed"], address: str, channels: Channel) -> Iterator[Note]:
-        """An upsert passes on another record's no. A blind one blocks anew, perhaps after the next yes."""
-        for channel, block in self.standing(address).blocks.items() if self.upserts_blindly else ():
-            if block.ours and channel in channels:
-                yield Note(address, None, channel, action, block)
 
     def _upsert(self, write: Write) -> Decision:
         address = write.addresses[0]

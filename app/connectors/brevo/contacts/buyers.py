@@ -70,7 +70,8 @@ class Buyers:
                 ):
                     # Brevo has no conditional write, so the unblocking has just lifted their opt-out too.
                     verdict, ready = "block", await self._set_blocked(waiting[buyer], buyer, True)
-                    judge_again.extend([buyer] if ready else [])
+                    if ready:
+                        judge_again.append(buyer)
             else:
                 # Without `updateEnabled`, Brevo leaves an existing contact alone and reports a clash.
                 body = {"email": buyer} if verdict else {"attributes": {"SMS": buyer}}
