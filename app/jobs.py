@@ -10,6 +10,7 @@ import structlog
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from app.core.outbound import Unreachable
+from app.core.shares import OPERATOR_SHARE
 from app.db import store
 from app.db.database import OUTAGE
 from app.engine.ledger.upkeep.prune import prune as prune_engine
@@ -111,7 +112,7 @@ class Timetable:
         url = self._rt.settings.heartbeat_url
         if url and self.problem() is None and not await self._rt.disks.full():
             try:
-                await self._rt.outbound.trusted.request("GET", url)
+                await self._rt.network.outbound(OPERATOR_SHARE).trusted.request("GET", url)
             except Unreachable:
                 log.warning("the heartbeat URL did not answer")
 

@@ -12,7 +12,7 @@ from app.contract import Connector
 from app.core.clock import Clock
 from app.core.crypto import Keyring, Vault, WrongKey, fingerprint, new_key
 from app.core.errors import StartupError
-from app.core.outbound import Outbound
+from app.core.outbound import Network
 from app.core.settings import Settings, generated_keys
 from app.db.database import APPLICATION, Database, Sql, open_database
 from app.db.disks import Disks
@@ -26,7 +26,7 @@ class Runtime:
     settings: Settings
     db: Database
     clock: Clock
-    outbound: Outbound
+    network: Network
     keyring: Keyring
     connectors: Mapping[str, Connector]
     disks: Disks
@@ -94,8 +94,8 @@ async def open_runtime(
     name = " ".join([APPLICATION, *map(fingerprint, _secret_keys(settings))])
     await migrate(dsn)
     database = open_database(dsn, settings.database_pool_size, name, settings.database_timeout_seconds)
-    async with database as db, Outbound(settings) as outbound:
+    async with database as db, Network(settings) as network:
         await _prove_key(db, keyring)
         clock = clock or Clock()
         disks = Disks(settings, db, clock)
-        yield Runtime(settings, db, clock, outbound, keyring, connectors or registered(), disks)
+        yield Runtime(settings, db, clock, network, keyring, connectors or registered(), disks)

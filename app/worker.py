@@ -11,7 +11,6 @@ import structlog
 
 from app.contract import Fault, Halt, Wait
 from app.core import metrics
-from app.core.shares import tenant
 from app.db.database import OUTAGE
 from app.engine.claim import Claim
 from app.engine.queue import lease, reaper, runs, ticks
@@ -167,7 +166,6 @@ class Worker:
 
     async def _attempt(self, slot: _Slot) -> None:
         run = slot.run
-        tenant.set(run.workspace_id)
         structlog.contextvars.bind_contextvars(
             workspace_id=str(run.workspace_id), sync_id=str(run.sync_id), run_id=str(run.lease.run_id)
         )

@@ -9,6 +9,7 @@ from app.contract.store import Store
 from app.core.clock import Clock
 from app.core.outbound import Outbound
 from app.core.settings import Settings
+from app.core.shares import Share
 
 ConfigT = TypeVar("ConfigT")
 SecretT = TypeVar("SecretT")
@@ -62,5 +63,6 @@ class Link(Generic[ConfigT, SecretT]):
     state: State
     store: Store
     outbound: Outbound
+    share: Share
     settings: Settings
     clock: Clock

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from app.contract.fields import trimmed
 from app.contract.records import Json
+from app.core.shares import Share
 
 MAX_ID_LENGTH = 256
 # Receipts, and pushed entries that are no record's current value.
@@ -30,6 +31,8 @@ class StoredFile:
 
 class Files(Protocol):
     """One current file. The one before it stays for an hour, so that a read can end on it."""
+
+    share: Share
 
     async def replace(
         self, blocks: AsyncIterable[bytes], summary: Callable[[], Json], *, instead_of: str | None = None
@@ -118,6 +121,8 @@ class Addresses:
 
 class Erasures(Protocol):
     """Whom the workspace has erased. Their records must not be stored again."""
+
+    share: Share
 
     async def exist(self) -> bool: ...
 

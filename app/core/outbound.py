@@ -21,7 +21,7 @@ from app import __version__
 from app.core.errors import StartupError
 from app.core.guard import Guard, Refused, parse_url
 from app.core.settings import Settings
-from app.core.shares import Room, share, tenant
+from app.core.shares import Room, Share
 
 MAX_REPLY_BYTES = 32 * 1024 * 1024
 # There is no limit across hosts, so one that hangs holds up only the requests meant for it.
@@ -59,21 +59,18 @@ class _Attempt:
 
 
 # The transport gives one error type for "never connected" and "hung up", so aiohttp's hooks report here.
+# No argument can reach them: a socket factory is given only an address, the errors of a host's several
+# addresses are merged or dropped, and httpx-aiohttp passes on no `trace_request_ctx`.
 _attempt: ContextVar[_Attempt] = ContextVar("attempt")
 
 
+@dataclass
 class Http:
-    def __init__(
-        self,
-        parse: Callable[[str], httpx.URL],
-        route: Callable[[httpx.URL], httpx.AsyncBaseTransport],
-        timeout: float,
-        room: Room | None = None,
-    ) -> None:
-        self._parse = parse
-        self._route = route
-        self._timeout = timeout
-        self._room = room
+    _parse: Callable[[str], httpx.URL]
+    _route: Callable[[httpx.URL], httpx.AsyncBaseTransport]
+    _timeout: float
+    _share: Share
+    _room: Room | None = None
 
     async def request(
         self,
@@ -90,13 +87,14 @@ class Http:
         request = self._build(method, url, headers, params, content)
         host = request.url.netloc.decode("ascii")
         seconds = self._timeout if timeout is None else timeout
+        turn = self._share.turn(f"connections to {host}", TENANT_CONNECTIONS_PER_HOST)
         attempt = _Attempt()
         token = _attempt.set(attempt)
         try:
-            async with asyncio.timeout(seconds), share(f"connections to {host}", TENANT_CONNECTIONS_PER_HOST):
+            async with asyncio.timeout(seconds), turn:
                 reply = await self._route(request.url).handle_async_request(request)
                 async with aclosing(reply):
-                    body = await _read(reply, max_bytes, host, self._room)
+                    body = await _read(reply, max_bytes, host, self._room, self._share)
         except TimeoutError:
             raise Unreachable(f"{host} did not answer within {seconds:g} seconds.", attempt.sent) from None
         except (httpx.HTTPError, aiohttp.ClientError, OSError, ValueError, zlib.error) as error:
@@ -135,17 +133,23 @@ class Http:
             raise Unreachable("The URL or a header holds characters that HTTP forbids.", sent=False) from None
 
 
+@dataclass(frozen=True, slots=True)
 class Outbound:
     """`trusted` is for URLs that the operator set, `guarded` for those that a tenant supplied."""
 
+    guard: Guard
+    trusted: Http
+    guarded: Http
+
+
+class Network:
+    """A process's connections. Requests go through `outbound`, which counts them against a share."""
+
     def __init__(self, settings: Settings) -> None:
         self.guard = Guard(settings.allow_networks)
-        self.trusted = Http(httpx.URL, self._trusted_route, settings.request_timeout_seconds)
+        self._timeout = settings.request_timeout_seconds
         # A tenant chooses what its own endpoints answer, so the replies being read are bounded together.
-        room = Room(each=MAX_REPLY_BYTES, total=3 * MAX_REPLY_BYTES)
-        self.guarded = Http(
-            parse_url, lambda url: self._guarded[url.scheme], settings.request_timeout_seconds, room
-        )
+        self._room = Room(each=MAX_REPLY_BYTES, total=3 * MAX_REPLY_BYTES)
         self._sessions = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -166,6 +170,10 @@ class Outbound:
 
     async def __aexit__(self, *_: object) -> None:
         await self._sessions.aclose()
+
+    def outbound(self, share: Share) -> Outbound:
+        guarded = Http(parse_url, lambda url: self._guarded[url.scheme], self._timeout, share, self._room)
+        return Outbound(self.guard, Http(httpx.URL, self._trusted_route, self._timeout, share), guarded)
 
     def _trusted_route(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
         if url.scheme in self._proxied and url.host not in _LOOPBACK and not proxy_bypass(url.host):
@@ -211,7 +219,7 @@ async def _mark_sent(*_: object) -> None:
     _attempt.get().sent = True
 
 
-async def _read(reply: httpx.Response, max_bytes: int, host: str, room: Room | None) -> bytes:
+async def _read(reply: httpx.Response, max_bytes: int, host: str, room: Room | None, share: Share) -> bytes:
     compressed = reply.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
     inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)  # takes a gzip or a zlib header
     body = bytearray()
@@ -219,7 +227,7 @@ async def _read(reply: httpx.Response, max_bytes: int, host: str, room: Room | N
         async for chunk in reply.aiter_raw():
             # One compressed chunk can unpack to a thousand times its size.
             if room and len(body) + len(chunk) * (1000 if compressed else 1) > _SMALL_REPLY_BYTES:
-                await held.enter_async_context(room.hold(tenant.get(), max_bytes))
+                await held.enter_async_context(room.hold(share, max_bytes))
                 room = None
             body += inflater.decompress(chunk, max_bytes + 1 - len(body)) if compressed else chunk
             if max(len(body), reply.num_bytes_downloaded) > max_bytes:

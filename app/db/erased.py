@@ -1,12 +1,13 @@
 """Keyed hashes of erased addresses, which keep those people from being stored or sent again."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from uuid import UUID
 
 from app.contract.fields import trimmed
 from app.contract.store import Addresses
 from app.core.crypto import TO_BIGINT, Vault
-from app.core.shares import off_loop
+from app.core.shares import Share
 from app.db.database import Database
 
 _OURS = "erasures WHERE workspace_id = (SELECT workspace_id FROM connections WHERE id = $1)"
@@ -18,11 +19,12 @@ def email_hasher(vault: Vault) -> Callable[[str], int]:
     return lambda email: keyed(trimmed(email).lower().encode()) - TO_BIGINT
 
 
+@dataclass
 class DatabaseErasures:
-    def __init__(self, db: Database, vault: Vault, connection_id: UUID) -> None:
-        self._db = db
-        self._vault = vault
-        self._connection_id = connection_id
+    _db: Database
+    _vault: Vault
+    _connection_id: UUID
+    share: Share
 
     async def exist(self) -> bool:
         return bool(await self._db.pool.fetchval(f"SELECT EXISTS (SELECT FROM {_OURS})", self._connection_id))
@@ -30,7 +32,7 @@ class DatabaseErasures:
     async def among(self, records: Sequence[Addresses]) -> set[int]:
         """The positions of the records that belong to an erased person."""
         hashed = email_hasher(self._vault)
-        emails = await off_loop(
+        emails = await self.share.off_loop(
             lambda: {hashed(email): email for record in records for email in record.anywhere}
         )
         query = f"SELECT email_hash FROM {_OURS} AND email_hash = ANY($2)"

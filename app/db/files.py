@@ -2,12 +2,13 @@
 
 import zlib
 from collections.abc import AsyncIterable, Callable
+from dataclasses import dataclass
 from uuid import UUID, uuid4
 
 from app.contract import Json
 from app.contract.store import StoredFile
 from app.core.crypto import Vault
-from app.core.shares import off_loop
+from app.core.shares import Share
 from app.db.database import Database
 
 _DROP_REPLACED = "DELETE FROM files WHERE connection_id = $1 AND state = 'replaced'"
@@ -43,11 +44,12 @@ _DROP_ONE_EXPIRED = (
 )
 
 
+@dataclass
 class DatabaseFiles:
-    def __init__(self, db: Database, vault: Vault, connection_id: UUID) -> None:
-        self._db = db
-        self._vault = vault
-        self._connection_id = connection_id
+    _db: Database
+    _vault: Vault
+    _connection_id: UUID
+    share: Share
 
     async def replace(
         self, blocks: AsyncIterable[bytes], summary: Callable[[], Json], *, instead_of: str | None = None
@@ -95,14 +97,14 @@ class DatabaseFiles:
             return True
 
     async def _put(self, id: str, name: str, data: bytes) -> None:
-        sealed = await off_loop(lambda: self._vault.seal(zlib.compress(data, 1)))
+        sealed = await self.share.off_loop(lambda: self._vault.seal(zlib.compress(data, 1)))
         await self._db.pool.execute(_PUT_BLOCK, id, self._connection_id, name, sealed)
 
     async def _get(self, id: str, name: str) -> bytes | None:
         sealed = await self._db.pool.fetchval(_GET_BLOCK, id, self._connection_id, name)
         if sealed is None:
             return None
-        return await off_loop(lambda: zlib.decompress(self._vault.open(sealed)))
+        return await self.share.off_loop(lambda: zlib.decompress(self._vault.open(sealed)))
 
     def _note_name(self, name: str) -> str:
         return self._vault.hasher("file note")(name.encode()).hex()

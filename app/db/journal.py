@@ -1,6 +1,7 @@
 """A connection's pushed records: entries as they came, and a view of them for each key field in use."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -12,7 +13,7 @@ import asyncpg
 from app.contract import Json, to_json
 from app.contract.store import KEPT_DAYS, MAX_ID_LENGTH, Addresses, Current, Entry, ReceiptReused, emails_in
 from app.core.crypto import Vault
-from app.core.shares import off_loop, share
+from app.core.shares import Share
 from app.db.database import Database, Sql
 from app.db.erased import DatabaseErasures
 
@@ -56,20 +57,21 @@ def _bounded(entries: str) -> str:
     """
 
 
+@dataclass
 class DatabaseJournal:
-    def __init__(self, db: Database, vault: Vault, connection_id: UUID) -> None:
-        self._db = db
-        self._vault = vault
-        self._connection_id = connection_id
+    _db: Database
+    _vault: Vault
+    _connection_id: UUID
+    share: Share
 
     async def append(self, receipt: str, entries: Iterable[Entry]) -> int:
-        erasures = DatabaseErasures(self._db, self._vault, self._connection_id)
-        content_hash, sealed, addresses = await off_loop(self._seal_all, receipt, entries)
+        erasures = DatabaseErasures(self._db, self._vault, self._connection_id, self.share)
+        content_hash, sealed, addresses = await self.share.off_loop(self._seal_all, receipt, entries)
         erased = await erasures.among(addresses) if await erasures.exist() else set()
         rows = [row for place, row in enumerate(sealed) if place not in erased]
         id, hashed = self._connection_id, self._hash("receipt", receipt)
         # Appends to a journal commit one at a time, and each that waited would hold a pooled connection.
-        async with share("journal appends", 1), self._db.transaction() as sql:
+        async with self.share.turn("journal appends", 1), self._db.transaction() as sql:
             if not await sql.fetchval(_NEW_RECEIPT, id, hashed, content_hash):
                 if await sql.fetchval(_RECEIPT_CONTENT, id, hashed) not in (None, content_hash):
                     raise ReceiptReused
@@ -239,7 +241,7 @@ class DatabaseJournal:
             return [self._open(key, row) for row in rows]
 
         small = sum(len(row["data"]) for row in rows) < _SMALL_BYTES
-        return open_all() if small else await off_loop(open_all)
+        return open_all() if small else await self.share.off_loop(open_all)
 
     def _open(self, key: str, row: asyncpg.Record) -> Current:
         fields, version, deleted = self._vault.open_json(row["data"])

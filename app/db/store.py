@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from uuid import UUID
 
 from app.core.crypto import Vault
+from app.core.shares import Share
 from app.db.database import Database
 from app.db.erased import DatabaseErasures
 from app.db.files import DatabaseFiles, prune_files
@@ -13,11 +14,11 @@ from app.db.journal import DatabaseJournal
 class DatabaseStore:
     """Making one does no I/O, and `identity` works before the connection's row exists."""
 
-    def __init__(self, db: Database, vault: Vault, connection_id: UUID) -> None:
-        self.identity = str(connection_id)
-        self.erasures = DatabaseErasures(db, vault, connection_id)
-        self.files = DatabaseFiles(db, vault, connection_id)
-        self.journal = DatabaseJournal(db, vault, connection_id)
+    def __init__(self, db: Database, vault: Vault, workspace_id: UUID, connection_id: UUID) -> None:
+        self.identity, share = str(connection_id), Share(workspace_id)
+        self.erasures = DatabaseErasures(db, vault, connection_id, share)
+        self.files = DatabaseFiles(db, vault, connection_id, share)
+        self.journal = DatabaseJournal(db, vault, connection_id, share)
 
 
 async def prune(db: Database, vault_of: Callable[[UUID], Awaitable[Vault]]) -> None:
@@ -31,4 +32,4 @@ async def prune(db: Database, vault_of: Callable[[UUID], Awaitable[Vault]]) -> N
             vault = await vault_of(workspace_id)
         except LookupError:
             continue
-        await DatabaseJournal(db, vault, connection_id).prune()
+        await DatabaseStore(db, vault, workspace_id, connection_id).journal.prune()

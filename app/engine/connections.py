@@ -10,6 +10,7 @@ from uuid import UUID
 
 from app.contract import Account, Connector, Json, Link, Model, State
 from app.core.crypto import Vault
+from app.core.shares import Share
 from app.db.store import DatabaseStore
 from app.engine.pace import SharedPace
 from app.runtime import Runtime
@@ -137,17 +138,9 @@ def _link(
     state: State,
     store: DatabaseStore,
 ) -> Link[Any, Any]:
-    return Link(
-        config=config,
-        secret=secret,
-        details=details,
-        pace=pace,
-        state=state,
-        store=store,
-        outbound=rt.outbound,
-        settings=rt.settings,
-        clock=rt.clock,
-    )
+    share = Share(pace.workspace_id)
+    outbound = rt.network.outbound(share)
+    return Link(config, secret, details, pace, state, store, outbound, share, rt.settings, rt.clock)
 
 
 async def open_link(
@@ -168,7 +161,7 @@ async def open_link(
         connection.details,
         SharedPace(rt, connection.workspace_id, f"{connection.kind}/{connection.identity}", permit),
         state,
-        DatabaseStore(rt.db, vault, connection.id),
+        DatabaseStore(rt.db, vault, connection.workspace_id, connection.id),
     )
 
 
@@ -183,6 +176,6 @@ async def identify(
 ) -> tuple[Account, Json]:
     """The live check of a secret that is not stored yet, and the state that it left if none is `shared`."""
     state = _UnsavedState()
-    store = DatabaseStore(rt.db, await rt.vault(workspace_id), connection_id)
+    store = DatabaseStore(rt.db, await rt.vault(workspace_id), workspace_id, connection_id)
     pace = SharedPace(rt, workspace_id, f"unidentified/{connection_id}")
     return await connector.identify(_link(rt, config, secret, {}, pace, shared or state, store)), state.value

@@ -7,6 +7,7 @@ from uuid import uuid4
 
 import structlog
 
+from app.core.shares import OPERATOR_SHARE
 from app.db.disks import CHECK_SECONDS
 from app.runtime import Runtime
 from app.watch import operator
@@ -71,7 +72,7 @@ class DiskWatch:
     async def _send_unsent(self, target: Target) -> None:
         unsent = self._unsent[target.kind]
         while unsent:
-            failure = await try_send(self._rt, target, unsent[0])
+            failure = await try_send(self._rt, OPERATOR_SHARE, target, unsent[0])
             if failure and not failure.partly:
                 log.warning("the operator could not be told about the disk", kind=target.kind)
                 return

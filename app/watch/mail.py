@@ -14,6 +14,7 @@ import aiosmtplib
 
 from app.core.outbound import Unreachable
 from app.core.settings import Settings
+from app.core.shares import OPERATOR_SHARE
 from app.runtime import Runtime
 
 _LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
@@ -161,7 +162,7 @@ async def _access_token(rt: Runtime) -> str:
     }
     assert settings.smtp_oauth_token_url
     try:
-        reply = await rt.outbound.trusted.request(
+        reply = await rt.network.outbound(OPERATOR_SHARE).trusted.request(
             "POST",
             settings.smtp_oauth_token_url,
             headers={"Content-Type": "application/x-www-form-urlencoded"},

@@ -9,6 +9,7 @@ from uuid import UUID
 import asyncpg
 import structlog
 
+from app.core.shares import OPERATOR_SHARE, Share
 from app.db.database import OUTAGE
 from app.engine.ledger.upkeep.prune import delete_in_steps
 from app.runtime import Runtime
@@ -104,9 +105,9 @@ async def open_target(rt: Runtime, workspace_id: UUID | None, kind: str, sealed:
     return Target(kind, **(await rt.vault(workspace_id)).open_json(sealed))
 
 
-async def try_send(rt: Runtime, target: Target, event: Event) -> NotSent | None:
+async def try_send(rt: Runtime, share: Share, target: Target, event: Event) -> NotSent | None:
     try:
-        await send(rt, target, event)
+        await send(rt, share, target, event)
     except NotSent as failure:
         return failure
     except Exception:
@@ -191,9 +192,9 @@ class Notifier:
         await pool.execute(_RELEASE, claim.id, claim.claim, error, delivered, float(rest), failed)
 
     async def _attempt(self, target: Target, row: asyncpg.Record) -> NotSent | None:
-        failure = await try_send(
-            self._rt, target, Event(row["id"], row["type"], row["created_at"], row["data"])
-        )
+        event = Event(row["id"], row["type"], row["created_at"], row["data"])
+        # Not the workspace's share, so that its runs' hanging calls cannot hold up the alert about them.
+        failure = await try_send(self._rt, OPERATOR_SHARE, target, event)
         if failure is None or failure.partly:
             state, wait = "delivered", 0
         elif row["attempts"] < len(RETRY_WAITS):

@@ -9,7 +9,8 @@ from email.utils import format_datetime, parseaddr
 import orjson
 
 from app.core import signing
-from app.core.outbound import ReplyTooLarge, Unreachable
+from app.core.outbound import Outbound, ReplyTooLarge, Unreachable
+from app.core.shares import Share
 from app.runtime import Runtime
 from app.watch import mail
 from app.watch.events import Event, body, headline
@@ -42,17 +43,17 @@ def send_seconds(rt: Runtime) -> float:
     return min(SEND_SECONDS, rt.settings.request_timeout_seconds)
 
 
-async def send(rt: Runtime, target: Target, event: Event) -> None:
-    seconds = send_seconds(rt)
+async def send(rt: Runtime, share: Share, target: Target, event: Event) -> None:
+    seconds, outbound = send_seconds(rt), rt.network.outbound(share)
     if target.kind == "email":
         await _mail(rt, target, event, seconds)
     elif target.kind == "slack":
-        await _post(rt, target, _slack_message(event, rt.settings.public_url), {}, seconds)
+        await _post(outbound, target, _slack_message(event, rt.settings.public_url), {}, seconds)
     else:
         envelope = {"id": str(event.id), "type": event.type, "timestamp": event.at, "data": event.data}
         content = orjson.dumps(envelope, option=orjson.OPT_UTC_Z)
         signature = signing.sign(target.secret, str(event.id), rt.clock.now(), content)
-        await _post(rt, target, content, signature, seconds)
+        await _post(outbound, target, content, signature, seconds)
 
 
 def _slack_message(event: Event, public_url: str | None) -> bytes:
@@ -62,9 +63,9 @@ def _slack_message(event: Event, public_url: str | None) -> bytes:
 
 
 async def _post(
-    rt: Runtime, target: Target, content: bytes, headers: Mapping[str, str], seconds: float
+    outbound: Outbound, target: Target, content: bytes, headers: Mapping[str, str], seconds: float
 ) -> None:
-    http = rt.outbound.trusted if target.trusted else rt.outbound.guarded
+    http = outbound.trusted if target.trusted else outbound.guarded
     try:
         reply = await http.request(
             "POST",

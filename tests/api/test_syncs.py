@@ -3,6 +3,7 @@ import asyncio
 from app.api.authoring import connections, publishing, syncs
 from app.api.common.access import WORKSPACE
 from app.api.running import runs
+from app.core.outbound import Http
 from tests.support.stack import ok, refused
 
 
@@ -99,15 +100,15 @@ async def test_quotas_cap_syncs_and_connections(stack):
     refused(await stack.api.post("/connections", json={"kind": "csv", "name": "c"}), 403, "quota_exceeded")
 
 
-async def test_no_database_connection_is_held_while_a_vendor_is_called(stack):
+async def test_no_database_connection_is_held_while_a_vendor_is_called(stack, monkeypatch):
     rule, held = await stack.rule(), []
-    request = stack.rt.outbound.trusted.request
+    request = Http.request
 
     async def watched(*args, **kwargs):
         held.append(stack.rt.db.engine.pool.checkedout())
         return await request(*args, **kwargs)
 
-    stack.rt.outbound.trusted.request = watched
+    monkeypatch.setattr(Http, "request", watched)
     await stack.published(rule=rule | {"mapping": {"email": "email", "TOTAL_SPENT": "total_spent"}})
     await stack.connect("brevo")
     assert set(held) == {0}

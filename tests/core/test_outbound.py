@@ -3,14 +3,15 @@ import gzip
 import socket
 import tracemalloc
 from contextlib import AsyncExitStack, suppress
+from uuid import uuid4
 
 import pytest
 
 from app.core import outbound as outbound_module
 from app.core.guard import Refused
-from app.core.outbound import Outbound, ReplyTooLarge, Unreachable
+from app.core.outbound import Network, ReplyTooLarge, Unreachable
 from app.core.settings import Settings
-from app.core.shares import tenant
+from app.core.shares import OPERATOR_SHARE, Share
 from tests.support.clock import skip_timers
 from tests.support.shops import until
 
@@ -43,9 +44,14 @@ async def serve():
 
 
 @pytest.fixture
-async def http():
-    async with Outbound(Settings(allow_networks="127.0.0.0/8")) as outbound:
-        yield outbound.guarded
+async def network():
+    async with Network(Settings(allow_networks="127.0.0.0/8")) as network:
+        yield network
+
+
+@pytest.fixture
+def http(network):
+    return network.outbound(Share(uuid4())).guarded
 
 
 async def test_a_compressed_reply_is_read(serve, http):
@@ -60,7 +66,8 @@ async def test_a_compressed_reply_is_read(serve, http):
 @pytest.mark.parametrize("scheme", ["http", "https"])
 async def test_the_guard_stops_the_connection_itself(serve, scheme, host):
     url, requests = await serve(reply())
-    async with Outbound(Settings(allow_networks="")) as outbound:
+    async with Network(Settings(allow_networks="")) as network:
+        outbound = network.outbound(OPERATOR_SHARE)
         assert (await outbound.trusted.request("GET", url)).status_code == 200
         with pytest.raises(Refused, match="ALLOW_NETWORKS") as caught:
             await outbound.guarded.request("GET", url.replace("http://127.0.0.1", f"{scheme}://{host}"))
@@ -83,7 +90,8 @@ async def test_only_the_operators_urls_use_a_proxy(serve, monkeypatch):
     monkeypatch.setenv("http_proxy", proxy)
     monkeypatch.setenv("no_proxy", "")
     monkeypatch.setattr(outbound_module, "_LOOPBACK", ())
-    async with Outbound(Settings(allow_networks="127.0.0.0/8")) as outbound:
+    async with Network(Settings(allow_networks="127.0.0.0/8")) as network:
+        outbound = network.outbound(OPERATOR_SHARE)
         assert (await outbound.trusted.request("GET", url)).text == "proxy"
         assert (await outbound.guarded.request("GET", url)).text == "direct"
     assert len(proxied) == 1
@@ -154,7 +162,8 @@ async def test_a_hanging_host_holds_up_no_other(serve, monkeypatch):
     monkeypatch.setattr(outbound_module, "CONNECTIONS_PER_HOST", 2)
     hanging, received = await serve(b"", hang=True)
     healthy, _ = await serve(reply(b"ok"))
-    async with Outbound(Settings(allow_networks="127.0.0.0/8")) as outbound:
+    async with Network(Settings(allow_networks="127.0.0.0/8")) as network:
+        outbound = network.outbound(OPERATOR_SHARE)
         stuck = [asyncio.create_task(outbound.guarded.request("GET", hanging)) for _ in range(120)]
         await until(lambda: len(received) >= 2)
         with pytest.raises(Unreachable) as queued:
@@ -167,13 +176,13 @@ async def test_a_hanging_host_holds_up_no_other(serve, monkeypatch):
         await asyncio.wait(stuck)
 
 
-async def test_a_tenants_large_replies_are_read_one_after_another(serve, http):
+async def test_a_tenants_large_replies_are_read_one_after_another(serve, network):
     large = reply(b"x" * 1_000_000)
     stalling, asked = await serve(large[:-1], hang=True)
     whole, small = (await serve(large))[0], (await serve(reply(b"x")))[0]
 
     async def read(workspace, url, **options):
-        tenant.set(workspace)
+        http = network.outbound(Share(workspace)).guarded
         return len((await http.request("GET", url, **options)).content)
 
     stalled = asyncio.create_task(read("busy", stalling))

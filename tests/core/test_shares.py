@@ -6,12 +6,11 @@ from uuid import uuid4
 
 import pytest
 
-from app.core.shares import NoRoom, Room, off_loop, tenant
+from app.core.shares import NoRoom, Room, Share
 
 
 async def as_tenant(workspace_id, work):
-    tenant.set(workspace_id)
-    return await off_loop(work)
+    return await Share(workspace_id).off_loop(work)
 
 
 async def test_a_tenant_has_one_thread_however_much_it_asks_and_cancels():

@@ -72,6 +72,6 @@ async def stored(rt, connector, **secret):
         workspace_id,
         connector.kind,
     )
-    store = DatabaseStore(rt.db, await rt.vault(workspace_id), id)
+    store = DatabaseStore(rt.db, await rt.vault(workspace_id), workspace_id, id)
     async with linked(connector, {}, secret, rt.settings, rt.clock, store) as link:
         yield Stored(rt, id, connector, link)

@@ -11,8 +11,9 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from aiosmtpd.smtp import AuthResult
 
-from app.core.outbound import Outbound
+from app.core.outbound import Network
 from app.core.settings import Settings
+from app.core.shares import OPERATOR_SHARE
 from app.watch import mail, transports
 from app.watch.events import Event
 from app.watch.transports import NotSent, Target
@@ -59,9 +60,9 @@ def send(clock):
     async def send(url, **more):
         settings = Settings(smtp_url=url, **more)
         event = Event(uuid4(), "channel.test", clock.now(), {})
-        async with Outbound(settings) as outbound:
-            rt = SimpleNamespace(settings=settings, clock=clock, outbound=outbound)
-            await transports.send(rt, Target("email", to=["to@example.com"]), event)
+        async with Network(settings) as network:
+            rt = SimpleNamespace(settings=settings, clock=clock, network=network)
+            await transports.send(rt, OPERATOR_SHARE, Target("email", to=["to@example.com"]), event)
 
     return send
 

@@ -9,6 +9,7 @@ from app.api.common.bodies import allow_raw_body
 from app.api.common.schemas import Input
 from app.contract import Upload, UploadOptions
 from app.contract.upload import DeclaredType
+from app.core.shares import Share
 from app.services.authoring import uploads
 
 router = APIRouter(prefix=WORKSPACE + "/connections", tags=["Connections"])
@@ -43,5 +44,5 @@ async def upload_file(
     connection_id: UUID, reading: Annotated[Reading, Query()], request: Request, rt: Rt, actor: Editor
 ) -> Upload:
     """The body is a CSV file's bytes. It replaces the file before only if all of it can be read."""
-    allow_raw_body(request, rt.settings.max_upload_bytes, streamed=True)
+    allow_raw_body(request, rt.settings.max_upload_bytes, Share(actor.workspace_id), streamed=True)
     return await uploads.upload(rt, actor, connection_id, request.stream(), reading.options())

@@ -14,7 +14,7 @@ from app.api.common.schemas import Input, Name, Output
 from app.api.running.channels import NewChannel
 from app.contract import Finding
 from app.core.several import several
-from app.core.shares import off_loop
+from app.core.shares import Share
 from app.db import tables
 from app.engine.queue.schedule import Schedule
 from app.runtime import Runtime
@@ -106,7 +106,7 @@ async def _plan(rt: Runtime, workspace_id: UUID, setup: Setup) -> SetupPlan:
         return view(await rehearsal.channel(item.id, body.kind, dict(body)))
 
     async def sync(item: SetupItem) -> SetupStep:
-        body = await off_loop(_parsed, NewSync, item)
+        body = await Share(workspace_id).off_loop(_parsed, NewSync, item)
         return view(await rehearsal.sync(item.id, dict(body)), schedule=body.schedule)
 
     async def check_all(items: list[Any], check: Callable[[Any], Awaitable[SetupStep]]) -> None:

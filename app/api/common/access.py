@@ -9,7 +9,6 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from structlog.contextvars import bind_contextvars
 
 from app.api.common.limits import Limiter, client_address
-from app.core.shares import tenant
 from app.db.tables import Workspace
 from app.runtime import Runtime
 from app.services.audit import Actor
@@ -64,7 +63,6 @@ async def require_operator(caller: Caller) -> Identity:
 def _at_least(role: Role, *, while_suspended: bool = False) -> Callable[..., Awaitable[Actor]]:
     async def admit(workspace_id: UUID, caller: Caller, rt: Rt, request: Request) -> Actor:
         bind_contextvars(workspace_id=str(workspace_id))
-        tenant.set(workspace_id)
         key = caller.key
         if key is None:
             async with rt.db.session() as session:

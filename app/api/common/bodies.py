@@ -12,7 +12,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope
 
 from app.api.common.limits import client_address
-from app.core.shares import NoRoom, Room, off_loop, tenant
+from app.core.shares import NoRoom, Room, Share
 from app.services.problems import Problem, field_path, invalid
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -33,12 +33,13 @@ _TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 _CURL_DEFAULT = "application/x-www-form-urlencoded"
 
 
-def allow_raw_body(request: Request, max_bytes: int, *, streamed: bool = False) -> None:
+def allow_raw_body(request: Request, max_bytes: int, share: Share | None, *, streamed: bool = False) -> None:
     """Call it before `request.body()` or `request.stream()`. Past `max_bytes` they raise a 413.
 
+    `share` is None where only the body can tell whose it is.
     `streamed` promises that the route holds only a megabyte or two of the body at a time.
     """
-    request.state.raw_body = max_bytes, streamed
+    request.state.raw_body = max_bytes, share, streamed
 
 
 def check_target(scope: Scope) -> None:
@@ -95,22 +96,24 @@ class Body:
             headers["content-type"] = "application/json"
         self._state, self._receive, self._rooms, self._held = scope["state"], receive, rooms, held
         self._declared = int(headers.get("content-length", 0))
-        # Stands in for the tenant until that is known.
-        self._caller = uuid5(NAMESPACE_URL, headers.get("authorization") or client_address(Request(scope)))
+        # Stands in for the tenant where that is not known.
+        caller = headers.get("authorization") or client_address(Request(scope))
+        self._caller = Share(uuid5(NAMESPACE_URL, caller))
         self._received = 0
         self._parts: list[bytes] = []
         # Set while a body that has room is still arriving, so that a stalled sender cannot keep it.
         self._deadline: float | None = None
 
     async def read(self) -> Message:
-        limit, streamed = self._state.get("raw_body", (MAX_BODY_BYTES, False))
+        limit, share, streamed = self._state.get("raw_body", (MAX_BODY_BYTES, None, False))
         _check_size(self._declared, limit)
         message = await self._next()
         chunk, before = message.get("body", b""), self._received
         self._received += len(chunk)
         _check_size(self._received, limit)
         if before <= _SMALL_BYTES < self._received:
-            await self._wait_for_room(min(self._declared or limit, _STREAMED_BYTES if streamed else limit))
+            size = min(self._declared or limit, _STREAMED_BYTES if streamed else limit)
+            await self._wait_for_room(share, size)
         if self._received > _SMALL_BYTES and (self._deadline is None or streamed):
             self._deadline = asyncio.get_running_loop().time() + PATIENCE_SECONDS
         if chunk and "raw_body" not in self._state:
@@ -128,12 +131,10 @@ class Body:
         except TimeoutError:
             raise Problem(400, "bad_request", "The body arrived too slowly. Nothing was changed.") from None
 
-    async def _wait_for_room(self, size: int) -> None:
-        room = self._rooms.tenants if tenant.get() else self._rooms.unidentified
+    async def _wait_for_room(self, share: Share | None, size: int) -> None:
+        room = self._rooms.tenants if share else self._rooms.unidentified
         try:
-            await self._held.enter_async_context(
-                room.hold(tenant.get() or self._caller, size, PATIENCE_SECONDS)
-            )
+            await self._held.enter_async_context(room.hold(share or self._caller, size, PATIENCE_SECONDS))
         except NoRoom:
             detail = "Too many large requests are under way. Nothing was changed. Try again in 5 s."
             raise Problem(429, "rate_limited", detail, headers={"Retry-After": "5"}) from None
@@ -143,12 +144,8 @@ class Body:
         self._parts.clear()
         if len(body) <= _CHECKED_ON_THE_LOOP_BYTES:
             _check_json(body)
-            return
-        before = tenant.set(tenant.get() or self._caller)
-        try:
-            await off_loop(_check_json, body)
-        finally:
-            tenant.reset(before)
+        else:
+            await self._caller.off_loop(_check_json, body)
 
 
 def _check_size(size: int, limit: int) -> None:

@@ -14,7 +14,6 @@ from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from app.api.common import bodies, idempotency, problems
 from app.core import metrics
-from app.core.shares import tenant
 
 log = structlog.get_logger()
 
@@ -35,7 +34,6 @@ class RequestMiddleware:
         given = request.headers.get("x-request-id", "")
         request_id = request.state.request_id = given if _REQUEST_ID.fullmatch(given) else str(uuid4())
         clear_contextvars()
-        tenant.set(None)
         bind_contextvars(request_id=request_id)
         started, status = time.monotonic(), None
 

@@ -9,7 +9,6 @@ import orjson
 from app.connectors.csv.stored import Block, load, summary_of
 from app.contract import Link, Retry
 from app.contract.store import Addresses, Erasures, Files, StoredFile, emails_in
-from app.core.shares import off_loop
 
 
 async def disclose(link: Link[Any, Any], email: str) -> list[dict[str, Any]]:
@@ -20,7 +19,7 @@ async def disclose(link: Link[Any, Any], email: str) -> list[dict[str, Any]]:
     found = []
     for number in range(file.blocks):
         block = await load(files, file, number)
-        lines = await off_loop(_lines_of, email.strip().lower(), block)
+        lines = await files.share.off_loop(_lines_of, email.strip().lower(), block)
         found += [row for line, row in zip(block.lines, block.rows, strict=True) if line in lines]
     return [dict(zip(names, row, strict=False)) for row in found]
 
@@ -39,7 +38,7 @@ async def erase(link: Link[Any, Any], email: str) -> int:
 async def _erase_from(files: Files, file: StoredFile, email: str) -> int | None:
     doomed = {}
     for number in range(file.blocks):
-        if lines := await off_loop(_lines_of, email, await load(files, file, number)):
+        if lines := await files.share.off_loop(_lines_of, email, await load(files, file, number)):
             doomed[number] = lines
     erased = sum(map(len, doomed.values()))
 
@@ -60,7 +59,7 @@ async def without_erased(erasures: Erasures, names: list[str], block: Block) -> 
     def addresses(row: list[str]) -> Addresses:
         return Addresses(emails_in(" ".join(row[place] for place in own)), emails_in(" ".join(row)))
 
-    theirs = await erasures.among(await off_loop(lambda: list(map(addresses, block.rows))))
+    theirs = await erasures.among(await erasures.share.off_loop(lambda: list(map(addresses, block.rows))))
     return _without(block, {block.lines[place] for place in theirs})
 
 

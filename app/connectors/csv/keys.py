@@ -11,7 +11,6 @@ from itertools import accumulate, pairwise
 from app.connectors.csv.stored import Block, load
 from app.connectors.csv.table import unmarked
 from app.contract.store import Files, StoredFile
-from app.core.shares import off_loop
 
 # An entry is 44 bits of a key's hash and 20 of a block's number. Its bucket is 12 more bits of it.
 _BLOCK_BITS = 20
@@ -89,9 +88,9 @@ async def shared_keys(
                     sharers.rows.append(used if room > 0 and len(sharers.rows) < _MAX_SHARERS else ())
 
     for number in index.blocks_with_repeats.intersection(numbers):
-        await off_loop(find, await load(files, file, number))
+        await files.share.off_loop(find, await load(files, file, number))
     for number in sorted(holders):
-        await off_loop(collect, await load(files, file, number))
+        await files.share.off_loop(collect, await load(files, file, number))
     return shared
 
 
@@ -100,8 +99,8 @@ async def key_index(files: Files, file: StoredFile, column: int) -> KeyIndex:
     if data is None:
         buckets = [array("Q") for _ in range(_BUCKETS)]
         for number in range(file.blocks):
-            await off_loop(_add, buckets, await load(files, file, number), column, number)
-        data = await off_loop(_pack, buckets)
+            await files.share.off_loop(_add, buckets, await load(files, file, number), column, number)
+        data = await files.share.off_loop(_pack, buckets)
         await files.remember(file.id, f"folded keys/{column}", data)
     return KeyIndex(data)
 

@@ -10,7 +10,6 @@ from app.connectors.csv.stored import load, summary_of
 from app.connectors.csv.table import snake_case
 from app.contract import Evidence, Field, Finding, Json, Page, Record, Source, Stop
 from app.contract.store import Files, StoredFile
-from app.core.shares import off_loop
 
 _PAGE_SIZE = 1000
 # The rows that share a key are looked up for this many blocks at once.
@@ -58,7 +57,7 @@ class CsvSource(Source):
                 window = range(number, number + _WINDOW)
                 shared = await shared_keys(self._files, file, index, rows.key_place, rows.places, window)
             block = await load(self._files, file, number)
-            in_block = await off_loop(rows.records, block, shared)
+            in_block = await self._files.share.off_loop(rows.records, block, shared)
             for start in range(skip if number == first else 0, len(in_block), size):
                 # A page waits for the next, so that the last one can carry the evidence.
                 if records:
@@ -83,7 +82,7 @@ class CsvSource(Source):
                 window = ordered[at : at + _WINDOW]
                 shared = await shared_keys(self._files, file, index, rows.key_place, rows.places, window)
             block = await load(self._files, file, number)
-            in_block = await off_loop(rows.records, block, shared)
+            in_block = await self._files.share.off_loop(rows.records, block, shared)
             found |= {id: in_block[place] for place, id in enumerate(in_block.ids) if id in wanted}
         return list(found.values())
 

@@ -18,25 +18,24 @@ from app.connectors.csv.table import Table
 from app.contract import Link, Upload, UploadOptions
 from app.contract.store import Erasures
 from app.contract.upload import DeclaredType, UploadedColumn
-from app.core.shares import off_loop
 
 _CHUNK_BYTES = 1024 * 1024
 _NOT_FOR_FILES = ("punycode", "unicode-escape", "raw-unicode-escape", "utf-7")
 
 
 async def upload(link: Link[Any, Any], chunks: AsyncIterable[bytes], options: UploadOptions) -> Upload:
-    await off_loop(_check, options)
+    await link.share.off_loop(_check, options)
     with tempfile.TemporaryFile() as file:
         spool, pending = Spool(file), bytearray()
         async for chunk in chunks:
             pending += chunk
             if len(pending) >= _CHUNK_BYTES:
-                await off_loop(spool.write, bytes(pending))
+                await link.share.off_loop(spool.write, bytes(pending))
                 pending.clear()
-        await off_loop(spool.write, bytes(pending))
+        await link.share.off_loop(spool.write, bytes(pending))
         before = await link.store.files.find()
         known = summary_of(before) if before else None
-        reading = await off_loop(Reading, spool, options, known, link.clock.now())
+        reading = await link.share.off_loop(Reading, spool, options, known, link.clock.now())
         await link.store.files.replace(reading.blocks(link.store.erasures), lambda: asdict(reading.summary()))
     return reading.summary()
 
@@ -67,11 +66,11 @@ class Reading:
 
     async def blocks(self, erasures: Erasures) -> AsyncIterator[bytes]:
         screened = await erasures.exist()
-        while block := await off_loop(self.table.next_block):
+        while block := await erasures.share.off_loop(self.table.next_block):
             if screened:
                 block = await without_erased(erasures, self.table.names, block)
             if block.rows:
-                yield await off_loop(self.take, block)
+                yield await erasures.share.off_loop(self.take, block)
 
     def summary(self) -> Upload:
         table, options = self.table, self._options

@@ -45,7 +45,7 @@ class HttpDestination(Destination):
         reply = await self._post(writes)
         if not reply.ok:
             return reply
-        rejected = await read(reply, lambda: rejections(reply, writes))
+        rejected = await read(self._endpoint.link.share, reply, lambda: rejections(reply, writes))
         for write in writes:
             write.outcome = rejected.get(write.key, DELIVERED)
         return None

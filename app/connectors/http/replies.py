@@ -9,7 +9,7 @@ import orjson
 from msgspec import DecodeError, Raw, Struct, json
 
 from app.contract import Json, Outcome, Retry, Write
-from app.core.shares import off_loop
+from app.core.shares import Share
 from app.kit.http import UNAVAILABLE, Reply
 from app.kit.http.replies import too_many_values
 
@@ -27,9 +27,9 @@ class _Verdict(Struct):
     rejected: Raw = _ABSENT
 
 
-async def read(reply: Reply, work: Callable[[], T]) -> T:
+async def read(share: Share, reply: Reply, work: Callable[[], T]) -> T:
     """Does `work` on a reply, off the event loop unless the reply is small."""
-    return work() if len(reply.response.content) <= _SMALL_REPLY_BYTES else await off_loop(work)
+    return work() if len(reply.response.content) <= _SMALL_REPLY_BYTES else await share.off_loop(work)
 
 
 def says_failed(reply: Reply) -> bool:

@@ -35,7 +35,6 @@ from app.contract import (
     Write,
     to_json,
 )
-from app.core.shares import off_loop
 from app.kit.http import UNAVAILABLE, Reply, Request, each, settle
 
 # With one call a record, a batch is what is committed together: about this many seconds of calls.
@@ -177,9 +176,10 @@ class RestDestination(Destination):
         def build() -> list[tuple[list[Write], Request]]:
             return list(_requests(call, path, writes))
 
-        for part, request in await off_loop(build) if call.batched else build():
+        share = self._api.link.share
+        for part, request in await share.off_loop(build) if call.batched else build():
             reply = await self._api.send(request, part)
-            outcome = await read(reply, partial(call.outcome, reply))
+            outcome = await read(share, reply, partial(call.outcome, reply))
             if outcome is None:
                 return reply
             settle(part, outcome)

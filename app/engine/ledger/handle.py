@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from app.core.crypto import Vault
+from app.core.shares import Share
 from app.db.by_key import ByKey
 from app.db.database import Sql
 from app.engine.ledger.keys import Keys, key_range
@@ -20,6 +21,10 @@ class Ledger:
     id: int
     sync_id: UUID
     workspace_id: UUID
+
+    @property
+    def share(self) -> Share:
+        return Share(self.workspace_id)
 
     @property
     def range(self) -> tuple[bytes, bytes]:

@@ -6,7 +6,6 @@ from typing import Any
 from app.engine.ledger.handle import Ledger
 from app.engine.ledger.keys import key_range
 from app.engine.ledger.rows import Doubt
-from app.engine.slices import in_slices
 
 _AT_ONCE = 5000
 # A write that comes this long after the doubtful one is taken to have come last.
@@ -45,7 +44,7 @@ async def pass_on_doubts(ledger: Ledger, account: str) -> None:
         heirs = ledgers if ledger_id == own else [own]
         after, end = key_range(ledger_id)
         while rows := await pool.fetch(_DOUBTFUL, after, end):
-            if targets := await in_slices(_targets(ledger, rows)):
+            if targets := await ledger.share.in_slices(_targets(ledger, rows)):
                 await pool.execute(_PASS_ON, heirs, *zip(*targets, strict=True))
             after = rows[-1]["key"]
 

@@ -11,6 +11,7 @@ from contextlib import aclosing
 from itertools import chain, islice, repeat
 
 from app.contract import Fault, Record, Wait
+from app.core.shares import pause
 from app.engine.audit import Audit
 from app.engine.consent.memory import Known
 from app.engine.ledger import drift, late_writes, lookup, rechecks, waiting
@@ -28,7 +29,6 @@ from app.engine.run.unchanged import Unchanged
 from app.engine.run.writing.gather import Gatherer
 from app.engine.run.writing.in_flight import InFlight
 from app.engine.run.writing.recover import confirm_history, recover
-from app.engine.slices import in_slices, pause
 from app.engine.stop_reasons import GiveWay, Hold
 from app.runtime import Runtime
 
@@ -128,12 +128,12 @@ class Runner:
         """The next few of its records. None are left once this is empty."""
         planner = self._ctx.planner
         if planner.only_copies:
-            records = await in_slices(islice(found.records, _COPIED))
+            records = await self._ctx.ledger.share.in_slices(islice(found.records, _COPIED))
             if plans := planner.copy(records):
                 await pause()
                 return plans
             found.records = chain(records, found.records)
-        return await in_slices(_about_a_batch(map(planner.plan, found.records)))
+        return await self._ctx.ledger.share.in_slices(_about_a_batch(map(planner.plan, found.records)))
 
     async def _decide(
         self, plans: list[Plan], found: compare.Comparison, part: slice, fetched: Fetched | None
@@ -150,8 +150,8 @@ class Runner:
             await pause()
             return steps
         known = await self._known(plans) if ctx.destination.audience else repeat(None)
-        rows = map(found.rows.get, keys)
-        return await in_slices(map(ctx.decider.decide, plans, keys, rows, causes, fingerprints, known))
+        lazy = map(ctx.decider.decide, plans, keys, map(found.rows.get, keys), causes, fingerprints, known)
+        return await ctx.ledger.share.in_slices(lazy)
 
     async def _known(self, plans: list[Plan]) -> list[Known | None]:
         """What is stored of each address. A no needs its history, and after an edit so does an unknown."""

@@ -68,10 +68,10 @@ class SqlSource(Source):
     def read(
         self, cursor: Json, *, since: datetime | None = None, page_size: int | None = None
     ) -> AsyncGenerator[Page, None]:
-        return spooled(partial(self._read, since=since, page_size=page_size), cursor)
+        return spooled(self._link.share, partial(self._read, since=since, page_size=page_size), cursor)
 
     def read_changes(self, checksums: Json, ids: Sequence[str]) -> AsyncGenerator[Page, None]:
-        return spooled(partial(self._read, known=(checksums, ids)))
+        return spooled(self._link.share, partial(self._read, known=(checksums, ids)))
 
     async def fetch(self, ids: Sequence[str]) -> list[Record]:
         return [record async for page in self.fetch_pages(ids) for record in page]
@@ -80,7 +80,7 @@ class SqlSource(Source):
         ids = [id for id in dict.fromkeys(ids) if "\x00" not in id]
         for start in range(0, len(ids), _IDS_AT_ONCE):
             wanted = ids[start : start + _IDS_AT_ONCE]
-            async with aclosing(spooled(self._fetch, wanted)) as pages:
+            async with aclosing(spooled(self._link.share, self._fetch, wanted)) as pages:
                 async for page in pages:
                     yield page.records
 

@@ -16,7 +16,7 @@ from msgspec import msgpack
 
 from app.contract import Json, Page, Unparsed
 from app.core.crypto import Vault, new_key
-from app.core.shares import off_loop
+from app.core.shares import Share
 
 # How long one read may wait for delivery before it uses the file in all, and what part of that for a page.
 PATIENCE_SECONDS, _FOR_ONE_PAGE = 4.0, 0.1
@@ -31,7 +31,8 @@ Pages = Callable[[Json], AsyncGenerator[Page, None]]
 class _File:
     """Pages' rows, in the order that they were written."""
 
-    def __init__(self) -> None:
+    def __init__(self, share: Share) -> None:
+        self._share = share
         self._vault = Vault(new_key())
         self._closing = ExitStack()
         self._file: IO[bytes] | None = None
@@ -49,7 +50,7 @@ class _File:
 
         self._file = self._file or self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         async with self._turn:
-            place = await off_loop(write)
+            place = await self._share.off_loop(write)
         self.size = max(place.stop, place.start + _LEAST_PAGE_BYTES)
         return place
 
@@ -60,7 +61,7 @@ class _File:
             return _unpack(self._vault.open(self._file.read(place.stop - place.start)))
 
         async with self._turn:
-            return await off_loop(read)
+            return await self._share.off_loop(read)
 
     def empty(self) -> None:
         with suppress(OSError):  # a write that found the disk full is tried once more on closing
@@ -69,8 +70,8 @@ class _File:
 
 
 class _Spool:
-    def __init__(self) -> None:
-        self.file = _File()
+    def __init__(self, share: Share) -> None:
+        self.file = _File(share)
         # A page and, if its rows are in the file, where. The last item says how the read ended.
         self.waiting: deque[tuple[Page, slice | None] | Exception | None] = deque()
         self.filled, self.drained = asyncio.Event(), asyncio.Event()
@@ -147,12 +148,12 @@ class _Spool:
         return page
 
 
-async def spooled(pages: Pages, cursor: Json = None) -> AsyncGenerator[Page, None]:
+async def spooled(share: Share, pages: Pages, cursor: Json = None) -> AsyncGenerator[Page, None]:
     """The pages of `pages(cursor)`, of which only the last may have evidence.
 
     When the spool or the disk is full, that read is closed, and another resumes once the spool is empty.
     """
-    spool = _Spool()
+    spool = _Spool(share)
     filling = asyncio.create_task(spool.fill(pages, cursor))
     try:
         while page := await spool.take():

@@ -6,11 +6,13 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, cast
+from uuid import uuid4
 
 from app.contract import Connector, Json, Link, Quota, Store, Wait
 from app.core.clock import Clock
-from app.core.outbound import Outbound
+from app.core.outbound import Network
 from app.core.settings import Settings
+from app.core.shares import Share
 
 _LONGEST_SLEEP = 30
 
@@ -82,8 +84,8 @@ async def linked(
     The default settings let it reach a server on 127.0.0.1. Only a connector that keeps data needs a `store`.
     """
     settings = settings or Settings.model_validate({"allow_networks": "127.0.0.0/8"})
-    clock = clock or SkippingClock()
-    async with Outbound(settings) as outbound:
+    clock, share = clock or SkippingClock(), Share(uuid4())
+    async with Network(settings) as network:
         link = Link(
             config=connector.config.model_validate(config),
             secret=connector.secret.model_validate(secret),
@@ -91,7 +93,8 @@ async def linked(
             pace=CountingPace(clock),
             state=MemoryState(),
             store=cast(Store, store),
-            outbound=outbound,
+            outbound=network.outbound(share),
+            share=share,
             settings=settings,
             clock=clock,
         )

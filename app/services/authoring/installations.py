@@ -6,6 +6,7 @@ from datetime import timedelta
 from uuid import UUID
 
 from app.contract import Connector, Json, Model
+from app.core.shares import OPERATOR_SHARE
 from app.db.database import jsonb
 from app.engine.connections import OpenInstallation, StoredConnection, open_installation, open_link
 from app.runtime import Runtime
@@ -48,8 +49,9 @@ async def renew(
         key = await rt.new_wrapped_key(sql)
         identifier = await sql.fetchval(_ENSURE, connector.kind, jsonb(stored_config), key, KEPT)
     installation = await open_installation(rt, identifier)
+    outbound = rt.network.outbound(OPERATOR_SHARE)
     async with installation.state.lock():
-        secret = await connector.install.finish(rt.settings, rt.outbound, rt.clock, config, query)
+        secret = await connector.install.finish(rt.settings, outbound, rt.clock, config, query)
         async with rt.db.transaction() as sql:
             await sql.execute(_RENEW, identifier, installation.vault.seal_json(secret), claim_hash)
             await sql.execute(_DROP, [one.id for one in lost])

@@ -12,12 +12,11 @@ from sqlmodel import col, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from app.contract import Field, Finding, Json, ShownRequest
-from app.core.shares import off_loop, share, tenant
+from app.core.shares import Share
 from app.db.erased import email_hasher
 from app.db.tables import Erasure, Preview, Sync, Version
 from app.engine.publication import open_destination
 from app.engine.run.plan import FILTERED, Plan, Planner
-from app.engine.slices import in_slices
 from app.rules.digest import digest
 from app.rules.pinned import types_to_pin
 from app.rules.program import Program
@@ -129,7 +128,7 @@ def _edited_consent(published: Version | None, draft: Rule) -> list[Finding]:
     ]
 
 
-async def _rehearse(rt: Runtime, draft: Rule, ends: Ends, published: Version | None) -> Report:
+async def _rehearse(rt: Runtime, share: Share, draft: Rule, ends: Ends, published: Version | None) -> Report:
     destination = await open_destination(rt, ends.destination, draft.destination.options)
     async with drafts.reading(rt, ends.source, draft.source.options, Program(draft).fields) as source:
         drafts.require_consent(draft, source, destination)
@@ -139,12 +138,12 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends, published: Version | N
     program = Program(rule, has_consent=source.has_consent, today=rt.clock.now().date())
 
     async with drafts.reading(rt, ends.source, rule.source.options, program.fields) as source:
-        sample = await read_sample(source, program, unknown_fields(program, described))
+        sample = await read_sample(share, source, program, unknown_fields(program, described))
     destination.schema = inspection.schema
     destination.schema, reviewed = await destination.review(inspection.schema, sample.mapped)
-    reviewed += chain.from_iterable(await in_slices(review(program, described, sample.records)))
+    reviewed += chain.from_iterable(await share.in_slices(review(program, described, sample.records)))
     planner = Planner(program, destination)
-    plans = await in_slices(_shown(planner.plan(record), program) for record in sample.records)
+    plans = await share.in_slices(_shown(planner.plan(record), program) for record in sample.records)
     reviewed += [*_edited_consent(published, draft), *_passes_nothing(plans)]
     reviewed += await left_behind.findings(rt, published, draft, ends, destination)
     findings = dict.fromkeys([*sample.findings, *inspection.findings, *reviewed])
@@ -155,7 +154,7 @@ async def _rehearse(rt: Runtime, draft: Rule, ends: Ends, published: Version | N
         rule=rule,
         schema=destination.schema,
         sample=plans,
-        requests=await off_loop(shown_requests, destination, map(planner.plan, sent)),
+        requests=await share.off_loop(shown_requests, destination, map(planner.plan, sent)),
         total=sample.total,
         findings=sorted(findings, key=lambda finding: not finding.blocking),
         field_types=types_to_pin(program.fields, described),
@@ -202,10 +201,10 @@ async def preview_through(rt: Runtime, sync: Sync, ends: Ends) -> Report:
     async with rt.db.session() as session:
         versions = select(Version).filter_by(sync_id=sync.id).order_by(col(Version.number).desc())
         published = (await session.exec(versions.limit(1))).first()
-    tenant.set(sync.workspace_id)
+    share = Share(sync.workspace_id)
     # Each holds a sample in memory.
-    async with share("previews", _PREVIEWS_AT_ONCE), live():
-        return await _rehearse(rt, Rule.model_validate(sync.rule), ends, published)
+    async with share.turn("previews", _PREVIEWS_AT_ONCE), live():
+        return await _rehearse(rt, share, Rule.model_validate(sync.rule), ends, published)
 
 
 async def preview(rt: Runtime, workspace_id: UUID, sync_id: UUID) -> Report:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from app.contract import Finding, Invalid, Json, Record, Source, Stop
-from app.engine.slices import in_slices
+from app.core.shares import Share
 from app.rules.expressions import ExpressionError
 from app.rules.program import Program
 
@@ -58,10 +58,10 @@ def _take(sample: Sample, program: Program, records: Sequence[Record]) -> Iterat
         yield
 
 
-async def _read_into(sample: Sample, source: Source, program: Program) -> None:
+async def _read_into(share: Share, sample: Sample, source: Source, program: Program) -> None:
     async with aclosing(source.read(None, page_size=SAMPLE_SIZE)) as pages:
         async for page in pages:
-            await in_slices(_take(sample, program, page.records))
+            await share.in_slices(_take(sample, program, page.records))
             sample.findings += page.warnings
             if sample.is_full:
                 break
@@ -74,14 +74,14 @@ async def _read_into(sample: Sample, source: Source, program: Program) -> None:
         sample.findings.append(Finding("sample_cut_short", message, "rule.source"))
 
 
-async def read_sample(source: Source, program: Program, findings: list[Finding]) -> Sample:
+async def read_sample(share: Share, source: Source, program: Program, findings: list[Finding]) -> Sample:
     """A source that will stay unreadable until someone acts is a blocker, shown beside the others."""
     sample = Sample(findings)
     checked: list[Finding] = []
     try:
         checked = await source.check()
         sample.findings += checked
-        await _read_into(sample, source, program)
+        await _read_into(share, sample, source, program)
     except Invalid:
         raise
     except Stop as fault:

@@ -173,8 +173,8 @@ class Rehearsal:
     async def _lacks_its_file(self, source: Connection) -> bool:
         if not self.rt.connectors[source.kind].upload:
             return False
-        store = DatabaseStore(self.rt.db, await self.rt.vault(self.workspace_id), source.id)
-        return await store.files.find() is None
+        vault = await self.rt.vault(self.workspace_id)
+        return await DatabaseStore(self.rt.db, vault, self.workspace_id, source.id).files.find() is None
 
 
 def _action(stored: object, changes: Sequence[Change]) -> Action:

@@ -10,7 +10,6 @@ import asyncpg
 
 from app.contract import Hook, HookRefused, Json, Notice, to_json
 from app.core.crypto import Vault
-from app.core.shares import tenant
 from app.db.database import Sql, jsonb
 from app.engine.connections import StoredConnection, load_connections, open_link
 from app.engine.ledger import rechecks
@@ -106,7 +105,6 @@ def refusal(refused: HookRefused) -> Problem:
 async def receive(rt: Runtime, connection: StoredConnection, hook: Hook) -> None:
     verify = rt.connectors[connection.kind].receive
     assert verify
-    tenant.set(connection.workspace_id)
     try:
         notice = await verify(await open_link(rt, connection), hook)
         if notice != Notice(notice.id):

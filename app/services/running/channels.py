@@ -8,6 +8,7 @@ from email_validator import EmailNotValidError, validate_email
 
 from app.core import signing
 from app.core.guard import Refused, parse_url
+from app.core.shares import Share
 from app.db.database import jsonb, plain
 from app.db.tables import Channel, Delivery
 from app.runtime import Runtime
@@ -75,7 +76,7 @@ async def checked_target(
     if not url or to is not None:
         raise invalid("url", f"A {kind} channel needs `url`, and takes no `to`.")
     try:
-        await rt.outbound.guard.check_url(url)
+        await rt.network.guard.check_url(url)
     except Refused as refusal:
         raise invalid("url", str(refusal)) from None
     return {"url": url}, parse_url(url).host
@@ -183,7 +184,7 @@ async def send_test(rt: Runtime, channel: Channel) -> Delivery:
     event = Event(uuid4(), "channel.test", rt.clock.now(), data)
     target = await open_target(rt, channel.workspace_id, channel.kind, channel.target)
     number = await pool.fetchval(_BEGIN_TEST, event.id, channel.id, jsonb(data))
-    failure = await try_send(rt, target, event) if number else None
+    failure = await try_send(rt, Share(channel.workspace_id), target, event) if number else None
     row = await pool.fetchrow(
         "UPDATE deliveries SET state = $2, last_error = $3 WHERE number = $1 RETURNING *",
         number,

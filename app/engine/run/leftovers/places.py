@@ -9,7 +9,6 @@ from app.engine.ledger.handle import Ledger
 from app.engine.ledger.keys import Keys, id_part
 from app.engine.ledger.rows import Row
 from app.engine.run.leftovers.former import Opened
-from app.engine.slices import in_slices
 
 
 class Sorted(NamedTuple):
@@ -29,7 +28,7 @@ async def sort(present: Ledger, former: Opened, rows: Sequence[Row], planned: Ha
     if former.stored.erasure or not (former.same_place if audience else former.same_account):
         return Sorted([], list(rows))
     hashed = keys.email_hash if audience else keys.address_hash
-    places = await in_slices(
+    places = await present.share.in_slices(
         [hashed(each) for each in present.vault.open_json(row.addresses)] if row.addresses else []
         for row in rows
     )

@@ -23,7 +23,6 @@ from app.engine.run.leftovers import places
 from app.engine.run.leftovers.former import Opened, OutOfReach, ledger_of, open_former
 from app.engine.run.plan import Plan
 from app.engine.run.writing.recover import recover
-from app.engine.slices import in_slices
 from app.runtime import Runtime
 
 _LEFT_BEHIND = "The sync has a new key, source or list, and no longer holds this record here."
@@ -151,7 +150,7 @@ class Leftovers:
                 # Under the records that said them, so that those records' yeses answer them.
                 await ctx.consents.add_noes([no for _, noes in page for no in noes])
                 await self._set_version(ctx)
-                steps = await in_slices(
+                steps = await ctx.ledger.share.in_slices(
                     _withdrawal(ctx, row, Channel(sum({no.channel for no in noes}))) for row, noes in page
                 )
                 await gatherer.add(_to_settle(steps), (), Fetched())
@@ -167,7 +166,7 @@ class Leftovers:
                 await leftovers.hand_over(ctx.ledger, [row.key for row in held])
                 await self._set_version(ctx)
                 owed = [row for row in left if former.removes or not row.at_destination]
-                steps = _to_settle(await in_slices(_removal(ctx, row) for row in owed))
+                steps = _to_settle(await ctx.ledger.share.in_slices(_removal(ctx, row) for row in owed))
                 released = {row.key: "remove" for row in owed if which == "counted" or row.key in approved}
                 steps = [self._through_guard(former, step, released) for step in steps]
                 for is_approved in (True, False):
