@@ -24,6 +24,8 @@ class Quota:
     burst: float
     # Each workspace has its own. For an account that anyone can name without proving that it is theirs.
     private: bool = False
+    # For a vendor that counts calls in windows: at most `burst` calls in any `burst / rate` seconds.
+    windowed: bool = False
 
 
 class Pace(Protocol):

@@ -34,6 +34,19 @@ VALUES ($1, $3, $2, $3, clock() + make_interval(secs => $4))
 ON CONFLICT (key) DO UPDATE SET level = b.burst, level_at = greatest(b.level_at, excluded.level_at)
 """
 
+_WINDOW = "make_interval(secs => b.burst / b.rate)"
+_NEXT_TURN = f"greatest(clock(), b.level_at, b.turns[cardinality(b.turns) + 1 - b.burst::int] + {_WINDOW})"
+_UNTIL_NEXT_TURN = f"extract(epoch FROM {_NEXT_TURN} - clock())::float8"
+_TAKE_TURN_IN_WINDOW = f"""
+INSERT INTO buckets AS b (key, level, rate, burst, turns) VALUES ($1, 0, $2, $3, ARRAY[clock()])
+ON CONFLICT (key) DO UPDATE
+SET level_at = greatest(b.level_at, clock()),
+    turns = ARRAY(SELECT turn FROM unnest(b.turns) turn WHERE turn > clock() - {_WINDOW}) || {_NEXT_TURN}
+WHERE {_UNTIL_NEXT_TURN} <= $4
+RETURNING extract(epoch FROM turns[cardinality(turns)] - clock())::float8
+"""
+_SECONDS_UNTIL_TURN = f"SELECT {_UNTIL_NEXT_TURN} FROM buckets b WHERE key = $1"
+
 
 @dataclass(frozen=True, slots=True)
 class TokenBucket:
@@ -65,3 +78,20 @@ class TokenBucket:
     async def hold_off(self, seconds: float) -> None:
         """Pauses every caller for that long, after which the bucket is full."""
         await self.sql.execute(_HOLD_OFF, self.key, self.rate, self.burst, seconds)
+
+
+class SlidingWindow(TokenBucket):
+    """Each call's unit comes back whole, `burst / rate` seconds after it.
+
+    However a vendor places its windows of that length, none then holds more than `burst` calls. A bucket
+    that refills evenly can promise that only by allowing almost no burst.
+    """
+
+    async def take_turn(self, cost: float, within: float) -> float | None:
+        wait: float | None = await self.sql.fetchval(
+            _TAKE_TURN_IN_WINDOW, self.key, self.rate, self.burst, within
+        )
+        return wait
+
+    async def seconds_until(self, cost: float) -> float:
+        return await self.sql.fetchval(_SECONDS_UNTIL_TURN, self.key) or 0

@@ -6,7 +6,7 @@ from hashlib import sha256
 from uuid import UUID
 
 from app.contract import Quota, Wait
-from app.db.buckets import TokenBucket
+from app.db.buckets import SlidingWindow, TokenBucket
 from app.runtime import Runtime
 
 # A longer wait frees the worker.
@@ -19,13 +19,14 @@ class SharedPace:
     rt: Runtime
     workspace_id: UUID
     account: str
-    # The run's say, last thing before each call.
+    # Awaited just before each call. It checks the lease and the call cap, and raises to stop the run.
     permit: Callable[[], Awaitable[None]] | None = None
 
     def _bucket(self, quota: Quota) -> TokenBucket:
         owner = f"{self.workspace_id}/{self.account}" if quota.private else self.account
-        key = sha256(f"{quota.name}/{owner}".encode()).hexdigest()[:32]
-        return TokenBucket(self.rt.db.pool, key, max(quota.rate, 1e-6), quota.burst)
+        kind, prefix = (SlidingWindow, "window/") if quota.windowed else (TokenBucket, "")
+        key = sha256(f"{prefix}{quota.name}/{owner}".encode()).hexdigest()[:32]
+        return kind(self.rt.db.pool, key, max(quota.rate, 1e-6), quota.burst)
 
     async def call(self, quota: Quota | None = None, cost: float = 1) -> None:
         if quota is not None:

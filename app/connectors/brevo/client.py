@@ -43,8 +43,8 @@ _IP_ADDRESS = re.compile(r"IP address ([0-9a-fA-F.:]{3,45}[0-9a-fA-F])")
 
 
 def _per_second(name: str, limit: float) -> Quota:
-    # Brevo counts in fixed windows, so the burst and a second's refill together must fit in one.
-    return Quota(name, rate=limit * 0.94, burst=1 + limit * 0.01)
+    # Our window is a little longer than Brevo's second, since some calls take longer to arrive than others.
+    return Quota(name, rate=limit * 0.94, burst=limit, windowed=True)
 
 
 def _per_hour(limit: float) -> Quota:

@@ -160,3 +160,5 @@ class Bucket(SQLModel, table=True):
     burst: float = column(Double)
     # When it had that level. A pause that the vendor asked for puts this in the future.
     level_at: datetime = stamp()
+    # Instead of a level, for a quota that counts in windows: when its latest calls were or will be made.
+    turns: list[datetime] | None = column(ARRAY(DateTime(timezone=True)), null=True)
