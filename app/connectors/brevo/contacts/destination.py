@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from app.connectors.brevo import account
@@ -30,7 +30,9 @@ from app.contract import (
     Shaped,
     Stop,
     Wait,
+    Write,
 )
+from app.core.several import several
 from app.kit.audience import Audience, Block, Change, Contact, Unlist, Upsert
 from app.kit.http import UNAVAILABLE, each
 
@@ -106,17 +108,21 @@ class Contacts(Audience):
     def values(self, data: Mapping[str, Any]) -> dict[str, Json]:
         return self._calls.directory.values(data["attributes"])
 
-    async def look_up(self, addresses: Collection[str]) -> Mapping[str, Contact]:
-        if not self.first_load or self._account is not None:
-            return await self._calls.directory.look_up(addresses)
+    async def write(self, writes: Sequence[Write]) -> None:
+        """The check that upserts need is made while their contacts are looked up. A no never waits for it."""
 
-        # Upserts follow, so their check is made meanwhile. If it fails, it is made again for them alone.
         async def check() -> None:
+            # If it fails, `apply` makes it again.
             with suppress(Fault, Wait):
                 await self._check(again=False)
 
-        found, _ = await asyncio.gather(self._calls.directory.look_up(addresses), check())
-        return found
+        if self._account is None and all(write.op == "upsert" for write in writes):
+            await several([partial(super().write, writes), check], lambda step: step(), width=2)
+        else:
+            await super().write(writes)
+
+    async def look_up(self, addresses: Collection[str]) -> Mapping[str, Contact]:
+        return await self._calls.directory.look_up(addresses)
 
     def forget(self, addresses: Collection[str]) -> None:
         self._calls.directory.forget(addresses)
