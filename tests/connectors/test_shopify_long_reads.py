@@ -37,6 +37,15 @@ async def test_a_load_on_the_standard_plan_spends_its_points_on_pages(rig):
     assert rig.shop.stats()["cost"] - 40 * 24 <= 60
 
 
+async def test_a_load_that_outlasts_the_bucket_is_cut_into_fewer_and_longer_slices(rig):
+    rig.shop.configure(plan="advanced")
+    rig.shop.seed_customers(3000)
+    read = await rig.read(fields=LEAN, page_size=2)
+    assert read.ids == rig.ids()
+    assert all(evidence.read == evidence.expected for evidence in read.evidence)
+    assert 8 * 2 < max(evidence.read for evidence in read.evidence) <= 32 * 2
+
+
 async def test_edits_during_a_long_read_cost_counts_and_no_second_read(rig):
     rig.shop.seed_customers(600)
     editing(rig, by_age(rig)[::100], after=20)

@@ -1,5 +1,6 @@
 """One read from a cursor to the present: which windows it is made of, and in which way they are read."""
 
+import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
@@ -14,6 +15,9 @@ from app.connectors.shopify.reading.window import Step, Window
 from app.connectors.shopify.streams.table import page_cost
 
 Steps = AsyncGenerator[Step, None]
+
+# How many slices are read side by side.
+_FEWEST_LANES, _MOST_LANES = 4, 16
 
 
 class Reader:
@@ -87,15 +91,21 @@ class Reader:
         # Where one page after another spends all that the bucket regains, reading side by side gains nothing.
         if self._stream.sort_key == "UPDATED_AT" and self._client.refill_per_request() < 1.25 * cost:
             return OnePass(search, whole, size, self._slice_size, last=True).steps()
+        lanes = _MOST_LANES
+        if (opening.count or 0) / size * cost > 2 * self._client.available:
+            # The refill sets the pace, and every slice costs counts. So read just enough of them to keep up
+            # with it, each longer by as much, which holds no more in memory.
+            lanes = min(max(math.ceil(self._client.refill_per_request() / cost), _FEWEST_LANES), lanes)
+        pages = self._slice_pages * _MOST_LANES // lanes
         return in_order(
-            self._windows(whole, opening),
-            depth=self._slice_pages + 1,
-            has_room=lambda running: self._client.available > (running + 1) * self._slice_pages * cost,
+            self._windows(whole, opening, pages * size),
+            depth=pages + 1,
+            has_room=lambda running: (
+                running < lanes and self._client.available > (running + 1) * pages * cost
+            ),
         )
 
-    async def _windows(
-        self, whole: Cursor, opening: Found
-    ) -> AsyncGenerator[AsyncGenerator[Step, None], None]:
+    async def _windows(self, whole: Cursor, opening: Found, slice_size: int) -> AsyncGenerator[Steps, None]:
         """The read's slices. None holds both settled time and time that the next run reads again."""
         assert whole.end is not None and whole.rewind is not None
         oldest = max(min(map(changed_at, opening.nodes), default=0), whole.start or 0)
@@ -110,7 +120,7 @@ class Reader:
             return whole.rewind is not None and max(oldest, start or 0) < whole.rewind < end
 
         count = opening.count or QUICK_COUNT
-        async for cut in cuts(self._search, oldest, whole.end, count, self._slice_size):
+        async for cut in cuts(self._search, oldest, whole.end, count, slice_size):
             if unsettled_before(cut):
                 yield up_to(whole.rewind)
             yield up_to(cut)

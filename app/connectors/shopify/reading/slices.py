@@ -13,7 +13,6 @@ from app.connectors.shopify.reading.search import Search, Span
 from app.connectors.shopify.reading.window import Step
 from app.core.ahead import ReadAhead
 
-MAX_LANES = 16
 MOST_WAYS = 48
 
 
@@ -73,7 +72,7 @@ async def in_order(
         return reader is not None
 
     async def widen(besides: int) -> None:
-        while (running := len(lanes) + besides) < MAX_LANES and has_room(running):
+        while has_room(len(lanes) + besides):
             if not await start_another():
                 return
 
