@@ -1,7 +1,7 @@
 """Contacts on one list: what preview says, and which way each write goes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
@@ -117,7 +117,8 @@ class Contacts(Audience):
                 await self._check(again=False)
 
         if self._account is None and all(write.op == "upsert" for write in writes):
-            await several([partial(super().write, writes), check], lambda step: step(), width=2)
+            steps: list[Callable[[], Awaitable[None]]] = [partial(super().write, writes), check]
+            await several(steps, lambda step: step(), width=2)
         else:
             await super().write(writes)
 
