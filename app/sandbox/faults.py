@@ -17,7 +17,7 @@ import itertools
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import orjson
 from aiohttp import web
@@ -172,3 +172,18 @@ class Faulty:
     def release(self) -> None:
         """Let the held requests go on. One whose client has died is still handled."""
         self.faults.release()
+
+
+FaultyT = TypeVar("FaultyT", bound=Faulty)
+
+
+class System(Generic[FaultyT]):
+    """A simulated system, with its shops, accounts or endpoints by name."""
+
+    def __init__(self, now: Callable[[], float] = time.time) -> None:
+        self._now = now
+        self._named: dict[str, FaultyT] = {}
+
+    async def shut_down(self, _: web.Application) -> None:
+        for one in self._named.values():
+            one.release()

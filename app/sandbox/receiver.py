@@ -3,20 +3,18 @@
 import asyncio
 import copy
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from email.utils import formatdate
 from functools import partial
 from typing import Any
 
-import orjson
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict
 
-from app.sandbox.faults import Faults, Faulty, reply
+from app.sandbox.faults import Faults, Faulty, System, reply
+from app.sandbox.wire import Json, parsed
 
-Json = dict[str, Any]
 COUNTS = ("requests", "batches", "records", "rejected", "bytes", "throttled", "peak_concurrency")
 
 
@@ -32,13 +30,6 @@ class Config(BaseModel):
     max_records: int | None = None
     # A request beyond these is a 429 with Retry-After.
     per_second: int | None = None
-
-
-def _parsed(raw: bytes) -> Any:
-    try:
-        return orjson.loads(raw)
-    except orjson.JSONDecodeError:
-        return None
 
 
 class Endpoint(Faulty):
@@ -81,7 +72,7 @@ class Endpoint(Faulty):
     def requests(self) -> list[Json]:
         """`time`, `method`, `headers` (names in lower case), `body` (text), `json` and `status`."""
         self.faults.settle()
-        return [copy.deepcopy(entry) | {"json": _parsed(entry["body"])} for entry in self._requests]
+        return [copy.deepcopy(entry) | {"json": parsed(entry["body"])} for entry in self._requests]
 
     def records(self, after: int = 0, limit: int | None = None) -> list[Json]:
         """Every record taken, repeats included, each with its `sequence`, `time` and `received_at`."""
@@ -144,7 +135,7 @@ class Endpoint(Faulty):
         config = self._config
         if config.max_bytes is not None and len(raw) > config.max_bytes:
             return reply(413, {"error": "The request is too large."})
-        body = _parsed(raw)
+        body = parsed(raw)
         if raw and body is None:
             return reply(400, {"error": "The body is not JSON."})
         if not isinstance(body, dict) or "records" not in body:
@@ -176,27 +167,19 @@ class Endpoint(Faulty):
         return reply(200, {"rejected": rejected} if rejected else {})
 
 
-class Receiver:
-    def __init__(self, now: Callable[[], float] = time.time) -> None:
-        self._now = now
-        self._endpoints: dict[str, Endpoint] = {}
-
+class Receiver(System[Endpoint]):
     def get(self, name: str) -> Endpoint:
-        if name not in self._endpoints:
-            self._endpoints[name] = Endpoint(self._now)
-        return self._endpoints[name]
+        if name not in self._named:
+            self._named[name] = Endpoint(self._now)
+        return self._named[name]
 
     def app(self) -> web.Application:
         app = web.Application()
         app.router.add_route("*", "/{name}", self._serve)
-        app.on_shutdown.append(self._release)
+        app.on_shutdown.append(self.shut_down)
         return app
 
     async def _serve(self, request: web.Request) -> web.Response:
         response = await self.get(request.match_info["name"])._serve(request)
         response.headers["Date"] = formatdate(self._now(), usegmt=True)
         return response
-
-    async def _release(self, app: web.Application) -> None:
-        for endpoint in self._endpoints.values():
-            endpoint.release()

@@ -5,17 +5,18 @@ import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from app.sandbox.accounts import KeyedAccount, write_entry
 from app.sandbox.brevo import writing
 from app.sandbox.brevo.config import Config
-from app.sandbox.brevo.limits import POOLS, limit_headers
+from app.sandbox.brevo.limits import POOLS, exhaust, limit_headers
 from app.sandbox.brevo.routes import attributes as definitions
 from app.sandbox.brevo.routes import contacts, imports, lists
 from app.sandbox.brevo.state import State, Write, text_attribute
 from app.sandbox.brevo.store import Contact, Selection
 from app.sandbox.brevo.values import NAME_ATTRIBUTES
-from app.sandbox.brevo.wire import Json, Origin, not_found
+from app.sandbox.brevo.wire import not_found
 from app.sandbox.brevo.writing import Change
-from app.sandbox.faults import Faulty
+from app.sandbox.wire import Json, Origin
 
 UNRECOGNISED_IP = (
     "We have detected you are using an unrecognised IP address 203.0.113.7. If you performed this action "
@@ -33,32 +34,13 @@ def _dump(value: Contact | Json | None) -> Json | None:
 
 
 def _entry(sequence: int, write: Write) -> Json:
-    before, after = _dump(write.before), _dump(write.after)
-    subject = after or before or {}
-    return {
-        "sequence": sequence,
-        "time": write.time,
-        "received_at": write.origin.received_at,
-        "route": write.origin.route,
-        "kind": write.kind,
-        "id": subject["id"],
-        "email": subject.get("email"),
-        "before": before,
-        "after": after,
-    }
+    entry = write_entry(sequence, write.time, write.origin, _dump(write.before), _dump(write.after))
+    return entry | {"kind": write.kind}
 
 
-class Account(Faulty):
+class Account(KeyedAccount[State]):
     def __init__(self, key: str, keyring: dict[str, "Account"], now: Callable[[], float]) -> None:
-        self.state = State(hashlib.sha256(key.encode()).hexdigest()[:24], now)
-        self.faults = self.state.faults
-        self.revoked_keys: set[str] = set()
-        self._keyring = keyring
-        self.add_key(key)
-
-    def _settled(self) -> State:
-        self.faults.settle()
-        return self.state
+        super().__init__(State(hashlib.sha256(key.encode()).hexdigest()[:24], now), key, keyring)
 
     def _origin(self, route: str = "merchant") -> Origin:
         return Origin(route, self.state.now())
@@ -104,17 +86,7 @@ class Account(Faulty):
 
     def exhaust(self, pool: str = "other", seconds: float = 3600) -> None:
         """Another app of the merchant's uses up a quota, which comes back in `seconds`."""
-        self.state.limiter.exhaust(self.state.config, pool, self.state.now() + seconds)
-
-    def add_key(self, key: str) -> None:
-        if self._keyring.setdefault(key, self) is not self:
-            raise ValueError("That key belongs to another account.")
-        self.revoked_keys.discard(key)
-
-    def revoke_key(self, key: str) -> None:
-        if self._keyring.get(key) is not self:
-            raise ValueError("That key is not one of this account's.")
-        self.revoked_keys.add(key)
+        exhaust(self.state.windows, self.state.config, pool, self.state.now() + seconds)
 
     def organization_id(self) -> str:
         return self.state.organization_id
@@ -266,10 +238,6 @@ class Account(Faulty):
             if kind in (None, write.kind) and (not api_only or "/" in write.origin.route)
         ]
         return [_entry(sequence, write) for sequence, write in found[:limit]]
-
-    def requests(self) -> list[Json]:
-        """`method`, `path` (below /v3), `query`, `body` and `status`, once `record_requests` is on."""
-        return copy.deepcopy(self.state.requests)
 
     def calls(self) -> Json:
         """Calls in `total`, by pool, and by `routes`; `throttled` counts those that a quota refused."""

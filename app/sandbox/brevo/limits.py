@@ -1,9 +1,7 @@
 """Brevo's quotas: fixed windows that belong to the account, whichever key spends them."""
 
-import math
-from dataclasses import dataclass
-
 from app.sandbox.brevo.config import Config
+from app.sandbox.wire import Window, Windows, whole_seconds
 
 SECOND, HOUR = 1, 3600
 # Calls a second on the general, advanced and extended tiers. An hour allows 3,600 times that.
@@ -32,38 +30,23 @@ def limit_headers(limit: int, remaining: int, seconds_left: float) -> dict[str, 
     return {
         "x-sib-ratelimit-limit": str(limit),
         "x-sib-ratelimit-remaining": str(remaining),
-        "x-sib-ratelimit-reset": str(math.ceil(round(seconds_left, 3))),
+        "x-sib-ratelimit-reset": whole_seconds(seconds_left),
     }
 
 
-@dataclass
-class Window:
-    ends: float
-    used: int = 0
+def admit(windows: Windows, config: Config, pool: str, now: float) -> tuple[bool, dict[str, str]]:
+    """Spend one call if there is one. The headers describe the tightest window."""
+    if config.unlimited:
+        return True, limit_headers(1_000_000, 999_999, SECOND)
+    current = [(limit, windows.current(pool, span, now)) for span, limit in quotas(config, pool).items()]
+    admitted = all(window.used < limit for limit, window in current)
+    for _, window in current:
+        window.used += admitted
+    limit, window = min(current, key=lambda pair: (pair[0] - pair[1].used, -pair[1].ends))
+    return admitted, limit_headers(limit, max(limit - window.used, 0), window.ends - now)
 
 
-class Limiter:
-    def __init__(self) -> None:
-        self._windows: dict[tuple[str, int], Window] = {}
-
-    def admit(self, config: Config, pool: str, now: float) -> tuple[bool, dict[str, str]]:
-        """Spend one call if there is one. The headers describe the tightest window."""
-        if config.unlimited:
-            return True, limit_headers(1_000_000, 999_999, SECOND)
-        windows = [(limit, self._window(pool, span, now)) for span, limit in quotas(config, pool).items()]
-        admitted = all(window.used < limit for limit, window in windows)
-        for _, window in windows:
-            window.used += admitted
-        limit, window = min(windows, key=lambda pair: (pair[0] - pair[1].used, -pair[1].ends))
-        return admitted, limit_headers(limit, max(limit - window.used, 0), window.ends - now)
-
-    def exhaust(self, config: Config, pool: str, until: float) -> None:
-        if pool not in POOLS:
-            raise ValueError(f"Unknown pool {pool!r}. Choose from {POOLS}.")
-        self._windows[pool, HOUR] = Window(until, quotas(config, pool)[HOUR])
-
-    def _window(self, pool: str, span: int, now: float) -> Window:
-        window = self._windows.get((pool, span))
-        if window is None or window.ends <= now:
-            window = self._windows[pool, span] = Window(now + span)
-        return window
+def exhaust(windows: Windows, config: Config, pool: str, until: float) -> None:
+    if pool not in POOLS:
+        raise ValueError(f"Unknown pool {pool!r}. Choose from {POOLS}.")
+    windows[pool, HOUR] = Window(until, quotas(config, pool)[HOUR])

@@ -1,20 +1,19 @@
 """Brevo over HTTP: keys, quotas and faults, then the route."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from email.utils import formatdate
 from functools import partial
 
-import orjson
 from aiohttp import web
 
 from app.sandbox.brevo.account import Account
-from app.sandbox.brevo.limits import pool_of
+from app.sandbox.brevo.limits import admit, pool_of
 from app.sandbox.brevo.routes import attributes, catalogue, contacts, events, imports, lists, orders
 from app.sandbox.brevo.state import State
-from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal
-from app.sandbox.faults import reply
+from app.sandbox.brevo.wire import Call, Refusal
+from app.sandbox.faults import System, reply
+from app.sandbox.wire import Answer, Json, Origin, parsed
 
 Route = Callable[[State, Call], Answer]
 
@@ -66,22 +65,15 @@ def _answer(route: Route, state: State, call: Call) -> web.Response:
 
 
 def _logged(method: str, path: str, call: Call) -> Json:
-    try:
-        body = orjson.loads(call.raw)
-    except orjson.JSONDecodeError:
-        body = call.raw.decode(errors="replace") or None
+    body = parsed(call.raw, call.raw.decode(errors="replace") or None)
     query = {name: call.values(name) for name in call.url.query}
     return {"method": method, "path": path, "query": query, "body": body, "status": None}
 
 
-class Brevo:
-    def __init__(self, now: Callable[[], float] = time.time) -> None:
-        self._now = now
-        self._keyring: dict[str, Account] = {}
-
+class Brevo(System[Account]):
     def get(self, name: str) -> Account:
         """The account that has this API key, made on first use."""
-        return self._keyring.get(name) or Account(name, self._keyring, self._now)
+        return self._named.get(name) or Account(name, self._named, self._now)
 
     def app(self) -> web.Application:
         app = web.Application()
@@ -89,16 +81,12 @@ class Brevo:
             method, template = name.split()
             app.router.add_route(method, f"/v3{template}", partial(self._serve, name, route))
         app.router.add_get(r"/reports/{organization}/{process:\d+}/{report}.csv", self._report)
-        app.on_shutdown.append(self._release)
+        app.on_shutdown.append(self.shut_down)
         return app
-
-    async def _release(self, app: web.Application) -> None:
-        for account in self._keyring.values():
-            account.release()
 
     async def _serve(self, name: str, route: Route, request: web.Request) -> web.Response:
         key = request.headers.get("api-key", "")
-        account = self._keyring.get(key)
+        account = self._named.get(key)
         if account is None or key in account.revoked_keys:
             message = "Key not found" if account is None else "API Key is not enabled"
             response = reply(401, {"code": "unauthorized", "message": message})
@@ -118,7 +106,7 @@ class Brevo:
         pool = pool_of(request.method, path)
         state.calls[pool] += 1
         state.routes[name] += 1
-        admitted, headers = state.limiter.admit(state.config, pool, self._now())
+        admitted, headers = admit(state.windows, state.config, pool, self._now())
         if state.config.latency:
             await asyncio.sleep(state.config.latency)
         if admitted:
@@ -136,7 +124,7 @@ class Brevo:
     async def _report(self, request: web.Request) -> web.Response:
         """An import's list of rows left out. As at Brevo, it needs no key."""
         wanted = request.match_info
-        for account in self._keyring.values():
+        for account in self._named.values():
             process = account.state.processes.get(int(wanted["process"]))
             if account.organization_id() == wanted["organization"] and process:
                 emails = process.reports.get(wanted["report"])

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from app.sandbox.accounts import AccountState
 from app.sandbox.brevo.config import Config
-from app.sandbox.brevo.limits import Limiter
 from app.sandbox.brevo.store import Contact, Store
 from app.sandbox.brevo.values import NAME_ATTRIBUTES, UNIQUE_ATTRIBUTES
-from app.sandbox.brevo.wire import Json, Origin
-from app.sandbox.faults import Faults
+from app.sandbox.wire import Json, Origin
 
 JOB_FAULTS = ("slow_import", "failed_import", "dropped_rows", "dropped_orders")
 
@@ -55,12 +54,11 @@ def text_attribute(name: str) -> Json:
     return {"name": name, "category": "normal", "type": "text"}
 
 
-class State:
+class State(AccountState):
     def __init__(self, organization_id: str, now: Callable[[], float]) -> None:
+        super().__init__(now, JOB_FAULTS)
         self.organization_id = organization_id
         self.config = Config()
-        self.faults = Faults(now, JOB_FAULTS)
-        self.limiter = Limiter()
         self.ids = itertools.count(2)
 
         self.contacts = Store()
@@ -83,9 +81,7 @@ class State:
         self.automations: list[Json] = []
 
         self.writes: list[Write] = []
-        self.requests: list[Json] = []
         self.calls: Counter[str] = Counter()
-        self.routes: Counter[str] = Counter()
 
     def now(self) -> float:
         """In whole milliseconds, as Brevo shows it."""

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import orjson
 
 from app.sandbox.brevo.values import UNIQUE_ATTRIBUTES
-from app.sandbox.brevo.wire import Json, Page, iso
+from app.sandbox.brevo.wire import Page, iso
+from app.sandbox.wire import Json
 
 MAX_VIEWS = 16
 SKIP_STRIDE = 4096

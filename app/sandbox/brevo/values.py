@@ -4,7 +4,8 @@ import re
 from datetime import date
 from typing import Any
 
-from app.sandbox.brevo.wire import NUMBER, Json, Refusal
+from app.sandbox.brevo.wire import NUMBER, Refusal
+from app.sandbox.wire import Json
 
 NAME_ATTRIBUTES = {
     "en": ("FIRSTNAME", "LASTNAME"),

@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-import orjson
 from yarl import URL
 
-Json = dict[str, Any]
-Answer = tuple[int, Json | None]
+from app.sandbox.wire import Json, Origin, parsed
+
 T = TypeVar("T")
 NUMBER = (int, float)
 
@@ -76,13 +75,6 @@ def whole(text: str, name: str) -> int:
     return int(text)
 
 
-class Origin(NamedTuple):
-    """What caused a write, and when that reached Brevo, which can be long before it lands."""
-
-    route: str
-    received_at: float
-
-
 class Page(NamedTuple):
     offset: int
     limit: int
@@ -110,10 +102,7 @@ class Call:
 
     @cached_property
     def body(self) -> Json:
-        try:
-            body = orjson.loads(self.raw)
-        except orjson.JSONDecodeError:
-            body = None
+        body = parsed(self.raw)
         if not isinstance(body, dict):
             raise Refusal("Input must be a valid JSON object", "bad_request")
         return body

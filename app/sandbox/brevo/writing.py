@@ -9,7 +9,8 @@ import orjson
 from app.sandbox.brevo.state import State
 from app.sandbox.brevo.store import Contact
 from app.sandbox.brevo.values import PHONES, UNIQUE_ATTRIBUTES
-from app.sandbox.brevo.wire import Json, Origin, Refusal
+from app.sandbox.brevo.wire import Refusal
+from app.sandbox.wire import Json, Origin
 
 BY_ADMIN = "adminUnsubscription"
 

@@ -6,41 +6,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from app.sandbox.faults import Faulty
+from app.sandbox.accounts import KeyedAccount, write_entry
 from app.sandbox.klaviyo.config import Config
+from app.sandbox.klaviyo.limits import exhaust
 from app.sandbox.klaviyo.profiles import edited, parse_edit
 from app.sandbox.klaviyo.routes import ROUTES
 from app.sandbox.klaviyo.state import MailingList, Profile, State, Write, left
 from app.sandbox.klaviyo.subscriptions import Subscription, subscribed, suppressed, unsubscribed
-from app.sandbox.klaviyo.wire import Json, Origin, Refusal
+from app.sandbox.klaviyo.wire import Refusal
+from app.sandbox.wire import Json, Origin
 
 
 def _entry(sequence: int, write: Write) -> Json:
-    before, after = (profile and profile.dump() for profile in (write.before, write.after))
-    subject = after or before or {}
-    return {
-        "sequence": sequence,
-        "time": write.time,
-        "received_at": write.origin.received_at,
-        "route": write.origin.route,
-        "id": subject["id"],
-        "email": subject["email"],
-        "before": before,
-        "after": after,
-    }
+    before, after = (profile.dump() if profile else None for profile in (write.before, write.after))
+    return write_entry(sequence, write.time, write.origin, before, after)
 
 
-class Account(Faulty):
+class Account(KeyedAccount[State]):
     def __init__(self, key: str, keyring: dict[str, "Account"], now: Callable[[], float]) -> None:
-        self.state = State(hashlib.sha256(key.encode()).hexdigest()[:6].upper(), now)
-        self.faults = self.state.faults
-        self.revoked_keys: set[str] = set()
-        self._keyring = keyring
-        self.add_key(key)
-
-    def _settled(self) -> State:
-        self.faults.settle()
-        return self.state
+        super().__init__(State(hashlib.sha256(key.encode()).hexdigest()[:6].upper(), now), key, keyring)
 
     def _profile(self, email: str) -> Profile:
         profile = self._settled().find("email", email)
@@ -82,17 +66,7 @@ class Account(Faulty):
         """Another app of the merchant's uses up a route's quota, which comes back in `seconds`."""
         if route not in ROUTES:
             raise ValueError(f"Unknown route {route!r}. Choose from {sorted(ROUTES)}.")
-        self.state.limiter.exhaust(route, self.state.now() + seconds)
-
-    def add_key(self, key: str) -> None:
-        if self._keyring.setdefault(key, self) is not self:
-            raise ValueError("That key belongs to another account.")
-        self.revoked_keys.discard(key)
-
-    def revoke_key(self, key: str) -> None:
-        if self._keyring.get(key) is not self:
-            raise ValueError("That key is not one of this account's.")
-        self.revoked_keys.add(key)
+        exhaust(self.state.windows, route, self.state.now() + seconds)
 
     def account_id(self) -> str:
         return self.state.account_id
@@ -212,10 +186,6 @@ class Account(Faulty):
             if not api_only or "/" in write.origin.route
         ]
         return [_entry(sequence, write) for sequence, write in found[:limit]]
-
-    def requests(self) -> list[Json]:
-        """With `record_requests` on: `method`, `path` (below /api), `query`, `revision`, `body`, `status`."""
-        return copy.deepcopy(self.state.requests)
 
     def calls(self) -> Json:
         """Calls in `total` and by `routes`, those that were `writes`, and those that a quota `throttled`."""

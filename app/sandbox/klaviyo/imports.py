@@ -6,7 +6,8 @@ import orjson
 
 from app.sandbox.klaviyo.profiles import MOST_BYTES, Edit, edited, parse_edit
 from app.sandbox.klaviyo.state import Job, State
-from app.sandbox.klaviyo.wire import Answer, Call, Json, Origin, Refusal, resource_at, rows_at, stamp
+from app.sandbox.klaviyo.wire import Call, Refusal, resource_at, rows_at, stamp
+from app.sandbox.wire import Answer, Json, Origin
 
 MOST_ROWS = 10_000
 KEPT_SECONDS = 7 * 86400

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from app.sandbox.klaviyo.profiles import MATCHES, RANGES, select, show
 from app.sandbox.klaviyo.state import MailingList, Profile, State, left
-from app.sandbox.klaviyo.wire import Answer, Call, Json, Refusal, resource_at, rows_at, stamp
+from app.sandbox.klaviyo.wire import Call, Refusal, resource_at, rows_at, stamp
+from app.sandbox.wire import Answer, Json
 
 _MEMBER_FILTERS = {"email": MATCHES, "phone_number": MATCHES, "joined_group_at": RANGES}
 

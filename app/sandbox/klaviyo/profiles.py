@@ -7,11 +7,8 @@ from typing import Any
 from app.sandbox.klaviyo.state import IDENTIFIERS, LOCATION, TEXTS, Profile, State
 from app.sandbox.klaviyo.wire import (
     KILOBYTE,
-    Answer,
     Call,
     Condition,
-    Json,
-    Origin,
     Refusal,
     email_at,
     is_phone,
@@ -19,6 +16,7 @@ from app.sandbox.klaviyo.wire import (
     resource_at,
     stamp,
 )
+from app.sandbox.wire import Answer, Json, Origin
 
 MOST_BYTES = 100 * KILOBYTE
 MATCHES, RANGES = ("any", "equals"), ("greater-than", "greater-or-equal", "less-than", "less-or-equal")

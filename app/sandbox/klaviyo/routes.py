@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from app.sandbox.klaviyo import imports, lists, profiles, subscriptions
 from app.sandbox.klaviyo.limits import LARGE, MEDIUM, SMALL, TINY, Tier
 from app.sandbox.klaviyo.state import State
-from app.sandbox.klaviyo.wire import Answer, Call
+from app.sandbox.klaviyo.wire import Call
+from app.sandbox.wire import Answer
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,18 @@
 
 import asyncio
 import re
-import time
-from collections.abc import Callable
 from email.utils import formatdate
 from functools import partial
 
-import orjson
 from aiohttp import web
 
-from app.sandbox.faults import reply
+from app.sandbox.faults import System, reply
 from app.sandbox.klaviyo.account import Account
+from app.sandbox.klaviyo.limits import admit
 from app.sandbox.klaviyo.routes import ROUTES
 from app.sandbox.klaviyo.state import State
-from app.sandbox.klaviyo.wire import Call, Json, Origin, Refusal
+from app.sandbox.klaviyo.wire import Call, Refusal
+from app.sandbox.wire import Json, Origin, parsed
 
 MEDIA_TYPE = "application/vnd.api+json"
 FALL_FORWARD_OPT_OUT = "X-Klaviyo-Revision-Fall-Forward-Opt-Out"
@@ -46,10 +45,7 @@ def _answer(state: State, name: str, request: web.Request, call: Call) -> web.Re
 
 
 def _logged(request: web.Request, path: str, raw: bytes) -> Json:
-    try:
-        body = orjson.loads(raw)
-    except orjson.JSONDecodeError:
-        body = raw.decode(errors="replace") or None
+    body = parsed(raw, raw.decode(errors="replace") or None)
     return {
         "method": request.method,
         "path": path,
@@ -60,14 +56,10 @@ def _logged(request: web.Request, path: str, raw: bytes) -> Json:
     }
 
 
-class Klaviyo:
-    def __init__(self, now: Callable[[], float] = time.time) -> None:
-        self._now = now
-        self._keyring: dict[str, Account] = {}
-
+class Klaviyo(System[Account]):
     def get(self, name: str) -> Account:
         """The account that has this API key, made on first use."""
-        return self._keyring.get(name) or Account(name, self._keyring, self._now)
+        return self._named.get(name) or Account(name, self._named, self._now)
 
     def app(self) -> web.Application:
         app = web.Application()
@@ -75,16 +67,12 @@ class Klaviyo:
             method, template = name.split()
             for path in (f"/api{template}", f"/api{template}/"):
                 app.router.add_route(method, path, partial(self._serve, name))
-        app.on_shutdown.append(self._release)
+        app.on_shutdown.append(self.shut_down)
         return app
-
-    async def _release(self, app: web.Application) -> None:
-        for account in self._keyring.values():
-            account.release()
 
     async def _serve(self, name: str, request: web.Request) -> web.Response:
         scheme, _, key = request.headers.get("Authorization", "").partition(" ")
-        account = self._keyring.get(key) if scheme == "Klaviyo-API-Key" else None
+        account = self._named.get(key) if scheme == "Klaviyo-API-Key" else None
         if account is None or key in account.revoked_keys:
             response = _reply(401, Refusal("Missing or invalid private key.", 401).body)
         else:
@@ -103,7 +91,7 @@ class Klaviyo:
         state.routes[name] += 1
         admitted, headers = True, dict[str, str]()
         if not state.config.unlimited:
-            admitted, headers = state.limiter.admit(name, ROUTES[name].tier, self._now())
+            admitted, headers = admit(state.windows, name, ROUTES[name].tier, self._now())
         if state.config.latency:
             await asyncio.sleep(state.config.latency)
         if admitted:

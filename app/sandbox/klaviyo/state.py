@@ -2,15 +2,14 @@
 
 import itertools
 from bisect import insort
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from app.sandbox.faults import Faults
+from app.sandbox.accounts import AccountState
 from app.sandbox.klaviyo.config import Config
-from app.sandbox.klaviyo.limits import Limiter
-from app.sandbox.klaviyo.wire import Json, Origin, Refusal, stamp
+from app.sandbox.klaviyo.wire import Refusal, stamp
+from app.sandbox.wire import Json, Origin
 
 IDENTIFIERS = ("email", "phone_number", "external_id")
 TEXTS = ("first_name", "last_name", "organization", "locale", "title", "image")
@@ -119,13 +118,12 @@ class Write:
     after: Profile | None
 
 
-class State:
+class State(AccountState):
     def __init__(self, account_id: str, now: Callable[[], float]) -> None:
+        super().__init__(now, OWN_FAULTS)
         self.account_id = account_id
         self.config = Config()
-        self.faults = Faults(now, OWN_FAULTS)
         self.now = self.faults.time
-        self.limiter = Limiter()
         self.numbers = itertools.count(1)
         self.profiles: dict[int, Profile] = {}
         self.lists: dict[str, MailingList] = {}
@@ -137,8 +135,6 @@ class State:
         self.writes: list[Write] = []
         self.confirmations: list[Json] = []
         self.flows: list[Json] = []
-        self.requests: list[Json] = []
-        self.routes: Counter[str] = Counter()
         self.throttled = 0
         self._index: dict[tuple[str, str], int] = {}
 

@@ -6,10 +6,7 @@ from typing import Any
 
 from app.sandbox.klaviyo.state import Marketing, Profile, State, left
 from app.sandbox.klaviyo.wire import (
-    Answer,
     Call,
-    Json,
-    Origin,
     Refusal,
     email_at,
     object_at,
@@ -18,6 +15,7 @@ from app.sandbox.klaviyo.wire import (
     rows_at,
     stamp,
 )
+from app.sandbox.wire import Answer, Json, Origin
 
 LIFTED_BY_SUBSCRIBING = ("UNSUBSCRIBE", "SPAM_COMPLAINT", "USER_SUPPRESSED")
 _ROWS = "/data/attributes/profiles"

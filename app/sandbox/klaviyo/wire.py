@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import orjson
 from yarl import URL
 
-Json = dict[str, Any]
-Answer = tuple[int, Json | None]
+from app.sandbox.wire import Json, Origin, parsed
+
 T = TypeVar("T")
 
 KILOBYTE, MEGABYTE = 1000, 1000_000
@@ -93,14 +93,6 @@ def rows_at(holder: Any, pointer: str, most: int) -> list[tuple[str, Any]]:
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Who made a write: "METHOD /template" for the API, and otherwise "merchant" or "person"."""
-
-    route: str
-    received_at: float
-
-
-@dataclass(frozen=True)
 class Condition:
     operator: str
     field: str
@@ -169,10 +161,7 @@ class Call:
 def _operands(operator: str, text: str) -> list[str]:
     if operator not in ("any", "equals"):
         return [text]
-    try:
-        values = orjson.loads(text if operator == "any" else f"[{text}]")
-    except orjson.JSONDecodeError:
-        values = None
+    values = parsed(text if operator == "any" else f"[{text}]")
     if not isinstance(values, list) or len(values) > 100 or not all(isinstance(v, str) for v in values):
         raise Refusal("A filter takes up to 100 quoted values.", parameter="filter")
     return values

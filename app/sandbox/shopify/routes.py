@@ -1,31 +1,25 @@
 """Shopify's HTTP face: every shop, under its handle."""
 
 import asyncio
-import time
-from collections.abc import Callable
 from email.utils import formatdate
 
-import orjson
 from aiohttp import web
 from yarl import URL
 
-from app.sandbox.faults import Handler, reply
+from app.sandbox.faults import Handler, System, reply
 from app.sandbox.shopify.api.admin import answer
 from app.sandbox.shopify.records import Json
 from app.sandbox.shopify.schema import SUPPORTED_VERSIONS
 from app.sandbox.shopify.shop import HTTP_FAULTS, Shop
+from app.sandbox.wire import parsed
 
 
-class Shopify:
-    def __init__(self, now: Callable[[], float] = time.time) -> None:
-        self._now = now
-        self._shops: dict[str, Shop] = {}
-
+class Shopify(System[Shop]):
     def get(self, name: str) -> Shop:
         handle = name.lower().removesuffix(".myshopify.com")
-        if handle not in self._shops:
-            self._shops[handle] = Shop(handle, self._now)
-        return self._shops[handle]
+        if handle not in self._named:
+            self._named[handle] = Shop(handle, self._now)
+        return self._named[handle]
 
     def app(self) -> web.Application:
         app = web.Application()
@@ -33,7 +27,7 @@ class Shopify:
         app.router.add_post("/{shop}/admin/oauth/access_token", self._token)
         app.router.add_get("/{shop}/admin/oauth/authorize", self._authorize)
         app.router.add_route("*", "/{path:.*}", self._not_found)
-        app.on_shutdown.append(self._shut_down)
+        app.on_shutdown.append(self.shut_down)
         return app
 
     async def _graphql(self, request: web.Request) -> web.Response:
@@ -71,8 +65,8 @@ class Shopify:
     async def _not_found(self, _: web.Request) -> web.Response:
         return reply(*HTTP_FAULTS["not_found"])
 
-    async def _shut_down(self, _: web.Application) -> None:
-        for shop in list(self._shops.values()):
+    async def shut_down(self, _: web.Application) -> None:
+        for shop in list(self._named.values()):
             shop.release()
             await shop.webhooks.close()
 
@@ -80,10 +74,7 @@ class Shopify:
 async def _json(request: web.Request) -> Json:
     if request.content_type != "application/json":
         return {}
-    try:
-        body = orjson.loads(await request.read())
-    except orjson.JSONDecodeError:
-        return {}
+    body = parsed(await request.read())
     return body if isinstance(body, dict) else {}
 
 

@@ -4,8 +4,9 @@ import re
 
 from app.sandbox.brevo.state import State
 from app.sandbox.brevo.store import Selection
-from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal, array, not_found, required
+from app.sandbox.brevo.wire import Call, Refusal, array, not_found, required
 from app.sandbox.brevo.writing import Change, write
+from app.sandbox.wire import Answer, Json, Origin
 
 MAX_ATTRIBUTES = 200
 TYPES = {

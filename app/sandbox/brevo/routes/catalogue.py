@@ -6,19 +6,8 @@ import orjson
 
 from app.sandbox.brevo.routes.orders import require_ecommerce
 from app.sandbox.brevo.state import State
-from app.sandbox.brevo.wire import (
-    NUMBER,
-    Answer,
-    Call,
-    Json,
-    Origin,
-    Refusal,
-    array,
-    iso,
-    not_found,
-    optional,
-    required,
-)
+from app.sandbox.brevo.wire import NUMBER, Call, Refusal, array, iso, not_found, optional, required
+from app.sandbox.wire import Answer, Json, Origin
 
 COMMON_FIELDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("id", "name", "url", "deletedAt"), (str,)),

@@ -7,8 +7,9 @@ from app.sandbox.brevo.routes.lists import known_lists
 from app.sandbox.brevo.state import State
 from app.sandbox.brevo.store import Contact, Selection
 from app.sandbox.brevo.values import PHONES, UNIQUE_ATTRIBUTES, clean_email, clean_phone, kept_values
-from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal, array, iso, not_found, optional, whole
+from app.sandbox.brevo.wire import Call, Refusal, array, iso, not_found, optional, whole
 from app.sandbox.brevo.writing import Change
+from app.sandbox.wire import Answer, Json, Origin
 
 ACCOUNT_EMAIL = "owner@brevo-account.example"
 STATISTICS_SECONDS = 90 * 86_400

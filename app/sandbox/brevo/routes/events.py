@@ -7,8 +7,9 @@ import orjson
 from app.sandbox.brevo import writing
 from app.sandbox.brevo.state import Event, State
 from app.sandbox.brevo.values import clean_email
-from app.sandbox.brevo.wire import Answer, Call, Refusal, iso, optional, parse_time, required, whole
+from app.sandbox.brevo.wire import Call, Refusal, iso, optional, parse_time, required, whole
 from app.sandbox.brevo.writing import Change
+from app.sandbox.wire import Answer
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,255}")
 MAX_PROPERTY_BYTES = 50_000

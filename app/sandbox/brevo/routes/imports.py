@@ -8,8 +8,9 @@ from app.sandbox.brevo import writing
 from app.sandbox.brevo.routes.lists import add_list, known_lists
 from app.sandbox.brevo.state import Process, State
 from app.sandbox.brevo.values import EMAIL, PHONES, UNIQUE_ATTRIBUTES, clean_phone, from_cell, kept_values
-from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal, array, optional, required
+from app.sandbox.brevo.wire import Call, Refusal, array, optional, required
 from app.sandbox.brevo.writing import Change
+from app.sandbox.wire import Answer, Json, Origin
 
 MAX_BYTES = 10_000_000
 CLASH_REPORTS = {

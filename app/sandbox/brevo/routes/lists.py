@@ -2,8 +2,9 @@
 
 from app.sandbox.brevo.state import Process, State
 from app.sandbox.brevo.store import Contact, Selection
-from app.sandbox.brevo.wire import Answer, Call, Json, Origin, Refusal, array, iso, not_found, required
+from app.sandbox.brevo.wire import Call, Refusal, array, iso, not_found, required
 from app.sandbox.brevo.writing import Change, write
+from app.sandbox.wire import Answer, Json, Origin
 
 MAX_LISTS = MAX_FOLDERS = 300
 # Brevo no longer fills these in.

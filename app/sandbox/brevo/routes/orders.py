@@ -6,19 +6,9 @@ from app.sandbox.brevo import writing
 from app.sandbox.brevo.state import Order, State
 from app.sandbox.brevo.store import Contact
 from app.sandbox.brevo.values import clean_email, kept_values
-from app.sandbox.brevo.wire import (
-    NUMBER,
-    Answer,
-    Call,
-    Json,
-    Origin,
-    Refusal,
-    array,
-    optional,
-    parse_time,
-    required,
-)
+from app.sandbox.brevo.wire import NUMBER, Call, Refusal, array, optional, parse_time, required
 from app.sandbox.brevo.writing import Change
+from app.sandbox.wire import Answer, Json, Origin
 
 MAX_BATCH_BYTES = 5_000_000
 
