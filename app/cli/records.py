@@ -90,11 +90,9 @@ def consent(email: str, workspace: Workspace = None, as_json: AsJson = False) ->
         names = (
             {one["id"]: one["name"] for one in session.api.items("/syncs")} if items and not as_json else {}
         )
-    if as_json:
-        show.document(items)
-    else:
-        rows = [
-            (one["event"], one["channel"], show.moment(one["at"]), names.get(one["sync_id"]), one["version"])
-            for one in items
-        ]
-        show.table(["Event", "Channel", "When", "Sync", "Version"], rows, "Nothing is known of this address.")
+    rows = [
+        (one["event"], one["channel"], show.moment(one["at"]), names.get(one["sync_id"]), one["version"])
+        for one in items
+    ]
+    headings = ["Event", "Channel", "When", "Sync", "Version"]
+    show.listing(as_json, items, headings, rows, "Nothing is known of this address.")

@@ -71,6 +71,16 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str)
         print(text.rstrip())
 
 
+def listing(
+    as_json: bool, items: object, headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str
+) -> None:
+    """A command's list: the items for a script, or a table for a person."""
+    if as_json:
+        document(items)
+    else:
+        table(headings, rows, empty)
+
+
 def moment(stamp: str | None) -> str | None:
     return stamp and datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M")
 

@@ -34,11 +34,8 @@ def list_workspaces(as_json: AsJson = False) -> None:
     """List the workspaces that the key reaches."""
     with connected(None, as_json) as session:
         items = session.workspaces()
-    if as_json:
-        show.document(items)
-    else:
-        rows = [("suspended" if one["suspended_at"] else "active", one["name"], one["id"]) for one in items]
-        show.table(["State", "Name", "Id"], rows, "There are no workspaces.")
+    rows = [("suspended" if one["suspended_at"] else "active", one["name"], one["id"]) for one in items]
+    show.listing(as_json, items, ["State", "Name", "Id"], rows, "There are no workspaces.")
 
 
 @workspaces.command()
@@ -61,11 +58,8 @@ def list_connections(workspace: Workspace = None, as_json: AsJson = False) -> No
     """List connections, with the names that a sync's file can use."""
     with connected(workspace, as_json) as session:
         items = session.connections
-    if as_json:
-        show.document(items)
-    else:
-        rows = [(one["kind"], one["name"], one["label"], one["id"]) for one in items]
-        show.table(["Kind", "Name", "Account", "Id"], rows, "There are no connections.")
+    rows = [(one["kind"], one["name"], one["label"], one["id"]) for one in items]
+    show.listing(as_json, items, ["Kind", "Name", "Account", "Id"], rows, "There are no connections.")
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -80,9 +74,6 @@ def usage(
         api, path = (session.root, "/v1/admin/usage") if session.sees_all else (session.api, "/usage")
         items = list(api.items(path, **{"from": first, "to": last}))
         names = {one["id"]: one["name"] for one in session.workspaces()}
-    if as_json:
-        show.document(items)
-        return
     figures = ("runs", "delivered", "vendor_calls")
     rows = [
         [one["day"], names.get(one["workspace_id"], one["workspace_id"]), one["sync_name"]]
@@ -91,4 +82,5 @@ def usage(
     ]
     if rows:
         rows.append(["Total", "", "", *(f"{sum(one[figure] for one in items):,}" for figure in figures)])
-    show.table(["Day", "Workspace", "Sync", "Runs", "Delivered", "Vendor calls"], rows, "Nothing was used.")
+    headings = ["Day", "Workspace", "Sync", "Runs", "Delivered", "Vendor calls"]
+    show.listing(as_json, items, headings, rows, "Nothing was used.")

@@ -79,9 +79,6 @@ def runs(
         syncs = [session.sync(sync)] if sync else list(session.api.items("/syncs"))
         path = f"/syncs/{syncs[0]['id']}/runs" if sync else "/runs"
         items = list(islice(session.api.items(path, status=status), limit))
-    if as_json:
-        show.document(items)
-        return
     names = {one["id"]: one["name"] for one in syncs}
     headings = ["Status", "Sync", "Kind", "Created", "Result", *(["Id"] if show.width() >= 120 else [])]
 
@@ -91,7 +88,7 @@ def runs(
         cells = [run["status"], names.get(run["sync_id"]), run["kind"], created, result, run["id"]]
         return cells[: len(headings)]
 
-    show.table(headings, map(row, items), "There are no runs.")
+    show.listing(as_json, items, headings, map(row, items), "There are no runs.")
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -126,11 +123,9 @@ def repairs(sync: SyncName, limit: Limit = 20, workspace: Workspace = None, as_j
     """List the records that were written again on purpose in the last seven days, and why."""
     with connected(workspace, as_json) as session:
         items = list(islice(session.api.items(f"/syncs/{session.sync(sync)['id']}/repairs"), limit))
-    if as_json:
-        show.document(items)
-    else:
-        rows = [(show.moment(one["created_at"]), one["id"], _CAUSES[one["cause"]]) for one in items]
-        show.table(["When", "Record", "Because"], rows, "There were no repairs in the last seven days.")
+    rows = ((show.moment(one["created_at"]), one["id"], _CAUSES[one["cause"]]) for one in items)
+    headings = ["When", "Record", "Because"]
+    show.listing(as_json, items, headings, rows, "There were no repairs in the last seven days.")
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -146,25 +141,14 @@ def alerts(
     with connected(workspace, as_json) as session:
         if session.sees_all and not sync:
             found = session.root.items("/v1/admin/alerts", state=state)
-            syncs = session.root.items("/v1/admin/syncs")
         else:
             found = session.api.items("/alerts", state=state, sync_id=sync and session.sync(sync)["id"])
-            syncs = session.api.items("/syncs")
         items = list(islice(found, limit))
-        names = {one["id"]: one["name"] for one in syncs} if items and not as_json else {}
-    if as_json:
-        show.document(items)
-    else:
-        rows = [
-            (
-                one["state"],
-                one["kind"],
-                names.get(one["sync_id"]),
-                show.moment(one["opened_at"]),
-                one["message"],
-            )
-            for one in items
-        ]
-        show.table(["State", "Kind", "Sync", "Opened", "Message"], rows, "There are no open alerts.")
+    rows = [
+        (one["state"], one["kind"], one["sync_name"], show.moment(one["opened_at"]), one["message"])
+        for one in items
+    ]
+    headings = ["State", "Kind", "Sync", "Opened", "Message"]
+    show.listing(as_json, items, headings, rows, "There are no open alerts.")
     if any(one["state"] == "open" for one in items):
         raise typer.Exit(Exit.BAD_NEWS)
