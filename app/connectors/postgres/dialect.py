@@ -72,13 +72,12 @@ class Postgres(Summing):
         return wide("text", text, can_be_empty=type.name in _TEXT)
 
     def literal(self, text: str) -> str:
-        escaped = text.replace("\\", "\\\\").replace("'", "''")
-        return f"E'{escaped}'::text"
+        return f"{_quoted(text)}::text"
 
     def typed(self, column: Column, text: str) -> str:
         if column.native == _INSTANT and text.endswith("infinity+00"):
             text = text.removesuffix("+00")
-        return f"{self.literal(text).removesuffix('::text')}::{column.native}"
+        return f"{_quoted(text)}::{column.native}"
 
     def exactly(self, sql: str) -> str:
         return f'({sql}) COLLATE "C"'
@@ -159,6 +158,11 @@ class Postgres(Summing):
         if unassigned := _unassigned_bytes(self._encoding):
             return f"{self.exactly(sql)} ~ {self.literal(f'[{unassigned}]')}"
         return None
+
+
+def _quoted(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace("'", "''")
+    return f"E'{escaped}'"
 
 
 def _as_text(ref: str, native: str) -> str:
