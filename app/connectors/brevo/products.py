@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from app.connectors.brevo.chunks import chunked
 from app.connectors.brevo.ecommerce import Ecommerce, Slot, meta_info, objects, optional, present, required
 from app.contract import DELIVERED, IN_DOUBT, Consent, Json, Outcome, Shaped, Unfit, Wait, Write
 from app.kit import values
+from app.kit.chunks import chunked
 from app.kit.http import each
 
 BATCH = 100

@@ -1,6 +1,6 @@
 """Bringing profiles' values in line: by import for many, and by single calls for few and for clearing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from app.connectors.klaviyo import shaping
@@ -8,6 +8,7 @@ from app.connectors.klaviyo.client import Client, job
 from app.connectors.klaviyo.reading import PAGE, WITH_CONSENT, Profile, Reader, parse_profile
 from app.contract import IN_DOUBT, Json
 from app.kit.audience import Upsert
+from app.kit.chunks import chunked
 from app.kit.http import Reply, each, unexpected
 
 IMPORT_FROM = 50
@@ -98,7 +99,7 @@ class Writer:
 
     async def _import(self, upserts: Sequence[Upsert]) -> None:
         client, jobs = self.reader.client, []
-        for chunk in _by_size(upserts):
+        for chunk in chunked(upserts, lambda upsert: len(upsert.body) + _ROW_BYTES, _IMPORT_BYTES):
             reply, refused = await client.send_rows(
                 "POST", f"/{_IMPORT}s", chunk, lambda rows: job(_IMPORT, list(map(self._row, rows)))
             )
@@ -150,13 +151,3 @@ def _same(ours: Json, theirs: Json) -> bool:
 def _refuse(upsert: Upsert, reply: Reply) -> None:
     """A profile can vanish into another at any time, when Klaviyo merges the two."""
     upsert.outcome = IN_DOUBT if reply.status == 404 else reply.rejection("profile")
-
-
-def _by_size(upserts: Sequence[Upsert]) -> Iterator[list[Upsert]]:
-    chunk, size = list[Upsert](), 0
-    for upsert in upserts:
-        if (size := size + len(upsert.body) + _ROW_BYTES) > _IMPORT_BYTES:
-            yield chunk
-            chunk, size = [], len(upsert.body) + _ROW_BYTES
-        chunk.append(upsert)
-    yield chunk

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from app.connectors.brevo.chunks import chunked
 from app.connectors.brevo.client import Client, Reply
 from app.connectors.brevo.contacts.attributes import Attributes
 from app.connectors.brevo.contacts.calls import ListCalls, attributes_of
 from app.contract import Channel, Json
 from app.kit.audience import Block, Upsert
+from app.kit.chunks import chunked
 from app.kit.http import unexpected
 
 # Below this, single calls take a few seconds and risk none of the hourly quota that polling draws on.

@@ -13,10 +13,10 @@ from typing import Any, NotRequired, TypedDict
 
 import orjson
 
-from app.connectors.brevo.chunks import chunked
 from app.connectors.brevo.client import Client
 from app.contract import DELIVERED, IN_DOUBT, Outcome, Wait, Write
 from app.kit import values
+from app.kit.chunks import chunked
 from app.kit.http import Unanswered, settle
 
 MAX_ORDERS = 1000
