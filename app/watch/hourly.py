@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import structlog
+from pydantic import with_config
 
 from app.db.database import OUTAGE
 from app.runtime import Runtime
@@ -21,16 +22,19 @@ CLAIM_SECONDS = 300
 AT_WORK_SECONDS = 900
 
 
+# The API replies with it, so its docstrings are in the OpenAPI document.
+@with_config(use_attribute_docstrings=True)
 @dataclass(frozen=True, slots=True)
-class Report:
+class CheckReport:
     checked: int
+    """Syncs that were looked at."""
     opened: int
     resolved: int
-    probed: int = 0
-    resumed: int = 0
+    probed: int
+    resumed: int
 
 
-async def check_silence(rt: Runtime) -> Report:
+async def check_silence(rt: Runtime) -> CheckReport:
     """It also opens and resolves whatever a crash kept `alerts.reconcile` from."""
 
     def opens(kind: Kind, sync: Facts) -> bool:
@@ -40,7 +44,7 @@ async def check_silence(rt: Runtime) -> Report:
     changes = await alerts.review(rt, sync_ids, opens)
     changes.resolved += await alerts.resolve_workspaces(rt)
     changes.opened += await alerts.open_workspaces(rt)
-    return Report(len(sync_ids), changes.opened, changes.resolved)
+    return CheckReport(len(sync_ids), changes.opened, changes.resolved, probed=0, resumed=0)
 
 
 _STOPPED = """
@@ -51,7 +55,7 @@ ORDER BY 1
 """
 
 
-async def check_paused(rt: Runtime, grace_seconds: float = 0) -> Report:
+async def check_paused(rt: Runtime, grace_seconds: float = 0) -> CheckReport:
     def opens(kind: Kind, sync: Facts) -> bool:
         stood = (sync.now - sync.state_since).total_seconds() >= grace_seconds
         return alerts.at_once(kind, sync) or (stood and kind in ("sync_paused", "sync_left_in_draft"))
@@ -60,11 +64,11 @@ async def check_paused(rt: Runtime, grace_seconds: float = 0) -> Report:
     changes = await alerts.review(rt, sync_ids, opens)
     probed, resumed = await probe_paused(rt)
     changes.add(await alerts.review(rt, resumed))
-    return Report(len(sync_ids), changes.opened, changes.resolved, probed, len(resumed))
+    return CheckReport(len(sync_ids), changes.opened, changes.resolved, probed, len(resumed))
 
 
 # By name: the minute past each hour, and the job.
-_TIMETABLE: dict[str, tuple[int, Callable[[Runtime], Awaitable[Report]]]] = {
+_TIMETABLE: dict[str, tuple[int, Callable[[Runtime], Awaitable[CheckReport]]]] = {
     "silence": (13, check_silence),
     "paused": (43, lambda rt: check_paused(rt, AT_WORK_SECONDS)),
 }
@@ -79,7 +83,7 @@ RETURNING {_TURN}
 _DONE = "UPDATE checks SET done_for = greatest(done_for, $2), claimed_until = NULL WHERE name = $1"
 
 
-async def _take_turn(rt: Runtime, name: str) -> Report | None:
+async def _take_turn(rt: Runtime, name: str) -> CheckReport | None:
     minute, job = _TIMETABLE[name]
     try:
         turn = await rt.db.pool.fetchval(_CLAIM, name, minute)
@@ -97,7 +101,7 @@ async def _take_turn(rt: Runtime, name: str) -> Report | None:
     return report
 
 
-async def run_due(rt: Runtime) -> dict[str, Report]:
+async def run_due(rt: Runtime) -> dict[str, CheckReport]:
     """Every process calls this every minute. It returns the reports of the jobs that it completed."""
     reports = await asyncio.gather(*(_take_turn(rt, name) for name in _TIMETABLE))
     return {name: report for name, report in zip(_TIMETABLE, reports, strict=True) if report}

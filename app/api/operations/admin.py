@@ -36,15 +36,6 @@ router = APIRouter(prefix="/v1/admin", tags=["Operator"], dependencies=[Depends(
 ErrorCode = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_]{1,100}$")]
 
 
-class CheckReport(Output):
-    checked: int
-    """Syncs that were looked at."""
-    opened: int
-    resolved: int
-    probed: int
-    resumed: int
-
-
 class Outage(Input):
     """Which of the syncs that failures paused. It needs `error_code` or `paused_after`."""
 
@@ -125,15 +116,15 @@ async def list_all_runs(
 
 
 @router.post("/checks/silence")
-async def check_silence(rt: Rt) -> CheckReport:
+async def check_silence(rt: Rt) -> hourly.CheckReport:
     """Runs the hourly silence check now."""
-    return CheckReport.model_validate(await hourly.check_silence(rt))
+    return await hourly.check_silence(rt)
 
 
 @router.post("/checks/paused")
-async def check_paused(rt: Rt) -> CheckReport:
+async def check_paused(rt: Rt) -> hourly.CheckReport:
     """Runs the hourly check of paused syncs now, probes included. It also reports what was just paused."""
-    return CheckReport.model_validate(await hourly.check_paused(rt))
+    return await hourly.check_paused(rt)
 
 
 @router.get("/channels")

@@ -20,36 +20,6 @@ class Person(Input):
     email: Email
 
 
-class Removed(Output):
-    records: int
-    """Ledger rows, in all syncs."""
-    pending_writes: int
-    """Writes that were on their way to a destination."""
-    cursors: int
-    """Positions that held the address. Those syncs read again from further back."""
-    stored_records: int
-    """Rows of uploaded files, and pushed records."""
-
-
-class ErasedInSync(Output):
-    sync_id: UUID
-    name: str
-    destination_id: UUID
-    records: int
-    delivered: bool
-    """The destination has or may have the person. Syncward takes them off its list, and deletes nothing."""
-
-
-class ErasureReceipt(Output):
-    id: UUID
-    """The `subject_id` of its audit entry."""
-    erased_at: datetime
-    other_addresses: int
-    """How many other addresses the same records had. They were erased too."""
-    removed: Removed
-    syncs: list[ErasedInSync]
-
-
 class HeldInSync(Output):
     sync_id: UUID
     name: str
@@ -59,16 +29,11 @@ class HeldInSync(Output):
     """Payloads that are kept until the destination confirms them."""
 
 
-class StoredRecord(Output):
-    connection_id: UUID
-    fields: dict[str, Any]
-
-
 class Disclosure(Output):
     emails: list[str]
     erased_at: datetime | None
     syncs: list[HeldInSync]
-    stored_records: list[StoredRecord]
+    stored_records: list[disclosure.StoredRecord]
     """Rows of uploaded files, and pushed records, that have the address in any field."""
     consent_history: list[ConsentEvent]
 
@@ -81,14 +46,14 @@ class DisclosureRequest(Output):
 
 
 @router.post("/erasures")
-async def erase_person(body: Person, rt: Rt, actor: Owner) -> ErasureReceipt:
+async def erase_person(body: Person, rt: Rt, actor: Owner) -> erasure.ErasureReceipt:
     """Deletes all that is held on the person, unlists them, and keeps them out of syncs. Safe to repeat."""
     receipt = await erasure.erase(rt, actor, body.email)
     until = rt.clock.time() + unlisting.PATIENCE_SECONDS
     await tasks.run_due(rt, actor.workspace_id, unlisting.PATIENCE_SECONDS)
     if any(sync.delivered for sync in receipt.syncs):
         await unlisting.await_runs(rt, actor.workspace_id, body.email, until)
-    return ErasureReceipt.model_validate(receipt)
+    return receipt
 
 
 @router.post("/erasures/lift", status_code=204)

@@ -13,12 +13,12 @@ from app.api.common.idempotency import IDEMPOTENT
 from app.api.common.limits import Limiter
 from app.api.common.paging import Page, Paging, encode_cursor
 from app.api.common.schemas import Input, Output
-from app.api.running.repairs import Repair
 from app.engine.ledger.keys import LONGEST_ID
 from app.services.problems import Problem
 from app.services.running import download, records, repairs
 from app.services.running.explain import explain
 from app.services.running.records import Filters, State
+from app.services.running.repairs import Repair
 
 router = APIRouter(prefix=WORKSPACE, tags=["Records"])
 
@@ -151,7 +151,6 @@ async def look_up_record(
     """Why a record is, or is not, at the destination. A POST keeps the email out of access logs."""
     record_id = None if body.id is None else str(body.id)
     found = await records.look_up(rt, actor, sync_id, record_id, body.email, emails)
-    repaired = await repairs.of_record(rt, actor, found.sync["ledger_id"], found.record.id)
     return ExplainedRecord(
         **dict(Record.model_validate(found.record)),
         explanation=explain(found),
@@ -159,7 +158,7 @@ async def look_up_record(
         erased=found.erased,
         recheck_at=found.recheck_at,
         others=[Record.model_validate(entry) for entry in found.others],
-        repairs=[Repair.model_validate(entry) for entry in repaired],
+        repairs=await repairs.of_record(rt, actor, found.sync["ledger_id"], found.record.id),
     )
 
 

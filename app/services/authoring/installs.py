@@ -1,6 +1,5 @@
 """Connecting by the vendor's approval page (OAuth) instead of by pasting a secret."""
 
-import hashlib
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,10 +21,6 @@ from app.services.vendor_errors import live
 
 CALLBACK_PATH = "/v1/installs/callback"
 _LIFETIME = timedelta(minutes=15)
-
-
-def _hash(state: str) -> bytes:
-    return hashlib.sha256(state.encode()).digest()
 
 
 def _install_of(rt: Runtime, kind: str) -> Install:
@@ -88,7 +83,7 @@ async def _ask_for_approval(rt: Runtime, pending: PendingInstall, config: Model)
     state = secrets.token_urlsafe(32)
     with _as_problems():
         url = _install_of(rt, pending.kind).start(rt.settings, config, _public_url(rt) + CALLBACK_PATH, state)
-    pending.state_hash, pending.config = _hash(state), config.model_dump(mode="json")
+    pending.state_hash, pending.config = keys.hash_token(state), config.model_dump(mode="json")
     pending.expires_at = rt.clock.now() + _LIFETIME
     async with rt.db.session() as session, session.begin():
         session.add(pending)
@@ -98,7 +93,7 @@ async def _ask_for_approval(rt: Runtime, pending: PendingInstall, config: Model)
 async def take(rt: Runtime, state: str) -> PendingInstall:
     """A state works once, whatever comes of it."""
     async with rt.db.session() as session, session.begin():
-        pending = await session.get(PendingInstall, _hash(state), with_for_update=True)
+        pending = await session.get(PendingInstall, keys.hash_token(state), with_for_update=True)
         if pending is None or pending.expires_at <= rt.clock.now():
             detail = "This link was used already, has expired or is not ours. Start the installation again."
             raise Problem(401, "invalid_state", detail)
@@ -130,13 +125,13 @@ async def finish(rt: Runtime, pending: PendingInstall, query: Mapping[str, str])
 async def finish_unclaimed(rt: Runtime, pending: PendingInstall, query: Mapping[str, str]) -> str:
     """For an install that the vendor started. Returns the page on which a workspace's member claims it."""
     token = secrets.token_urlsafe(32)
-    await _renew(rt, pending, query, _hash(token))
+    await _renew(rt, pending, query, keys.hash_token(token))
     page = rt.settings.claim_url or f"{_public_url(rt)}/console/#/claim"
     return f"{page}{'&' if '?' in page else '?'}{urlencode(pending.config | {'claim': token})}"
 
 
 async def claim(rt: Runtime, actor: Actor, token: str, name: str) -> Connection:
-    async with installations.claiming(rt, _hash(token)) as (installation, kind, config):
+    async with installations.claiming(rt, keys.hash_token(token)) as (installation, kind, config):
         return await _connect(rt, actor, installation, kind, name, config)
 
 

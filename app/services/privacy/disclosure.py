@@ -42,7 +42,7 @@ class InSync:
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class StoredRecord:
     connection_id: UUID
     fields: dict[str, Any]
 
@@ -52,7 +52,7 @@ class Report:
     emails: list[str]
     erased_at: datetime | None
     syncs: list[InSync]
-    stored_records: list[Stored]
+    stored_records: list[StoredRecord]
     consent_history: list[dict[str, Any]]
 
 
@@ -100,7 +100,7 @@ async def report(rt: Runtime, actor: Actor, email: str) -> Report:
     emails = sorted(found.person.emails)
     async with live():
         stored = [
-            Stored(connection.id, fields)
+            StoredRecord(connection.id, fields)
             for connection, connector in await find_person.connections(rt, workspace_id)
             if connector.disclose
             for address in emails

@@ -7,6 +7,7 @@ from datetime import datetime
 from uuid import UUID, uuid4
 
 from msgspec import msgpack
+from pydantic import with_config
 
 from app.contract.store import emails_in
 from app.core.crypto import Vault
@@ -59,30 +60,41 @@ _RUN_CURSORS = (
 @dataclass(frozen=True, slots=True)
 class Removed:
     records: int
+    """Ledger rows, in all syncs."""
     pending_writes: int
+    """Writes that were on their way to a destination."""
     cursors: int
+    """Positions that held the address. Those syncs read again from further back."""
     stored_records: int
+    """Rows of uploaded files, and pushed records."""
 
 
 @dataclass(frozen=True, slots=True)
-class InSync:
+class ErasedInSync:
     sync_id: UUID
     name: str
     destination_id: UUID
     records: int
     delivered: bool
+    """The destination has or may have the person. Syncward takes them off its list, and deletes nothing."""
 
 
+# The API replies with it, so its and its parts' docstrings are in the OpenAPI document.
+@with_config(use_attribute_docstrings=True)
 @dataclass(frozen=True, slots=True)
-class Receipt:
+class ErasureReceipt:
     id: UUID
+    """The `subject_id` of its audit entry."""
     erased_at: datetime
     other_addresses: int
+    """How many other addresses the same records had. They were erased too."""
     removed: Removed
-    syncs: list[InSync]
+    syncs: list[ErasedInSync]
 
 
-async def erase(rt: Runtime, actor: Actor, email: str, theirs: Sequence[find_person.Named] = ()) -> Receipt:
+async def erase(
+    rt: Runtime, actor: Actor, email: str, theirs: Sequence[find_person.Named] = ()
+) -> ErasureReceipt:
     workspace_id, identifier, now = actor.workspace_id, uuid4(), rt.clock.now()
     vault = await rt.vault(workspace_id)
     email_hash = email_hasher(vault)(email)
@@ -103,7 +115,7 @@ async def erase(rt: Runtime, actor: Actor, email: str, theirs: Sequence[find_per
     removed = await _remove(rt, workspace_id, found.person)
     if not in_flight:
         await rt.db.pool.execute("DELETE FROM errands WHERE id = $1", identifier)
-    return Receipt(identifier, now, len(found.person.hashes) - 1, removed, syncs)
+    return ErasureReceipt(identifier, now, len(found.person.hashes) - 1, removed, syncs)
 
 
 async def repeat(rt: Runtime, workspace_id: UUID, person: Person, erased_at: datetime) -> bool:
@@ -127,12 +139,14 @@ async def lift(rt: Runtime, actor: Actor, email: str) -> None:
         audit.record(session, actor, "erasure.lifted", None)
 
 
-def _by_sync(found: Traces) -> list[InSync]:
+def _by_sync(found: Traces) -> list[ErasedInSync]:
     counts = Counter(row["ledger_id"] for row in found.rows.values())
     # Someone who was taken off a list is still a contact there, and the row still has their address.
     reached = {row["ledger_id"] for row in found.rows.values() if row["at_destination"] or row["addresses"]}
     return [
-        InSync(sync["id"], sync["name"], sync["destination_id"], records, not reached.isdisjoint(ledger_ids))
+        ErasedInSync(
+            sync["id"], sync["name"], sync["destination_id"], records, not reached.isdisjoint(ledger_ids)
+        )
         for sync, ledger_ids in found.by_sync()
         if (records := sum(counts[each] for each in ledger_ids))
     ]

@@ -47,19 +47,21 @@ def outranks(role: str, other: str) -> bool:
     return _RANKS.index(role) > _RANKS.index(other)
 
 
-def _hash(token: str) -> bytes:
+def hash_token(token: str) -> bytes:
     return sha256(token.encode()).digest()
 
 
 async def authenticate(rt: Runtime, token: str) -> Identity:
     operator = rt.settings.admin_token
-    if operator is not None and hmac.compare_digest(_hash(token), _hash(operator.get_secret_value())):
+    if operator is not None and hmac.compare_digest(
+        hash_token(token), hash_token(operator.get_secret_value())
+    ):
         return Identity()
     query = (
         select(ApiKey, Workspace.suspended_at, _Parent.revoked_at)
         .join(Workspace, col(Workspace.id) == ApiKey.workspace_id)
         .outerjoin(_Parent, col(_Parent.id) == ApiKey.parent_id)
-        .where(ApiKey.hash == _hash(token))
+        .where(ApiKey.hash == hash_token(token))
     )
     async with rt.db.session() as session, session.begin():
         found = (await session.exec(query)).first()
@@ -84,7 +86,7 @@ def issue(
         workspace_id=workspace_id,
         name=name,
         role=role,
-        hash=_hash(token),
+        hash=hash_token(token),
         prefix=token[:_SHOWN],
         expires_at=expires_at,
     )
