@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable, Sequence
 
 from app.client import Refused, Unavailable
-from app.demo import lively, story
+from app.demo import keep_running, story
 from app.demo.comparison import compare
 from app.demo.screen import Screen
 from app.demo.stage import Stage, Stuck, open_stage
@@ -48,10 +48,10 @@ def run(
                 if not _play(stage, screen, scenes):
                     return 1
                 if keep:
-                    lively.furnish(stage, screen)
+                    keep_running.add_more_syncs(stage, screen)
                     status = 0
                     screen.invitation(stage.url, stage.key)
-                    lively.trade(stage)
+                    keep_running.change_the_shop(stage)
             except (Stuck, Refused, Unavailable) as error:
                 screen.failure(str(error), stage.complaints())
                 return 1

@@ -14,7 +14,9 @@ FAILED_DEPENDENCY = 424
 
 
 @asynccontextmanager
-async def live(seconds: float = DEADLINE_SECONDS, *, status: int = FAILED_DEPENDENCY) -> AsyncIterator[None]:
+async def calling_vendor(
+    seconds: float = DEADLINE_SECONDS, *, status: int = FAILED_DEPENDENCY
+) -> AsyncIterator[None]:
     """Turns a connector's faults into problems: a wrong setting is a 422, and any other has `status`."""
     deadline = asyncio.timeout(seconds)
     try:

@@ -1,4 +1,4 @@
-"""Makes the open alerts match stored state, and queues word of each change in the same transaction."""
+"""Makes the open alerts match stored state, and queues an event for each change in the same transaction."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from app.engine.queue.policy import effective_policy
 from app.runtime import Runtime
 from app.watch import facts
 from app.watch.facts import Facts
-from app.watch.findings import RULES, Finding, Kind, resolution
+from app.watch.findings import RULES, Kind, NewAlert, resolution
 from app.watch.operator import register_channels
 
 # Whether this caller may open this kind. Any caller resolves any kind.
@@ -34,11 +34,11 @@ class Changes:
 
 @dataclass
 class _Difference:
-    to_open: list[tuple[Facts, Kind, Finding]] = field(default_factory=list)
+    to_open: list[tuple[Facts, Kind, NewAlert]] = field(default_factory=list)
     to_resolve: list[tuple[str, str]] = field(default_factory=list)
 
 
-def _announced(change: str, event: str) -> str:
+def _with_event(change: str, event: str) -> str:
     """`change`, which returns alerts, as one statement that also queues their event and counts them."""
     return f"""
     WITH changed AS ({change}),
@@ -67,7 +67,7 @@ def _announced(change: str, event: str) -> str:
     """
 
 
-_OPEN = _announced(
+_OPEN = _with_event(
     """
     INSERT INTO alerts (workspace_id, sync_id, kind, message, run_id, operator_only, clears_at)
     SELECT * FROM unnest($1::uuid[], $2::uuid[], $3::text[], $4::text[], $5::uuid[], $6::bool[], $7::int[])
@@ -75,7 +75,7 @@ _OPEN = _announced(
     """,
     "alert.opened",
 )
-_RESOLVE = _announced(
+_RESOLVE = _with_event(
     """
     UPDATE alerts SET state = 'resolved', resolved_at = clock(),
         resolution = ($2::text[])[array_position($1::uuid[], id)]
@@ -84,7 +84,7 @@ _RESOLVE = _announced(
     "alert.resolved",
 )
 
-_OPEN_WORKSPACES = _announced(
+_OPEN_WORKSPACES = _with_event(
     """
     INSERT INTO alerts (workspace_id, kind, message)
     SELECT id, 'workspace_silent', $2 FROM workspaces
@@ -110,7 +110,7 @@ _WORKSPACE_SILENT = (
     "Every destination may be falling behind, opt-outs included. Look at the silent syncs' latest runs. "
     "If they have none, ask the operator whether a worker is running."
 )
-_RESOLVE_WORKSPACES = _announced(
+_RESOLVE_WORKSPACES = _with_event(
     """
     UPDATE alerts a SET state = 'resolved', resolved_at = clock(),
         resolution = 'A run has succeeded in this workspace, or none of its active syncs is overdue any more.'
@@ -136,7 +136,7 @@ def at_once(kind: Kind, sync: Facts) -> bool:
     return kind not in ("sync_silent", "sync_left_in_draft")
 
 
-def _replaces(kind: Kind, finding: Finding, sync: Facts) -> str | None:
+def _replaces(kind: Kind, finding: NewAlert, sync: Facts) -> str | None:
     """Why the open alert of this kind no longer stands for this finding."""
     alert = sync.open[kind]
     if alert["operator_only"] and not finding.operator_only:
@@ -177,7 +177,7 @@ async def _store(sql: Sql, difference: _Difference) -> Changes:
     return changes
 
 
-async def _settle(sql: Sql, settings: Settings, locked: Sequence[UUID], opens: Opens) -> Changes:
+async def _update_alerts(sql: Sql, settings: Settings, locked: Sequence[UUID], opens: Opens) -> Changes:
     """The syncs are read under their locks, so no alert comes from stale state."""
     difference = _compare(await facts.load(sql, locked), settings, opens)
     # Otherwise the check of a foreign key is planned anew for every row.
@@ -189,7 +189,7 @@ async def _review_one(rt: Runtime, sync_id: UUID, opens: Opens) -> Changes:
     await register_channels(rt)
     async with rt.db.transaction() as sql:
         await sql.execute("SELECT FROM syncs WHERE id = $1 FOR NO KEY UPDATE", sync_id)
-        return await _settle(sql, rt.settings, [sync_id], opens)
+        return await _update_alerts(sql, rt.settings, [sync_id], opens)
 
 
 async def reconcile(rt: Runtime, *sync_ids: UUID) -> None:
@@ -211,7 +211,7 @@ async def review(rt: Runtime, sync_ids: Sequence[UUID], opens: Opens = at_once) 
         for step in steps:
             async with rt.db.transaction() as sql:
                 locked = await sql.fetchval(_LOCK_FREE, step)
-                changes.add(await _settle(sql, rt.settings, locked, opens))
+                changes.add(await _update_alerts(sql, rt.settings, locked, opens))
             for sync_id in set(step).difference(locked):
                 changes.add(await _review_one(rt, sync_id, opens))
 

@@ -33,7 +33,7 @@ _RUN_SHARE = 0.2
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class NewAlert:
     message: str
     run_id: UUID | None = None
     operator_only: bool = False
@@ -73,7 +73,7 @@ def _overdue(sync: Facts, policy: EffectivePolicy, grace: float) -> bool:
     return (sync.now - due).total_seconds() > grace
 
 
-def _silent(sync: Facts, policy: EffectivePolicy) -> Finding | None:
+def _silent(sync: Facts, policy: EffectivePolicy) -> NewAlert | None:
     if sync.state != "active":
         return None
     limit = policy.silence_seconds
@@ -89,23 +89,23 @@ def _silent(sync: Facts, policy: EffectivePolicy) -> Finding | None:
     otherwise = (
         "ask the operator whether a worker is running" if sync.schedule else "start one or set a schedule"
     )
-    return Finding(
+    return NewAlert(
         f"{what}{_last_error(sync)} The destination may be falling behind. "
         f"Look at its latest run. If it has none, {otherwise}."
     )
 
 
-def _paused(sync: Facts, policy: EffectivePolicy) -> Finding | None:
+def _paused(sync: Facts, policy: EffectivePolicy) -> NewAlert | None:
     if sync.state != "paused":
         return None
     if sync.pause_reason == "restore":
-        return Finding(
+        return NewAlert(
             f"This sync was paused on {_when(sync.state_since)}, when it was restored from a backup. "
             f"{_meanwhile(sync)} Check its rule, repeat any upload, push or erasure made since the backup, "
             "then publish it again."
         )
     if sync.pause_reason != "failures":
-        return Finding(
+        return NewAlert(
             f"A person paused this sync on {_when(sync.state_since)}. {_meanwhile(sync)} "
             "Publish it to resume, or delete it if it is no longer needed."
         )
@@ -114,16 +114,16 @@ def _paused(sync: Facts, policy: EffectivePolicy) -> Finding | None:
         if policy.auto_resume
         else ""
     )
-    return Finding(
+    return NewAlert(
         f"This sync was paused because it could not run.{_last_error(sync)} {_meanwhile(sync)} "
         f"Fix the cause, then publish it again.{probed}"
     )
 
 
-def _left_in_draft(sync: Facts, _: EffectivePolicy) -> Finding | None:
+def _left_in_draft(sync: Facts, _: EffectivePolicy) -> NewAlert | None:
     if sync.state != "draft" or sync.events is None:
         return None
-    return Finding(
+    return NewAlert(
         f"An edit returned this sync to draft on {_when(sync.state_since)}, and it has not been published "
         f"since. {_meanwhile(sync)} Preview it and publish it."
     )
@@ -133,10 +133,10 @@ def _stands(sync: Facts, kind: Kind) -> bool:
     return kind in sync.open and bool(sync.open[kind]["stands"])
 
 
-def _unreadable(sync: Facts, _: EffectivePolicy) -> Finding | None:
+def _unreadable(sync: Facts, _: EffectivePolicy) -> NewAlert | None:
     if sync.last_read != "unreadable" and not _stands(sync, "source_unreadable"):
         return None
-    return Finding(
+    return NewAlert(
         f"The source could not be read, or gave an answer that cannot be true.{_quoted('', sync.read_error)} "
         "What it failed to return is read again once it answers. "
         "If this does not resolve by itself, check the source connection and its permissions.",
@@ -144,12 +144,12 @@ def _unreadable(sync: Facts, _: EffectivePolicy) -> Finding | None:
     )
 
 
-def _short(sync: Facts, _: EffectivePolicy) -> Finding | None:
+def _short(sync: Facts, _: EffectivePolicy) -> NewAlert | None:
     # A read that failed outright does not show that the missing records are back.
     unknown = sync.last_read == "unreadable" and "short_read" in sync.open
     if sync.last_read != "short" and not unknown and not _stands(sync, "short_read"):
         return None
-    return Finding(
+    return NewAlert(
         "The source returned fewer records than it counted, also when asked again. What it returned was "
         "delivered, and the next run reads the same window again, so nothing is lost. "
         "If this does not resolve by itself, check the source's status and the connection's permissions.",
@@ -157,18 +157,18 @@ def _short(sync: Facts, _: EffectivePolicy) -> Finding | None:
     )
 
 
-def _empty(sync: Facts, policy: EffectivePolicy) -> Finding | None:
+def _empty(sync: Facts, policy: EffectivePolicy) -> NewAlert | None:
     if sync.events or sync.last_news_at is None or sync.empty_runs < policy.empty_runs:
         return None
     what = f"{sync.empty_runs} runs in a row found nothing new since {_when(sync.last_news_at)}."
     customer_knows = "empty_runs" in sync.open and not sync.open["empty_runs"]["operator_only"]
     if sync.last_read == "unproven" or customer_knows:
-        return Finding(
+        return NewAlert(
             f"{what} This source has no way to prove that, so changes may be going unread. "
             "Check that it is still being updated. If it is often this quiet, raise the policy's empty_runs.",
             sync.last_read_run_id,
         )
-    return Finding(
+    return NewAlert(
         f"{what} Nothing suggests that records were missed, so the customer has not been told. "
         "Nothing needs doing unless this source should be busy.",
         sync.last_read_run_id,
@@ -176,10 +176,10 @@ def _empty(sync: Facts, policy: EffectivePolicy) -> Finding | None:
     )
 
 
-def _held(sync: Facts, _: EffectivePolicy) -> Finding | None:
+def _held(sync: Facts, _: EffectivePolicy) -> NewAlert | None:
     if sync.held_run_id is None:
         return None
-    return Finding(
+    return NewAlert(
         f"A run is held and waits for a person.{_quoted('', sync.hold_message)} {_meanwhile(sync)}",
         sync.held_run_id,
     )
@@ -201,7 +201,7 @@ def _burst(sync: Facts) -> tuple[UUID | None, int]:
     return None, 0
 
 
-def _rejected(sync: Facts, _: EffectivePolicy) -> Finding | None:
+def _rejected(sync: Facts, _: EffectivePolicy) -> NewAlert | None:
     """A large share of the ledger, or of one run. It clears at half of that, so it does not flap."""
     alert = sync.open.get("records_rejected")
     run_id, burst = _burst(sync)
@@ -214,7 +214,7 @@ def _rejected(sync: Facts, _: EffectivePolicy) -> Finding | None:
         what, clears_at = f"One run had {burst:,} records rejected", sync.rejected - (burst + 1) // 2
     else:
         return None
-    return Finding(
+    return NewAlert(
         f"{what}, which is a large share. They are not at the destination as they should be, and they hold "
         "up no others. List the sync's rejected records to see why, then fix the mapping or the data, or "
         "filter them out.",
@@ -223,22 +223,22 @@ def _rejected(sync: Facts, _: EffectivePolicy) -> Finding | None:
     )
 
 
-def _opt_outs_waiting(sync: Facts, _: EffectivePolicy) -> Finding | None:
+def _opt_outs_waiting(sync: Facts, _: EffectivePolicy) -> NewAlert | None:
     if sync.opt_outs_wait is None:
         return None
     error = _quoted("The last error: ", (sync.opt_outs_error or {}).get("message"))
-    return Finding(
+    return NewAlert(
         f"{advice.opt_outs_wait(sync.opt_outs_wait, sync.opt_outs_as_of)}{error} "
         "Whoever has unsubscribed since can still be mailed."
     )
 
 
-def _mass_withdrawal(sync: Facts, _: EffectivePolicy) -> Finding | None:
+def _mass_withdrawal(sync: Facts, _: EffectivePolicy) -> NewAlert | None:
     """It may be right, so it stands for a day only, or until most of those people have said yes again."""
     run = sync.mass_withdrawal
     if not run or not run["blocked"] or run["standing"] * 2 < run["blocked"]:
         return None
-    return Finding(
+    return NewAlert(
         f"A run blocked {run['blocked']:,} people whose consent read as no, which is a large share. "
         "An opt-out is never held back. If the source was wrong, correct it: a later run asks for an "
         "approval, and then lifts these blocks.",
@@ -246,16 +246,16 @@ def _mass_withdrawal(sync: Facts, _: EffectivePolicy) -> Finding | None:
     )
 
 
-def _drift(sync: Facts, _: EffectivePolicy) -> Finding | None:
+def _drift(sync: Facts, _: EffectivePolicy) -> NewAlert | None:
     if sync.drifted < FEWEST_DRIFTED or sync.drifted * DRIFTED_ONE_IN < sync.at_destination:
         return None
-    return Finding(
+    return NewAlert(
         f"A sweep found {sync.drifted:,} contacts missing or different at the destination. Somebody may have "
         "meant that. List the sync's drifted records, and send them again to repair them."
     )
 
 
-RULES: dict[Kind, Callable[[Facts, EffectivePolicy], Finding | None]] = {
+RULES: dict[Kind, Callable[[Facts, EffectivePolicy], NewAlert | None]] = {
     "sync_silent": _silent,
     "sync_paused": _paused,
     "sync_left_in_draft": _left_in_draft,

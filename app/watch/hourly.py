@@ -35,7 +35,7 @@ class CheckReport:
 
 
 async def check_silence(rt: Runtime) -> CheckReport:
-    """It also opens and resolves whatever a crash kept `alerts.reconcile` from."""
+    """It also opens and resolves the alerts that `alerts.reconcile` missed in a crash."""
 
     def opens(kind: Kind, sync: Facts) -> bool:
         return kind == "sync_silent" or alerts.at_once(kind, sync)

@@ -204,7 +204,7 @@ async def test_a_sync_waits_for_its_file_and_an_unchanged_one_is_not_previewed(
     assert (await cli.json("apply", folder, "--yes"))["totals"]["wait"] == 5
     (file,) = await stack.every("/connections", kind="csv")
     await upload(stack, {"connection_id": file["id"]}, "id\n1\n")
-    monkeypatch.setattr("app.cli.files.rehearsing._MOST_ITEMS", 2)
+    monkeypatch.setattr("app.cli.files.workspace_plan._MOST_ITEMS", 2)
     assert (await cli.json("apply", folder, "--yes"))["totals"]["create"] == 5
     monkeypatch.delattr("app.services.authoring.preview.preview_through")
     assert actions(await cli.json("plan", folder)) == {}

@@ -39,7 +39,7 @@ _STREAM = {
 }
 
 
-async def _one_of_few(actor: Viewer, limits: Limiter) -> AsyncIterator[None]:
+async def _count_as_open_stream(actor: Viewer, limits: Limiter) -> AsyncIterator[None]:
     with limits.stream(actor.workspace_id):
         yield
 
@@ -69,7 +69,7 @@ async def _events(rt: Runtime, actor: Actor, token: str, run: Run, stop: asyncio
     "/runs/{run_id}/events",
     response_class=StreamingResponse,
     responses={200: _STREAM},
-    dependencies=[Depends(_one_of_few)],
+    dependencies=[Depends(_count_as_open_stream)],
 )
 async def watch_run(
     run_id: UUID, request: Request, rt: Rt, actor: Viewer, token: Bearer

@@ -16,7 +16,7 @@ _REQUEST_SHOWN = 500
 
 
 @dataclass(frozen=True)
-class Plan:
+class SyncPlan:
     body: Json
     # As it was before the preview. None if the file makes a new one.
     sync: Json | None
@@ -47,7 +47,7 @@ class Plan:
         return {"action": self.action, "sync_id": self.sync and self.sync["id"]} | self.preview
 
 
-def make(session: Session, path: Path, target: str | None) -> Plan:
+def make(session: Session, path: Path, target: str | None) -> SyncPlan:
     file, body = syncfile.read(path)
     body = syncfile.with_connection_ids(file, body, session.connections)
     body = syncfile.with_list_ids(file, body, session.connections, session.choices)
@@ -58,7 +58,7 @@ def make(session: Session, path: Path, target: str | None) -> Plan:
         if not (causes := error.problem.get("errors")):
             raise
         raise Failure(error.code, *(file.locate(one["field"], one["message"]) for one in causes)) from None
-    return Plan(body, sync, preview)
+    return SyncPlan(body, sync, preview)
 
 
 def _compact(value: object) -> str:
@@ -69,7 +69,7 @@ def change_line(change: Json) -> str:
     return f"{change['path']}: {_compact(change['before'])} -> {_compact(change['after'])}"
 
 
-def describe(plan: Plan) -> None:
+def describe(plan: SyncPlan) -> None:
     preview, name = plan.preview, plan.body["name"]
     headlines = {
         "create": f"`{name}` is new, and would be published with schedule {_compact(preview['schedule'])}.",
@@ -96,7 +96,7 @@ def describe(plan: Plan) -> None:
     show.line(f"Digest: {preview['digest']}")
 
 
-def dry_run(api: Api, plan: Plan) -> Json:
+def dry_run(api: Api, plan: SyncPlan) -> Json:
     """A run belongs to a sync, so a new one is a draft for as long as this takes."""
     sync = plan.sync or api.send("POST", "/syncs", plan.body)
     path, run = f"/syncs/{sync['id']}", None
@@ -112,7 +112,7 @@ def dry_run(api: Api, plan: Plan) -> Json:
             api.request("DELETE", path)
 
 
-def require_publishable(plan: Plan, digest: str | None, *, resume: bool) -> None:
+def require_publishable(plan: SyncPlan, digest: str | None, *, resume: bool) -> None:
     preview = plan.preview
     if digest not in (None, preview["digest"]):
         raise Failure(
@@ -127,7 +127,7 @@ def require_publishable(plan: Plan, digest: str | None, *, resume: bool) -> None
         raise Failure("sync_paused", "The sync is paused, and publishing would start it. Give --resume.")
 
 
-def carry_out(api: Api, plan: Plan, leftovers: str | None) -> Json:
+def carry_out(api: Api, plan: SyncPlan, leftovers: str | None) -> Json:
     body = plan.body | {"schedule": plan.preview["schedule"]}
     return save(api, body, plan.sync, plan.preview["digest"] if plan.publishes else None, leftovers)
 

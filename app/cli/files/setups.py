@@ -10,7 +10,7 @@ from app.cli import show
 from app.cli.failure import Failure
 from app.cli.files import folder, planning
 from app.cli.files.folder import KINDS, Errors, Item
-from app.cli.files.rehearsing import Plan, find_workspace
+from app.cli.files.workspace_plan import WorkspacePlan, find_workspace
 from app.cli.outcome import as_failure
 from app.cli.session import Session
 from app.client import Json
@@ -31,7 +31,7 @@ def _each(items: Iterable[T], work: Callable[[T], object]) -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def make(session: Session, root: Path, *, keep_secrets: bool) -> list[Plan]:
+def make(session: Session, root: Path, *, keep_secrets: bool) -> list[WorkspacePlan]:
     """Raises with every mistake that it finds in any workspace."""
     plans, errors = [], Errors()
     wanted = folder.read(root, session.chosen, keep_secrets=keep_secrets)
@@ -42,7 +42,7 @@ def make(session: Session, root: Path, *, keep_secrets: bool) -> list[Plan]:
                 workspace: Json | None = session.api.get("")
             else:
                 workspace = find_workspace(one, workspaces, may_create=session.is_operator)
-            plans.append(Plan(one, session.root, workspace, session.nameable))
+            plans.append(WorkspacePlan(one, session.root, workspace, session.nameable))
     _each(plans, lambda plan: plan.make(errors))
     for plan in plans:
         if "quotas" in plan.settings and not session.is_operator:
@@ -51,7 +51,7 @@ def make(session: Session, root: Path, *, keep_secrets: bool) -> list[Plan]:
     return plans
 
 
-def steps(plan: Plan, *, prune: bool) -> Iterator[Json]:
+def steps(plan: WorkspacePlan, *, prune: bool) -> Iterator[Json]:
     """One for the workspace, one for each item, and one for each thing that the folder does not have."""
     stored = plan.workspace
     changes = (
@@ -70,16 +70,16 @@ def steps(plan: Plan, *, prune: bool) -> Iterator[Json]:
             yield {"kind": kind[:-1], "name": one["name"], "action": action, "changes": [], "warnings": []}
 
 
-def totals(plans: Sequence[Plan], *, prune: bool) -> dict[str, int]:
+def totals(plans: Sequence[WorkspacePlan], *, prune: bool) -> dict[str, int]:
     counted = Counter(step["action"] for plan in plans for step in steps(plan, prune=prune))
     return {action: counted[action] for action in (*_CHANGES, "wait", "keep", "none")}
 
 
-def changes_anything(plans: Sequence[Plan], *, prune: bool) -> bool:
+def changes_anything(plans: Sequence[WorkspacePlan], *, prune: bool) -> bool:
     return any(map(totals(plans, prune=prune).get, _CHANGES))
 
 
-def as_json(plans: Sequence[Plan], *, prune: bool) -> Json:
+def as_json(plans: Sequence[WorkspacePlan], *, prune: bool) -> Json:
     workspaces = [
         {
             "name": plan.name,
@@ -91,7 +91,7 @@ def as_json(plans: Sequence[Plan], *, prune: bool) -> Json:
     return {"totals": totals(plans, prune=prune), "workspaces": workspaces}
 
 
-def describe(plans: Sequence[Plan], *, prune: bool) -> None:
+def describe(plans: Sequence[WorkspacePlan], *, prune: bool) -> None:
     for plan in plans:
         shown = [step for step in steps(plan, prune=prune) if step["action"] != "none"]
         if shown:
@@ -106,18 +106,18 @@ def describe(plans: Sequence[Plan], *, prune: bool) -> None:
     show.line(", ".join([*parts, f"{counted['none']:,} unchanged."]))
 
 
-def ending_a_pause(plans: Sequence[Plan]) -> list[str]:
+def ending_a_pause(plans: Sequence[WorkspacePlan]) -> list[str]:
     published = ((plan, item) for plan in plans for item in plan.doing("syncs", "publish"))
     return [
         f"{plan.name} / {item.name}" for plan, item in published if (item.stored or {})["state"] == "paused"
     ]
 
 
-def carry_out(plans: Sequence[Plan], *, prune: bool, leftovers: str | None) -> None:
+def carry_out(plans: Sequence[WorkspacePlan], *, prune: bool, leftovers: str | None) -> None:
     """A workspace's channels come before its syncs, so that no sync runs with nobody to alert."""
     errors = Errors()
 
-    def attempt(plan: Plan, item: Item | None, work: Callable[[], object]) -> None:
+    def attempt(plan: WorkspacePlan, item: Item | None, work: Callable[[], object]) -> None:
         try:
             with as_failure():
                 work()
@@ -125,7 +125,7 @@ def carry_out(plans: Sequence[Plan], *, prune: bool, leftovers: str | None) -> N
             line = item.file.locate("", failure.lines[0]) if item else failure.lines[0]
             errors.add(line, plan.name, unavailable=failure.code == "unavailable")
 
-    def publish(job: tuple[Plan, Item]) -> None:
+    def publish(job: tuple[WorkspacePlan, Item]) -> None:
         plan, item = job
         body = item.body | {"schedule": item.step["schedule"]}
         attempt(
@@ -141,7 +141,7 @@ def carry_out(plans: Sequence[Plan], *, prune: bool, leftovers: str | None) -> N
     errors.raise_any(_PARTLY)
 
 
-def _prepare(plan: Plan, errors: Errors) -> None:
+def _prepare(plan: WorkspacePlan, errors: Errors) -> None:
     if plan.workspace is None:
         plan.workspace = plan.root.send("POST", "/v1/workspaces", plan.settings)
     elif plan.settings:
@@ -165,7 +165,7 @@ def _prepare(plan: Plan, errors: Errors) -> None:
     plan.preview_again(errors)
 
 
-def _prune(plan: Plan) -> None:
+def _prune(plan: WorkspacePlan) -> None:
     for kind in reversed(KINDS):
         for one in plan.extra[kind]:
             plan.api.request("DELETE", f"/{kind}/{one['id']}")

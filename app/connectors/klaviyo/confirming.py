@@ -41,7 +41,7 @@ class Accepted(Struct):
         return Outcome("pending", handle=msgspec.to_builtins(self), check_in=seconds)
 
 
-def arrive(upsert: Upsert, profile: Profile, list_id: str) -> None:
+def mark_delivered(upsert: Upsert, profile: Profile, list_id: str) -> None:
     upsert.blocked_after = profile.contact(True).blocked
     notes = [_LEFT_THE_LIST] if list_id in profile.list_suppressions else []
     notes += [
@@ -101,7 +101,7 @@ async def _confirm_upserts(reader: Reader, accepted: Accepted, upserts: Sequence
             opted_out = any(time.timestamp() >= int(accepted.since) for time in profile.suppressions.values())
             patience = 0 if opted_out else _SUBSCRIBE_OVERDUE
         elif in_place:
-            arrive(upsert, profile, reader.list_id)
+            mark_delivered(upsert, profile, reader.list_id)
             continue
         else:
             patience = _SUBSCRIBE_OVERDUE if accepted.repeats and not profile.suppressions else 0

@@ -97,7 +97,7 @@ class KlaviyoList(Audience):
         upserts = [change for change in changes if isinstance(change, Upsert)]
         try:
             awaited += await self._leave([change for change in changes if not isinstance(change, Upsert)])
-            awaited += await self._arrive(upserts, accepted) if upserts else []
+            awaited += await self._upsert(upserts, accepted) if upserts else []
         except StillImporting as still:
             accepted.imports = still.jobs
             awaited += [upsert for upsert in upserts if upsert.outcome in (None, IN_DOUBT)]
@@ -121,7 +121,7 @@ class KlaviyoList(Audience):
         settle(set(changes) - set(late), DELIVERED)
         return late
 
-    async def _arrive(self, upserts: list[Upsert], accepted: Accepted) -> list[Upsert]:
+    async def _upsert(self, upserts: list[Upsert], accepted: Accepted) -> list[Upsert]:
         """Values go first, so that nobody is listed whose record Klaviyo then refuses."""
         reader = self._reader
         barred = [each for each in upserts if each.block and not (each.found and each.found.blocked)]
@@ -140,7 +140,7 @@ class KlaviyoList(Audience):
         joiner = Joiner(reader, writer.profiles, self.first_load, repeating)
         await joiner.join(written)
         for upsert in joiner.complete:
-            confirming.arrive(upsert, joiner.profiles[upsert.address], reader.list_id)
+            confirming.mark_delivered(upsert, joiner.profiles[upsert.address], reader.list_id)
         accepted.repeats = joiner.repeats
         return joiner.sent
 

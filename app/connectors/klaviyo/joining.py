@@ -71,7 +71,7 @@ class Joiner:
             upsert.outcome = words.rejection("Klaviyo would not subscribe the profile") if words else IN_DOUBT
 
     def _still_as_decided(self, upserts: Sequence[Upsert]) -> list[Upsert]:
-        """Leave to lift a block holds only for the block that the policy saw."""
+        """An upsert may lift only the block that the policy saw."""
         kept = []
         for upsert in upserts:
             profile, seen = (

@@ -61,7 +61,7 @@ class Writer:
         return self._written
 
     async def _look_first(self, upserts: Sequence[Upsert]) -> None:
-        """Strangers are imported unseen, unless a page of them shows that an earlier try has landed."""
+        """Unknown addresses are imported without a look-up, unless the first page has already landed."""
         for upsert in upserts:
             if upsert.found and upsert.found.native.address == upsert.address:
                 self.profiles.setdefault(upsert.address, upsert.found.native)

@@ -20,7 +20,7 @@ from app.services import audit
 from app.services.audit import Actor
 from app.services.problems import Problem, invalid, not_found, parse
 from app.services.tenancy.ownership import claim_quota, owned
-from app.services.vendor_errors import live
+from app.services.vendor_errors import calling_vendor
 from app.watch import alerts
 
 _AFFECTED = """
@@ -44,8 +44,8 @@ async def get(rt: Runtime, workspace_id: UUID, connection_id: UUID) -> Connectio
 
 @asynccontextmanager
 async def _live_check() -> AsyncIterator[None]:
-    """Every failure is a 422. A refusal that names no setting is laid at the secret's door."""
-    async with live(status=422):
+    """Every failure is a 422. A refusal that names no setting is reported on `secret`."""
+    async with calling_vendor(status=422):
         try:
             yield
         except Invalid:
@@ -194,7 +194,7 @@ async def catalog(rt: Runtime, connection: Connection, name: str) -> list[dict[s
     read = connector_of(rt, connection.kind).catalogs.get(name)
     if read is None:
         raise not_found(f"catalog in a {connection.kind} connection")
-    async with live():
+    async with calling_vendor():
         return await read(await open_link(rt, connection))
 
 

@@ -18,7 +18,7 @@ from app.rules.rule import End, Rule
 from app.runtime import Runtime
 from app.services.authoring.connections import connector_of
 from app.services.problems import Cause, Problem, invalid, invalid_fields, parse
-from app.services.vendor_errors import FAILED_DEPENDENCY, live
+from app.services.vendor_errors import FAILED_DEPENDENCY, calling_vendor
 
 Side = Literal["source", "destination"]
 
@@ -80,7 +80,7 @@ async def reading(
 
 async def fields(rt: Runtime, connection: Connection, side: Side, given: Mapping[str, Json]) -> list[Field]:
     options = options_of(rt, connection, side, given).model_dump(mode="json")
-    async with live():
+    async with calling_vendor():
         if side == "destination":
             return await (await open_destination(rt, connection, options)).describe()
         async with reading(rt, connection, options) as source:
@@ -118,7 +118,7 @@ def causes(findings: Sequence[Finding]) -> list[Cause]:
 @asynccontextmanager
 async def _if_reachable() -> AsyncIterator[None]:
     try:
-        async with live(_CHECK_SECONDS):
+        async with calling_vendor(_CHECK_SECONDS):
             yield
     except Problem as problem:
         if problem.status != FAILED_DEPENDENCY:

@@ -17,7 +17,7 @@ from app.services.authoring import connections, installations
 from app.services.intake.webhooks import refusal
 from app.services.problems import Problem, invalid, parse
 from app.services.tenancy import keys
-from app.services.vendor_errors import live
+from app.services.vendor_errors import calling_vendor
 
 CALLBACK_PATH = "/v1/installs/callback"
 _LIFETIME = timedelta(minutes=15)
@@ -142,7 +142,7 @@ async def _renew(
     if config.model_dump(mode="json") != pending.config:
         raise Problem(401, "invalid_signature", "The app was approved for another account. Start again.")
     with _as_problems():
-        async with live():
+        async with calling_vendor():
             return await installations.renew(rt, rt.connectors[pending.kind], config, query, claim_hash)
 
 

@@ -29,7 +29,7 @@ from app.services.authoring.requests import shown_requests
 from app.services.authoring.sample import SHOWN_BYTES, read_sample, shortened
 from app.services.problems import parse
 from app.services.tenancy.ownership import owned
-from app.services.vendor_errors import live
+from app.services.vendor_errors import calling_vendor
 
 _PREVIEWS_KEPT = 5
 _PREVIEWS_AT_ONCE = 2
@@ -203,7 +203,7 @@ async def preview_through(rt: Runtime, sync: Sync, ends: Ends) -> Report:
         published = (await session.exec(versions.limit(1))).first()
     share = Share(sync.workspace_id)
     # Each holds a sample in memory.
-    async with share.turn("previews", _PREVIEWS_AT_ONCE), live():
+    async with share.turn("previews", _PREVIEWS_AT_ONCE), calling_vendor():
         return await _rehearse(rt, share, Rule.model_validate(sync.rule), ends, published)
 
 

@@ -21,7 +21,7 @@ from app.services.authoring.drafts import Ends
 from app.services.authoring.preview import as_stored, preview_unsaved, remember
 from app.services.problems import Problem
 from app.services.tenancy.ownership import owned
-from app.services.vendor_errors import live
+from app.services.vendor_errors import calling_vendor
 from app.watch.alerts import reconcile
 
 _HAS_CHANNEL = """
@@ -63,7 +63,7 @@ async def _version(rt: Runtime, preview: Preview, ends: Ends, *, prepare: bool) 
     rule = Rule.model_validate(preview.rule)
     destination = await open_destination(rt, ends.destination, rule.destination.options)
     destination.schema = preview.destination_schema
-    async with live(), drafts.reading(rt, ends.source, rule.source.options) as source:
+    async with calling_vendor(), drafts.reading(rt, ends.source, rule.source.options) as source:
         if prepare:
             await destination.prepare()
     return Version(

@@ -17,7 +17,7 @@ from app.services.audit import WEBHOOK, Actor
 from app.services.privacy import find_person
 from app.services.running import consents
 from app.services.running.records import Entry, Filters, open_ledger
-from app.services.vendor_errors import live
+from app.services.vendor_errors import calling_vendor
 
 # Twice the 30 days that a shop has to answer.
 KEPT_DAYS = 60
@@ -98,7 +98,7 @@ async def report(rt: Runtime, actor: Actor, email: str) -> Report:
         if records or pending:
             syncs.append(InSync(sync["id"], sync["name"], sync["destination_id"], records, pending))
     emails = sorted(found.person.emails)
-    async with live():
+    async with calling_vendor():
         stored = [
             StoredRecord(connection.id, fields)
             for connection, connector in await find_person.connections(rt, workspace_id)

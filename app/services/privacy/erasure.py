@@ -24,7 +24,7 @@ from app.runtime import Runtime
 from app.services import audit
 from app.services.audit import Actor
 from app.services.privacy import find_person, unlisting
-from app.services.privacy.find_person import Person, Traces
+from app.services.privacy.find_person import Person, PersonRecords
 from app.services.problems import not_found
 
 _KEEP_OUT = """
@@ -139,7 +139,7 @@ async def lift(rt: Runtime, actor: Actor, email: str) -> None:
         audit.record(session, actor, "erasure.lifted", None)
 
 
-def _by_sync(found: Traces) -> list[ErasedInSync]:
+def _by_sync(found: PersonRecords) -> list[ErasedInSync]:
     counts = Counter(row["ledger_id"] for row in found.rows.values())
     # Someone who was taken off a list is still a contact there, and the row still has their address.
     reached = {row["ledger_id"] for row in found.rows.values() if row["at_destination"] or row["addresses"]}
@@ -152,8 +152,8 @@ def _by_sync(found: Traces) -> list[ErasedInSync]:
     ]
 
 
-async def _drop_former_address(sql: Sql, vault: Vault, found: Traces) -> None:
-    for row in found.handed_on:
+async def _drop_former_address(sql: Sql, vault: Vault, found: PersonRecords) -> None:
+    for row in found.former_address_rows:
         kept = [
             address for address in find_person.addresses_of(vault, row) if address not in found.person.emails
         ]

@@ -77,13 +77,13 @@ class Person(Struct):
 
 
 @dataclass
-class Traces:
+class PersonRecords:
     person: Person
     # Published syncs by the id of each ledger, former ones too, and the person's rows by key.
     syncs: dict[int, Any]
     rows: dict[bytes, Any] = field(default_factory=dict)
     # Other people's rows that still name the address as a former one.
-    handed_on: list[Any] = field(default_factory=list)
+    former_address_rows: list[Any] = field(default_factory=list)
 
     def in_audience(self, rows: Iterable[Any]) -> list[Any]:
         return [row for row in rows if self.syncs[row["ledger_id"]]["audience"]]
@@ -102,12 +102,12 @@ def addresses_of(vault: Vault, row: Any) -> list[str]:
 
 async def find(
     sql: Sql, vault: Vault, workspace_id: UUID, email: str, theirs: Sequence[Named] = ()
-) -> Traces:
+) -> PersonRecords:
     """The records with this email or among `theirs`, the same in other syncs, and their other addresses."""
     email, hashed = email.strip().lower(), email_hasher(vault)
     sharing = [kind for kind, connector in registered().items() if connector.shares_ids]
     syncs = {sync["ledger_id"]: sync for sync in await sql.fetch(_SYNCS, workspace_id, sharing)}
-    found = Traces(Person({email}, {hashed(email)}, set()), syncs)
+    found = PersonRecords(Person({email}, {hashed(email)}, set()), syncs)
     # An email can be a record's id, too. If that record has another address, it is that address's.
     named = {RowKeys(vault, ledger_id).key(email) for ledger_id in (0, *syncs)}
     rows = await _rows(sql, found, found.person.hashes, named)
@@ -118,25 +118,27 @@ async def find(
 
     moved = await _rows(sql, found, (), await _formerly_at(sql, vault, found, email))
     if found.in_audience(found.rows.values()):
-        found.handed_on = list(moved.values())
+        found.former_address_rows = list(moved.values())
     else:
         found.rows |= moved
     twins = _in_other_syncs(vault, found)
     found.rows |= await _rows(sql, found, (), twins)
-    found.handed_on = [row for row in found.handed_on if row["key"] not in found.rows]
+    found.former_address_rows = [row for row in found.former_address_rows if row["key"] not in found.rows]
 
     await _add_other_addresses(sql, vault, found, stated)
     found.person.keys = {*found.rows, *named, *twins}
     return found
 
 
-async def _rows(sql: Sql, found: Traces, hashes: Iterable[int], keys: Iterable[bytes]) -> dict[bytes, Any]:
+async def _rows(
+    sql: Sql, found: PersonRecords, hashes: Iterable[int], keys: Iterable[bytes]
+) -> dict[bytes, Any]:
     query = "SELECT * FROM ledger WHERE email_hash = ANY($1) UNION SELECT * FROM ledger WHERE key = ANY($2)"
     rows = await sql.fetch(query, list(hashes), list(keys))
     return {row["key"]: row for row in rows if row["ledger_id"] in found.syncs and row["state"] != ERASED}
 
 
-async def _formerly_at(sql: Sql, vault: Vault, found: Traces, email: str) -> list[bytes]:
+async def _formerly_at(sql: Sql, vault: Vault, found: PersonRecords, email: str) -> list[bytes]:
     keys = []
     for ledger_id in (ledger_id for ledger_id, sync in found.syncs.items() if sync["audience"]):
         last, end = key_range(ledger_id)
@@ -146,7 +148,7 @@ async def _formerly_at(sql: Sql, vault: Vault, found: Traces, email: str) -> lis
     return [key for key in keys if key not in found.rows]
 
 
-def _keys_of(vault: Vault, found: Traces, records: Sequence[Named]) -> list[bytes]:
+def _keys_of(vault: Vault, found: PersonRecords, records: Sequence[Named]) -> list[bytes]:
     keys = {ledger_id: RowKeys(vault, ledger_id) for ledger_id in found.syncs}
     return [
         keys[ledger_id].key(record_id)
@@ -161,7 +163,7 @@ def _namespace(sync: Any) -> tuple[str, Json] | None:
     return (sync["source_identity"], sync["source_place"]) if sync["shares_ids"] else None
 
 
-def _in_other_syncs(vault: Vault, found: Traces) -> list[bytes]:
+def _in_other_syncs(vault: Vault, found: PersonRecords) -> list[bytes]:
     """A sync that is behind, such as a paused one, knows the same record under an earlier address."""
     records = []
     for key, row in found.rows.items():
@@ -170,7 +172,7 @@ def _in_other_syncs(vault: Vault, found: Traces) -> list[bytes]:
     return _keys_of(vault, found, records)
 
 
-async def _add_other_addresses(sql: Sql, vault: Vault, found: Traces, stated: Iterable[Any]) -> None:
+async def _add_other_addresses(sql: Sql, vault: Vault, found: PersonRecords, stated: Iterable[Any]) -> None:
     """Orders keep the address that they were placed under. One that another person now has is theirs."""
     hashed = email_hasher(vault)
     contacts = found.in_audience(found.rows.values())
@@ -183,7 +185,7 @@ async def _add_other_addresses(sql: Sql, vault: Vault, found: Traces, stated: It
     found.person.emails |= {emails[each] for each in hashes if each in emails}
 
 
-def _is_someone_else(found: Traces, row: Any) -> bool:
+def _is_someone_else(found: PersonRecords, row: Any) -> bool:
     """Any record but an event stands for a person, and nothing shows that this one is the same person."""
     return row["key"] not in found.rows and not found.syncs[row["ledger_id"]]["events"]
 

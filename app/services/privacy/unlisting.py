@@ -23,7 +23,7 @@ from app.engine.queue.kinds import ERASURE
 from app.engine.run.attempt import execute
 from app.engine.stop_reasons import GiveWay
 from app.runtime import Runtime
-from app.services.privacy.find_person import Traces, addresses_of
+from app.services.privacy.find_person import PersonRecords, addresses_of
 
 PATIENCE_SECONDS = 10
 _LOOK_AGAIN_SECONDS = 0.1
@@ -73,12 +73,12 @@ class _Listing(Struct):
     final: bool = False
 
 
-async def leave(sql: Sql, vault: Vault, workspace_id: UUID, email_hash: int, found: Traces) -> None:
+async def leave(sql: Sql, vault: Vault, workspace_id: UUID, email_hash: int, found: PersonRecords) -> None:
     """In the erasure's transaction: a task for each ledger that has listed the person, or may soon."""
     audiences = {ledger_id: sync["id"] for ledger_id, sync in found.syncs.items() if sync["audience"]}
     doubtful = {row[0] for row in await sql.fetch(_BUSY, list(audiences), list(audiences.values()))}
     listed = defaultdict(set, {ledger_id: set(found.person.emails) for ledger_id in doubtful})
-    for row in found.in_audience([*found.rows.values(), *found.handed_on]):
+    for row in found.in_audience([*found.rows.values(), *found.former_address_rows]):
         if addresses := set(addresses_of(vault, row)):
             listed[row["ledger_id"]] |= (
                 addresses if row["key"] in found.rows else addresses & found.person.emails

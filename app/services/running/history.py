@@ -15,7 +15,7 @@ from app.services.problems import not_found
 from app.watch.health import LIMIT_REACHED
 
 # The `created_at` and `id` of the last run listed.
-Place = tuple[datetime, UUID]
+Position = tuple[datetime, UUID]
 
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
@@ -48,7 +48,7 @@ async def get(rt: Runtime, workspace_id: UUID, run_id: UUID) -> Run:
     return run
 
 
-async def page(rt: Runtime, filters: Filters, limit: int, after: Place | None) -> tuple[list[Run], bool]:
+async def page(rt: Runtime, filters: Filters, limit: int, after: Position | None) -> tuple[list[Run], bool]:
     """The newest first, and whether there are more."""
     since = (
         min(filters.created_after, _LATEST) + timedelta(microseconds=1)
@@ -63,12 +63,12 @@ async def page(rt: Runtime, filters: Filters, limit: int, after: Place | None) -
         scope = filters.workspace_id, filters.sync_id
         # Read second, so that a run which is packed meanwhile is met twice and never missed.
         packed = await quiet_runs.newest(rt.db.pool, *scope, since, before, limit + 1)
-        by_place = {(run.created_at, run.id): run for run in (*packed, *runs)}
-        runs = [by_place[place] for place in sorted(by_place, reverse=True)]
+        by_position = {(run.created_at, run.id): run for run in (*packed, *runs)}
+        runs = [by_position[position] for position in sorted(by_position, reverse=True)]
     return runs[:limit], len(runs) > limit
 
 
-def _rows(filters: Filters, since: datetime, before: Place) -> SelectOfScalar[Run]:
+def _rows(filters: Filters, since: datetime, before: Position) -> SelectOfScalar[Run]:
     equal = {name: getattr(filters, name) for name in ("status", "kind", "workspace_id", "sync_id")}
     query = select(Run).filter_by(**{name: value for name, value in equal.items() if value is not None})
     if not filters.skipped:

@@ -30,7 +30,7 @@ State = Literal[
     "delivered", "pending", "in_doubt", "filtered", "refused", "rejected", "withdrawn", "removed", "unseen"
 ]
 # `updated_at` and the ledger key of the last record listed.
-Place = tuple[datetime, bytes]
+Position = tuple[datetime, bytes]
 
 MOST_MATCHES = 50
 _AT_ONCE = 2000
@@ -93,7 +93,7 @@ _DRIFTED = f"""
 SELECT key FROM ledger WHERE ledger_id = $1 AND drift IS NOT NULL AND key > $2
 ORDER BY key LIMIT {_AT_ONCE * 25}
 """
-_STANDING = f"""
+_SYNC = f"""
 SELECT s.state, s.pause_reason, s.version, s.ledger_id, s.next_run_at, s.began_at, s.audience,
     ARRAY(SELECT ledger_id FROM former_ledgers WHERE sync_id = s.id ORDER BY 1) AS former_ledgers,
     v.destination_id, v.destination_identity, v.rule -> 'destination' AS destination,
@@ -150,7 +150,7 @@ class Found:
     erased: bool
     # When a run is to fetch it afresh.
     recheck_at: datetime | None
-    # A row of `_STANDING`.
+    # A row of `_SYNC`.
     sync: Any
 
     @property
@@ -167,7 +167,7 @@ class Ledger:
 
     sql: Sql
     vault: Vault
-    # A row of `_STANDING`.
+    # A row of `_SYNC`.
     sync: Any
     # What a block covers. None where the destination is no audience.
     account: str | None
@@ -207,7 +207,7 @@ class Ledger:
         """While a change of address is in doubt there are two, and this is the first."""
         return next(iter(self.vault.open_json(row["addresses"])), None) if row["addresses"] else None
 
-    async def page(self, limit: int, after: Place | None) -> tuple[list[Entry], Place | None]:
+    async def page(self, limit: int, after: Position | None) -> tuple[list[Entry], Position | None]:
         """The most recently changed first, and where the next page begins."""
         filters, (until, before) = self.filters, after or (self.between[1], None)
         if filters == Filters(filters.state, filters.run_id):
@@ -247,7 +247,7 @@ def record_id_of(vault: Vault, key: bytes) -> str:
 async def open_ledger(
     rt: Runtime, actor: Actor, sync_id: UUID, filters: Filters, emails: bool = False
 ) -> Ledger:
-    sync = await rt.db.pool.fetchrow(_STANDING, sync_id, actor.workspace_id)
+    sync = await rt.db.pool.fetchrow(_SYNC, sync_id, actor.workspace_id)
     if sync is None:
         raise not_found("sync")
     between = _EARLIEST, _LATEST

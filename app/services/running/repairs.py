@@ -16,9 +16,9 @@ from app.services.tenancy.ownership import owned
 
 Cause = Literal["late_write", "overtaken", "resend", "restore", "consent", "drift"]
 # `created_at`, the ledger key and the version of the last repair listed.
-Place = tuple[datetime, bytes, int]
+Position = tuple[datetime, bytes, int]
 
-_START: Place = (datetime(9000, 1, 1, tzinfo=UTC), b"", 0)
+_START: Position = (datetime(9000, 1, 1, tzinfo=UTC), b"", 0)
 _PAGE = """
 SELECT * FROM repairs
 WHERE sync_id = $1 AND (created_at, key, version) < ($2, $3, $4) AND key >= $5 AND key < $6
@@ -54,8 +54,8 @@ async def page(
     cause: Cause | None,
     run_id: UUID | None,
     limit: int,
-    after: Place | None,
-) -> tuple[list[Repair], Place | None]:
+    after: Position | None,
+) -> tuple[list[Repair], Position | None]:
     """The newest first, and where the next page begins. Like the ledger, it starts afresh with a new end."""
     vault = await rt.vault(actor.workspace_id)
     async with rt.db.session() as session:

@@ -23,7 +23,7 @@ PRODUCT_FIELDS: dict[str, tuple[type, ...]] = {
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ItemType:
     plural: str
     singular: str
     fields: dict[str, tuple[type, ...]]
@@ -96,17 +96,17 @@ class Shelf:
         return 200, item
 
 
-SHELVES = (
-    Shelf("products", "product", PRODUCT_FIELDS, 1000, {"s3ThumbAnalytics": "", "s3ThumbEditor": ""}),
-    Shelf("categories", "category", COMMON_FIELDS, 100, {}),
+ITEM_TYPES = (
+    ItemType("products", "product", PRODUCT_FIELDS, 1000, {"s3ThumbAnalytics": "", "s3ThumbEditor": ""}),
+    ItemType("categories", "category", COMMON_FIELDS, 100, {}),
 )
 ROUTES = {
     route: handler
-    for shelf in SHELVES
+    for kind in ITEM_TYPES
     for route, handler in {
-        f"GET /{shelf.plural}": shelf.browse,
-        f"POST /{shelf.plural}": shelf.create,
-        f"POST /{shelf.plural}/batch": shelf.create_batch,
-        f"GET /{shelf.plural}/{{id}}": shelf.read,
+        f"GET /{kind.plural}": kind.browse,
+        f"POST /{kind.plural}": kind.create,
+        f"POST /{kind.plural}/batch": kind.create_batch,
+        f"GET /{kind.plural}/{{id}}": kind.read,
     }.items()
 }

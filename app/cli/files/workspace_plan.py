@@ -17,7 +17,7 @@ _MOST_ITEMS, _MOST_BYTES = 100, 400_000
 
 
 @dataclass
-class Plan:
+class WorkspacePlan:
     wanted: Wanted
     root: Api
     # None if it does not exist yet.

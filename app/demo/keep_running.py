@@ -12,7 +12,7 @@ _OUTLET = "acme-outlet"
 _SECONDS_BETWEEN_EVENTS = 2
 
 
-def trade(stage: Stage) -> None:
+def change_the_shop(stage: Stage) -> None:
     """Until interrupted."""
     shop, rng = stage.shop, random.Random(0)
     customers = [customer["id"] for customer in shop("customers", fields=["id"])]
@@ -35,7 +35,7 @@ def _sign_ups() -> str:
     return "\n".join(["Id,Email,Name,Newsletter", *rows])
 
 
-def furnish(stage: Stage, screen: Screen) -> None:
+def add_more_syncs(stage: Stage, screen: Screen) -> None:
     screen.heading("More to look at")
     with screen.step("Syncs", "Adding five more") as step:
         # Hours of runs a few seconds apart would use up Brevo's hourly quota.
