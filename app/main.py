@@ -135,7 +135,10 @@ async def _run(settings: Settings, dsn: str, listener: socket.socket, greeting: 
 def serve(settings: Settings, host: str, port: int) -> None:
     """Until SIGTERM or SIGINT. What prevents the start is raised as a `StartupError`."""
     configure_logging(settings.log_level)
+    # What was imported stays for good, and batches make many objects but little garbage.
     gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    gc.enable()
     token = "SYNCWARD_ADMIN_TOKEN" if settings.admin_token else settings.data_dir / "admin_token"
     settings = with_secrets(settings)
     _check_token(settings, host)

@@ -27,8 +27,8 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
 ) -> None:
     """Migrate the database, then serve the API and run syncs."""
-    # Imports and batches make many objects and little garbage, so the default collector only wastes time.
-    gc.set_threshold(50_000, 20, 20)
+    # Imports make many objects and little garbage, so collecting only wastes time. `main.serve` resumes it.
+    gc.disable()
     from app.connectors import settings_groups
     from app.core.settings import load_settings
 

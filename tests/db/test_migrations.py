@@ -1,7 +1,9 @@
 import asyncio
+from pathlib import Path
 
 import pytest
 from alembic import command
+from alembic.script import ScriptDirectory
 from sqlalchemy import NullPool
 
 from app.core.errors import StartupError
@@ -41,3 +43,12 @@ async def test_a_wrong_secret_key_refuses_to_start(rt, sandbox, database):
     rotating = sandbox_settings(sandbox, secret_key="x" * 32, previous_secret_keys=SECRET_KEY)
     async with open_runtime(rotating, database):
         pass
+
+
+async def test_each_migration_is_named_after_its_revision_and_they_count_up(database):
+    async with sqlalchemy_engine(database, poolclass=NullPool).begin() as connection:
+        config = await connection.run_sync(alembic_config)
+    newest_first = list(ScriptDirectory.from_config(config).walk_revisions())
+    assert [(each.revision, Path(each.path).name[:5]) for each in reversed(newest_first)] == [
+        (f"{number:04}", f"{number:04}_") for number in range(1, len(newest_first) + 1)
+    ]
