@@ -40,9 +40,7 @@ _TAKE_POSITIONS = """
 INSERT INTO journal_heads AS h (connection_id, position) VALUES ($1, $2)
 ON CONFLICT (connection_id) DO UPDATE SET position = h.position + $2 RETURNING position
 """
-_ADD_ENTRY = """
-INSERT INTO journal_entries (connection_id, position, data, size, mentions) VALUES ($1, $2, $3, $4, $5)
-"""
+_ENTRY_COLUMNS = ("connection_id", "position", "data", "size", "mentions")
 
 # An entry's sealed data, its size, and the hashes of the addresses in it.
 _Row = tuple[bytes, int, list[bytes]]
@@ -77,9 +75,8 @@ class DatabaseJournal:
                     raise ReceiptReused
                 return len(sealed)
             last = await sql.fetchval(_TAKE_POSITIONS, id, len(rows))
-            await sql.executemany(
-                _ADD_ENTRY, [(id, at, *row) for at, row in enumerate(rows, last - len(rows) + 1)]
-            )
+            placed = [(id, at, *row) for at, row in enumerate(rows, last - len(rows) + 1)]
+            await sql.copy_records_to_table("journal_entries", records=placed, columns=_ENTRY_COLUMNS)
         return len(sealed)
 
     async def head(self, key: str) -> int:
