@@ -31,6 +31,8 @@ END"""
 
 @dataclass(slots=True)
 class Facts:
+    """The columns of `_FACTS`, in its order: matching them by name took a third of an hourly check."""
+
     id: UUID
     workspace_id: UUID
     now: datetime
@@ -161,4 +163,4 @@ WHERE s.id = ANY($1::uuid[])
 
 
 async def load(sql: Sql, sync_ids: Sequence[UUID]) -> list[Facts]:
-    return [Facts(**row) for row in await sql.fetch(_FACTS, sync_ids)]
+    return [Facts(*row) for row in await sql.fetch(_FACTS, sync_ids)]

@@ -1,10 +1,11 @@
 import base64
 import hashlib
+from dataclasses import fields
 
 import pytest
 from standardwebhooks import Webhook
 
-from app.watch import notify
+from app.watch import facts, notify
 from tests.support.links import ADMIN_TOKEN
 from tests.support.stack import ok, refused
 from tests.support.watching import DAY
@@ -237,3 +238,9 @@ async def test_a_sweep_does_not_resolve_what_only_the_schedule_meets(stack, watc
     await stack.drain()
     assert (await stack.runs(sync, kind="sweep"))[0]["status"] == "succeeded"
     assert await watch.heard() == [("alert.opened", "source_unreadable")]
+
+
+async def test_facts_are_selected_in_the_order_of_their_fields(rt):
+    async with rt.db.pool.acquire() as connection:
+        columns = (await connection.prepare(facts._FACTS)).get_attributes()
+    assert [column.name for column in columns] == [field.name for field in fields(facts.Facts)]

@@ -1,7 +1,7 @@
 """What a sync may set for itself, over the operator's defaults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -49,11 +49,12 @@ class EffectivePolicy:
     repair_drift: bool = False
 
 
+_FIELDS = [field.name for field in fields(EffectivePolicy)]
+
+
 def effective_policy(settings: Settings, overrides: dict[str, Any] | None) -> EffectivePolicy:
     chosen = {name: value for name, value in (overrides or {}).items() if value is not None}
-    return EffectivePolicy(
-        **{name: chosen.get(name, getattr(settings, name)) for name in Policy.model_fields}
-    )
+    return EffectivePolicy(*[chosen.get(name, getattr(settings, name)) for name in _FIELDS])
 
 
 def sweep_after(settings: Settings, sync: Mapping[str, Any]) -> datetime:
