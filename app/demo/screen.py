@@ -14,7 +14,7 @@ _WIDEST = 100
 
 
 @dataclass
-class Step:
+class ProgressLine:
     _progress: Progress
     _task: TaskID
     result: str = ""
@@ -57,7 +57,7 @@ class Screen:
             lead = Text(" " * len(lead))
 
     @contextmanager
-    def step(self, label: str, doing: str) -> Iterator[Step]:
+    def step(self, label: str, doing: str) -> Iterator[ProgressLine]:
         progress = Progress(
             TextColumn(" "),
             SpinnerColumn("line" if self._plain else "dots"),
@@ -67,7 +67,7 @@ class Screen:
             console=self._console,
             transient=True,
         )
-        step = Step(progress, progress.add_task(doing, total=None))
+        step = ProgressLine(progress, progress.add_task(doing, total=None))
         if self._console.is_interactive:
             with progress:
                 yield step

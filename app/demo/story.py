@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from app.client import Json
-from app.demo.screen import Screen, Step
+from app.demo.screen import ProgressLine, Screen
 from app.demo.stage import BREVO_KEY, SHOP, WORKER_TIMEOUT_SECONDS, Stage, Stuck, until
 
 CUSTOMERS = 5000
@@ -74,7 +74,7 @@ def publish(story: Story) -> None:
         step.result = f"Version {sync['version']}, pinned to the preview's digest {sync['digest'][:12]}"
 
 
-def _watch_first_read(stage: Stage, step: Step) -> int:
+def _watch_first_read(stage: Stage, step: ProgressLine) -> int:
     """All customers fit one batch, so until it is settled only the shop knows how far the read is."""
     served: list[Json] = []
     customers: set[str] = set()
@@ -120,7 +120,7 @@ def crash(story: Story) -> None:
         )
 
 
-def _show_recovery(step: Step, run: Json) -> None:
+def _show_recovery(step: ProgressLine, run: Json) -> None:
     if read := run["progress"]["read"]:
         step.show(f"{read:,} of {CUSTOMERS:,} customers settled", read, CUSTOMERS)
     elif run["attempt"] > 1:

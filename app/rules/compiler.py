@@ -17,7 +17,7 @@ from app.kit.values import BOOLEAN_WORDS
 from app.rules import logic
 from app.rules.comparing import COMPARISONS
 from app.rules.filters import FILTERS, TESTS, TEXT_FILTERS, NullCheck, days_ago
-from app.rules.logic import Step
+from app.rules.logic import Evaluator
 from app.rules.tree import TOO_DEEP, dotted_name, field_name, is_null, literals, trail_of
 from app.rules.values import ARITHMETIC, Cell, Failure, Scope, as_number, as_text, member
 
@@ -35,7 +35,7 @@ Use = Literal["value", "text", "comparison", "result"]
 class Side:
     """One side of a comparison, as far as it is known without a record."""
 
-    step: Step
+    evaluator: Evaluator
     # The field's name, where the side is nothing else.
     name: str | None
     # The field and the parts of it that the side leads to, if any.
@@ -51,7 +51,7 @@ class Comparison:
     right: Side
 
 
-def _constant(value: Any) -> Step:
+def _constant(value: Any) -> Evaluator:
     if isinstance(value, float) or (type(value) is int and value.bit_length() >= 64):
         value = as_number(value)
     if isinstance(value, str) and ("\x00" in value or value.encode(errors="ignore").decode() != value):
@@ -59,11 +59,11 @@ def _constant(value: Any) -> Step:
     return lambda scope: value
 
 
-def weighed(step: Step) -> Step:
-    """Spends fuel for the value that the step gives."""
+def weighed(evaluator: Evaluator) -> Evaluator:
+    """Spends fuel for the value that the evaluator gives."""
 
     def weigh(scope: Scope) -> Any:
-        value = step(scope)
+        value = evaluator(scope)
         scope.weigh(value)
         return value
 
@@ -79,43 +79,43 @@ class Compiler:
         self.uses_today = False
         self._depth = 0
 
-    def decision(self, tree: nodes.Node) -> Step:
+    def decision(self, tree: nodes.Node) -> Evaluator:
         """A whole expression that decides something, as a filter does."""
         return self.condition(tree)
 
-    def condition(self, node: nodes.Node) -> Step:
+    def condition(self, node: nodes.Node) -> Evaluator:
         if isinstance(node, nodes.And | nodes.Or):
             return self._deeper(lambda: self._junction(node, self.condition))
         if (name := field_name(node)) is not None:
             self.conditions.add(name)
         return logic.condition(self.build(node), self._is_mistaken_for_true)
 
-    def build(self, node: nodes.Node | None, use: Use = "value", *, lenient: bool = False) -> Step:
+    def build(self, node: nodes.Node | None, use: Use = "value", *, lenient: bool = False) -> Evaluator:
         if (name := field_name(node)) is not None:
             return self._field(name, use, lenient)
-        step = self._deeper(lambda: self._operator(node, use) or self._value(node, use, lenient))
+        evaluator = self._deeper(lambda: self._operator(node, use) or self._value(node, use, lenient))
         trail = trail_of(node)
         self.parts.update(trail[:end] for end in range(2, len(trail) + 1))
-        return step
+        return evaluator
 
-    def _deeper(self, build: Callable[[], Step]) -> Step:
+    def _deeper(self, build: Callable[[], Evaluator]) -> Evaluator:
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise Failure(TOO_DEEP)
-        step = build()
+        evaluator = build()
         self._depth -= 1
-        return step
+        return evaluator
 
     def _is_mistaken_for_true(self, text: str) -> bool:
         """Not 'NO', which is also a country."""
         return len(text) == 5 and text.lower() == "false"
 
-    def _paid(self, node: nodes.Node | None, use: Use = "value", *, lenient: bool = False) -> Step:
+    def _paid(self, node: nodes.Node | None, use: Use = "value", *, lenient: bool = False) -> Evaluator:
         """A constant is as small as the expression, and a filter has paid for its result."""
-        step = self.build(node, use, lenient=lenient)
-        return step if isinstance(node, nodes.Const | nodes.Filter) else weighed(step)
+        evaluator = self.build(node, use, lenient=lenient)
+        return evaluator if isinstance(node, nodes.Const | nodes.Filter) else weighed(evaluator)
 
-    def _field(self, name: str, use: Use, lenient: bool) -> Step:
+    def _field(self, name: str, use: Use, lenient: bool) -> Evaluator:
         self.names.add(name)
 
         def field(scope: Scope) -> Any:
@@ -140,13 +140,13 @@ class Compiler:
             raise Failure(fields.unreadable[name])
         return fields[name]
 
-    def _junction(self, node: nodes.And | nodes.Or, build: Callable[[nodes.Node], Step]) -> Step:
+    def _junction(self, node: nodes.And | nodes.Or, build: Callable[[nodes.Node], Evaluator]) -> Evaluator:
         left, right = build(node.left), build(node.right)
         if isinstance(node, nodes.And):
             return lambda scope: left(scope) and right(scope)
         return lambda scope: left(scope) or right(scope)
 
-    def _operator(self, node: nodes.Node | None, use: Use) -> Step | None:
+    def _operator(self, node: nodes.Node | None, use: Use) -> Evaluator | None:
         match node:
             case nodes.And() | nodes.Or():
                 return self._junction(node, self.build)
@@ -175,7 +175,7 @@ class Compiler:
                 return self._filter(node, use)
         return None
 
-    def _value(self, node: nodes.Node | None, use: Use, lenient: bool) -> Step:
+    def _value(self, node: nodes.Node | None, use: Use, lenient: bool) -> Evaluator:
         match node:
             case None | nodes.Name(name="null"):
                 return _constant(None)
@@ -222,14 +222,17 @@ class Compiler:
         self.comparisons += links
         return links
 
-    def _comparison(self, node: nodes.Compare) -> Step:
+    def _comparison(self, node: nodes.Compare) -> Evaluator:
         sides = self._sides(node)
-        first, links = sides[0].left.step, [(COMPARISONS[link.operator], link.right.step) for link in sides]
+        first, links = (
+            sides[0].left.evaluator,
+            [(COMPARISONS[link.operator], link.right.evaluator) for link in sides],
+        )
 
         def compare(scope: Scope) -> bool:
             left = first(scope)
-            for holds, step in links:
-                right = step(scope)
+            for holds, evaluator in links:
+                right = evaluator(scope)
                 if not holds(left, right):
                     return False
                 left = right
@@ -240,7 +243,7 @@ class Compiler:
     def _gives_null(self, node: nodes.Filter | nodes.Test, usually: NullCheck) -> NullCheck:
         return usually
 
-    def _filter(self, node: nodes.Filter | nodes.Test, use: Use) -> Step:
+    def _filter(self, node: nodes.Filter | nodes.Test, use: Use) -> Evaluator:
         noun, known = ("filter", FILTERS) if isinstance(node, nodes.Filter) else ("test", TESTS)
         if node.name not in known:
             raise Failure(f"there is no {noun} `{node.name}`; there are {', '.join(sorted(known))}")
@@ -266,8 +269,8 @@ class Compiler:
             if gives_null(value):
                 return None
             if named or len(positional) > 1:
-                options = {name: step(scope) for name, step in named.items()}
-                value = apply(value, *[step(scope) for step in positional], **options)
+                options = {name: evaluator(scope) for name, evaluator in named.items()}
+                value = apply(value, *[evaluator(scope) for evaluator in positional], **options)
             else:
                 value = apply(value, positional[0](scope)) if positional else apply(value)
             scope.weigh(value)
@@ -279,7 +282,7 @@ class Compiler:
 class ThreeValuedCompiler(Compiler):
     """For consent, where a wrong yes and a wrong no both do harm: what is in doubt is null."""
 
-    def decision(self, tree: nodes.Node) -> Step:
+    def decision(self, tree: nodes.Node) -> Evaluator:
         """Text alone is unknown, so it needs no check."""
         return self.condition(tree) if isinstance(tree, nodes.And | nodes.Or) else self.build(tree)
 
@@ -289,11 +292,11 @@ class ThreeValuedCompiler(Compiler):
     def _cell(self, fields: Cells, name: str, use: Use) -> Any:
         return super()._cell(fields, name, "value" if use == "text" and name in fields.unreadable else use)
 
-    def _junction(self, node: nodes.And | nodes.Or, build: Callable[[nodes.Node], Step]) -> Step:
+    def _junction(self, node: nodes.And | nodes.Or, build: Callable[[nodes.Node], Evaluator]) -> Evaluator:
         join = logic.both if isinstance(node, nodes.And) else logic.either
         return join(build(node.left), build(node.right))
 
-    def _operator(self, node: nodes.Node | None, use: Use) -> Step | None:
+    def _operator(self, node: nodes.Node | None, use: Use) -> Evaluator | None:
         match node:
             case nodes.Not():
                 return logic.negation(self.condition(node.node))
@@ -312,14 +315,14 @@ class ThreeValuedCompiler(Compiler):
                 )
         return super()._operator(node, use)
 
-    def _comparison(self, node: nodes.Compare) -> Step:
+    def _comparison(self, node: nodes.Compare) -> Evaluator:
         written = [node.expr, *(operand.expr for operand in node.ops)]
         return reduce(logic.both, map(self._link, self._sides(node), written, written[1:]))
 
-    def _link(self, link: Comparison, left: nodes.Node, right: nodes.Node) -> Step:
+    def _link(self, link: Comparison, left: nodes.Node, right: nodes.Node) -> Evaluator:
         listed = right.items if isinstance(right, nodes.List | nodes.Tuple) else []
         holds = logic.comparison(link.operator, tests_for_null=any(map(is_null, [left, right, *listed])))
-        first, second = link.left.step, link.right.step
+        first, second = link.left.evaluator, link.right.evaluator
         return lambda scope: holds(first(scope), second(scope))
 
     def _gives_null(self, node: nodes.Filter | nodes.Test, usually: NullCheck) -> NullCheck:

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import TemplateSyntaxError
 
 from app.rules.compiler import Comparison, Compiler, ThreeValuedCompiler
-from app.rules.logic import Step
+from app.rules.logic import Evaluator
 from app.rules.tree import TOO_DEEP, field_name, parse
 from app.rules.values import Cell, Failure, Scope
 
@@ -25,7 +25,7 @@ class ExpressionError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Expression:
-    step: Step
+    evaluator: Evaluator
     names: frozenset[str]
     # The field's name, where the expression is nothing else.
     bare: str | None
@@ -43,7 +43,7 @@ class Expression:
     def result(self, path: str, scope: Scope) -> Any:
         """A file's cell that is only passed on, as by `default`, comes as a `Cell`."""
         try:
-            return self.step(scope)
+            return self.evaluator(scope)
         except Failure as failure:
             cause = str(failure)
         except ZeroDivisionError:
@@ -69,13 +69,13 @@ def compile_expression(source: str, *, condition: bool = False, three_valued: bo
     compiler = ThreeValuedCompiler() if three_valued else Compiler()
     try:
         tree = parse(source)
-        step = compiler.decision(tree) if condition else compiler.build(tree, "result")
+        evaluator = compiler.decision(tree) if condition else compiler.build(tree, "result")
     except (TemplateSyntaxError, Failure) as error:
         raise ValueError(f"The expression is not valid: {str(error.args[0]).rstrip('.')}.") from None
     except RecursionError:
         raise ValueError(f"The expression is not valid: {TOO_DEEP}.") from None
     return Expression(
-        step,
+        evaluator,
         frozenset(compiler.names),
         field_name(tree),
         frozenset(compiler.parts),

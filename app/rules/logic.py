@@ -6,16 +6,16 @@ from typing import Any
 from app.rules.comparing import COMPARISONS
 from app.rules.values import Binary, Cell, Failure, Scope, is_blank
 
-Step = Callable[[Scope], Any]
+Evaluator = Callable[[Scope], Any]
 ERRORS = (Failure, ArithmeticError, TypeError, ValueError)
 TEXT_AS_BOOLEAN = "it takes text for a boolean; compare it, as in `newsletter == 'yes'`"
 
 
-def condition(step: Step, is_mistaken: Callable[[str], bool]) -> Step:
+def condition(evaluator: Evaluator, is_mistaken: Callable[[str], bool]) -> Evaluator:
     """Text such as 'false' is not empty, so it would count as true."""
 
     def checked(scope: Scope) -> Any:
-        value = step(scope)
+        value = evaluator(scope)
         if isinstance(value, str) and is_mistaken(value):
             raise Failure(TEXT_AS_BOOLEAN)
         return value
@@ -23,19 +23,21 @@ def condition(step: Step, is_mistaken: Callable[[str], bool]) -> Step:
     return checked
 
 
-def negation(operand: Step) -> Step:
+def negation(operand: Evaluator) -> Evaluator:
     return lambda scope: None if (value := operand(scope)) is None else not value
 
 
-def both(left: Step, right: Step) -> Step:
+def both(left: Evaluator, right: Evaluator) -> Evaluator:
     return _junction(left, right, lambda value: value is False, lambda a, b: a and b)
 
 
-def either(left: Step, right: Step) -> Step:
+def either(left: Evaluator, right: Evaluator) -> Evaluator:
     return _junction(left, right, bool, lambda a, b: b if a is False else a)
 
 
-def _junction(left: Step, right: Step, decides: Callable[[Any], bool], otherwise: Binary) -> Step:
+def _junction(
+    left: Evaluator, right: Evaluator, decides: Callable[[Any], bool], otherwise: Binary
+) -> Evaluator:
     """A side that decides the result does so even if the other is unknown or fails."""
 
     def junction(scope: Scope) -> Any:

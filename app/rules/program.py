@@ -67,7 +67,9 @@ class Program:
             else:
                 self._copied.append((name, expression.bare))
                 if copies[expression.bare] > _FREE_COPIES:
-                    self._computed.append((name, path, replace(expression, step=weighed(expression.step))))
+                    self._computed.append(
+                        (name, path, replace(expression, evaluator=weighed(expression.evaluator)))
+                    )
         # A mapping that only keeps fields under their own names has nothing to do to a record of just those.
         self._kept = set(mapping) if all(name == e.bare for name, _, e in self._mapped) else None
         # Nothing is evaluated and no field is repeated, so a record costs no more than its size.

@@ -145,7 +145,7 @@ def _unseen(
     holds = contained if is_inside else equal
     for row in rows:
         with suppress(*ERRORS):
-            value = side.step(row)
+            value = side.evaluator(row)
             meant = value.value if isinstance(value, Cell) else value
             if isinstance(meant, bool):
                 missing = [text for text in missing if text.lower() not in BOOLEAN_WORDS]

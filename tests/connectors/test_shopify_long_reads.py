@@ -6,7 +6,7 @@ import pytest
 
 from app.connectors.shopify.reading.cursor import Cursor
 from app.connectors.shopify.reading.slices import in_order
-from app.connectors.shopify.reading.window import Step
+from app.connectors.shopify.reading.window import NodePage
 from app.contract import Evidence
 
 LEAN = {"email"}
@@ -112,7 +112,7 @@ async def test_a_checkout_that_is_listed_long_after_its_last_change_arrives(rig,
 async def test_pages_that_wait_go_as_one_with_the_last_cursor_but_never_past_a_windows_end():
     async def reader(first):
         for n in range(first, first + 4):
-            yield Step([n], Cursor(read=n), Evidence(2, 2, None, {}) if n % 2 else None)
+            yield NodePage([n], Cursor(read=n), Evidence(2, 2, None, {}) if n % 2 else None)
 
     async def readers():
         for first in (0, 4):

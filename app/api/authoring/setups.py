@@ -19,7 +19,7 @@ from app.db import tables
 from app.engine.queue.schedule import Schedule
 from app.runtime import Runtime
 from app.services.authoring import setups, versions
-from app.services.authoring.setups import Rehearsal, Step
+from app.services.authoring.setups import PlannedChange, Rehearsal
 from app.services.problems import Cause, Problem, cause_of, invalid_fields
 from app.services.vendor_errors import FAILED_DEPENDENCY
 
@@ -91,7 +91,7 @@ async def _plan(rt: Runtime, workspace_id: UUID, setup: Setup) -> SetupPlan:
     rehearsal = await Rehearsal.begin(rt, workspace_id, [item.id for item in setup.syncs])
     steps: dict[UUID, SetupStep] = {}
 
-    def view(step: Step, **more: object) -> SetupStep:
+    def view(step: PlannedChange, **more: object) -> SetupStep:
         return SetupStep.model_validate(asdict(step) | more)
 
     async def connection(item: SetupConnection) -> SetupStep:

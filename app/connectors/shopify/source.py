@@ -134,14 +134,14 @@ class ShopifySource(Source):
         )
         cut_at = self._client.link.clock.time() - ORDER_DAYS * 86_400
         is_cut = self._recent_only and max(at.start or 0, reader.floor) < cut_at
-        async with aclosing(reader.steps(at)) as steps:
-            async for step in steps:
-                nodes, floor = step.nodes, reader.floor
+        async with aclosing(reader.pages(at)) as pages:
+            async for page in pages:
+                nodes, floor = page.nodes, reader.floor
                 with errors.well_formed():
                     nodes = [node for node in nodes if changed_at(node) >= floor] if floor else nodes
                 warnings = (HISTORY_CUT,) if is_cut else (SMS_WITHHELD,) if search.phones_withheld else ()
                 yield Page(
-                    await self._records(nodes), step.cursor.dump(), step.evidence, reader.total, warnings
+                    await self._records(nodes), page.cursor.dump(), page.evidence, reader.total, warnings
                 )
 
     async def _records(self, nodes: list[Json]) -> list[Record]:

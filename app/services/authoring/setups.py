@@ -28,7 +28,7 @@ _PREVIEW_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class PlannedChange:
     action: Action
     changes: list[Change] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
@@ -78,7 +78,7 @@ class Rehearsal:
         config: Mapping[str, Json],
         secret: Mapping[str, Json] | None,
         catalogs: Sequence[str],
-    ) -> Step:
+    ) -> PlannedChange:
         """An `id` that the workspace does not have stands for a new connection. No `secret` keeps it."""
         rt, stored = self.rt, self.connections.get(id)
         self.connections[id] = None
@@ -116,9 +116,9 @@ class Rehearsal:
         listed = {one: await connections.catalog(rt, proposed, one) for one in dict.fromkeys(catalogs)}
         self.connections[id] = proposed
         changes += changes_between({"name": proposed.name}, {"name": name})
-        return Step(_action(stored, changes), changes, warnings, catalogs=listed)
+        return PlannedChange(_action(stored, changes), changes, warnings, catalogs=listed)
 
-    async def channel(self, id: UUID, kind: str, given: Mapping[str, Any]) -> Step:
+    async def channel(self, id: UUID, kind: str, given: Mapping[str, Any]) -> PlannedChange:
         """`given` has `name`, `events`, `enabled`, `url` and `to`. Without the last two, they stay."""
         stored = self.channels.get(id)
         if stored and stored.kind != kind:
@@ -127,7 +127,7 @@ class Rehearsal:
         if stored is None or given["url"] or given["to"]:
             target, _ = await channels.checked_target(self.rt, kind, given["url"], given["to"])
         if stored is None:
-            return Step("create")
+            return PlannedChange("create")
         assert stored.target is not None
         changes = changes_between(
             {"name": stored.name, "enabled": stored.enabled, "events": sorted(stored.events)},
@@ -135,14 +135,14 @@ class Rehearsal:
         )
         opened = (await self.rt.vault(self.workspace_id)).open_json(stored.target)
         changes += [Change(name, _HIDDEN, _HIDDEN) for name, value in target.items() if opened[name] != value]
-        return Step(_action(stored, changes), changes)
+        return PlannedChange(_action(stored, changes), changes)
 
-    async def sync(self, id: UUID, given: Mapping[str, Any]) -> Step:
+    async def sync(self, id: UUID, given: Mapping[str, Any]) -> PlannedChange:
         """`given` is as for `syncs.create`. Only a sync that would be published is previewed."""
         rule: Rule = given["rule"]
         source, destination = self._end(rule, "source"), self._end(rule, "destination")
         if source is None or destination is None:
-            return Step("wait")
+            return PlannedChange("wait")
         ends, stored = Ends(source, destination), self.syncs.get(id)
         proposed = syncs.unchecked(
             self.rt, self.workspace_id, **{**given, "rule": drafts.normalised(self.rt, rule, ends)}
@@ -155,14 +155,14 @@ class Rehearsal:
             same_accounts = self.accounts.get(id) == (source.identity, destination.identity)
             same_rule = not any(change.path.startswith("rule") for change in changes)
             if stored.state != "draft" and same_accounts and same_rule:
-                return Step(_action(stored, changes), changes)
+                return PlannedChange(_action(stored, changes), changes)
         if await self._lacks_its_file(source):
             message = f"`{source.name}` has no file yet. Upload one, and apply the set-up again."
-            return Step("wait", warnings=[Finding("no_file", message, "rule.source")])
+            return PlannedChange("wait", warnings=[Finding("no_file", message, "rule.source")])
         if self.rt.clock.time() > self.deadline:
-            return Step("later")
+            return PlannedChange("later")
         report = await preview.preview_through(self.rt, proposed, ends)
-        return Step("publish" if stored else "create", changes, report.findings, report.digest)
+        return PlannedChange("publish" if stored else "create", changes, report.findings, report.digest)
 
     def _end(self, rule: Rule, side: str) -> Connection | None:
         connection_id = getattr(rule, side).connection_id

@@ -14,7 +14,7 @@ from itertools import pairwise
 from app.connectors.shopify import errors
 from app.connectors.shopify.reading.cursor import Cursor
 from app.connectors.shopify.reading.search import Found, Search, Span, changed_at
-from app.connectors.shopify.reading.window import Step, Window
+from app.connectors.shopify.reading.window import NodePage, Window
 from app.contract import Json
 
 
@@ -24,26 +24,26 @@ class OnePass(Window):
         self._part_size = part_size
         self._short_parts: list[Span] = []
 
-    async def steps(self, first: Found | None = None) -> AsyncGenerator[Step, None]:
+    async def pages(self, first: Found | None = None) -> AsyncGenerator[NodePage, None]:
         # A run that stops while a part is read again goes on from the window's last page.
         before = self._at
-        async with aclosing(super().steps(first)) as steps:
-            async for step in steps:
+        async with aclosing(super().pages(first)) as pages:
+            async for page in pages:
                 if not self._short_parts:
-                    before = step.cursor
-                    yield step
+                    before = page.cursor
+                    yield page
                     continue
-                yield Step(step.nodes, before)
+                yield NodePage(page.nodes, before)
                 for span in self._short_parts:
                     part = replace(
                         before.window_again(), start=span.start, end=span.end, parts=None, repeats=0
                     )
                     async with aclosing(
-                        Window(self._search, part, self._page_size, last=False).steps()
+                        Window(self._search, part, self._page_size, last=False).pages()
                     ) as again:
                         async for repeated in again:
                             yield replace(repeated, cursor=before)
-                yield replace(step, nodes=[])
+                yield replace(page, nodes=[])
 
     def _take(self, found: Found) -> list[Json]:
         with errors.well_formed():
@@ -57,7 +57,7 @@ class OnePass(Window):
         self._at = replace(self._at, parts=parts)
         return super()._take(found)
 
-    async def _close(self) -> Step | None:
+    async def _close(self) -> NodePage | None:
         at = self._at
         if at.read == at.count or not at.parts or len(at.parts) == 1:
             return await super()._close()

@@ -11,10 +11,10 @@ from app.connectors.shopify.reading.cursor import LONGEST_OVERLAP_SECONDS, Curso
 from app.connectors.shopify.reading.one_pass import OnePass
 from app.connectors.shopify.reading.search import QUICK_COUNT, Found, Search, changed_at
 from app.connectors.shopify.reading.slices import cuts, in_order
-from app.connectors.shopify.reading.window import Step, Window
+from app.connectors.shopify.reading.window import NodePage, Window
 from app.connectors.shopify.streams.table import page_cost
 
-Steps = AsyncGenerator[Step, None]
+NodePages = AsyncGenerator[NodePage, None]
 
 # How many slices are read side by side.
 _FEWEST_LANES, _MOST_LANES = 4, 16
@@ -42,12 +42,12 @@ class Reader:
         """`since` on Shopify's clock. Rounding up to its whole seconds could lose a change."""
         return int(self._since.timestamp()) + (self._client.skew or 0) if self._since else 0
 
-    async def steps(self, at: Cursor) -> Steps:
+    async def pages(self, at: Cursor) -> NodePages:
         if at.end is not None:
-            async with aclosing(self._resumed(at)) as steps:
-                async for step in steps:
-                    yield step
-                    at = step.cursor
+            async with aclosing(self._resumed(at)) as pages:
+                async for page in pages:
+                    yield page
+                    at = page.cursor
 
         orders_since = (at.buyers_from or at.start) if self._follow_orders else None
         at, opening = await self._open(at, orders_since)
@@ -57,20 +57,20 @@ class Reader:
             if opening.has_orders and orders_since:
                 async with aclosing(buyers(self._search, orders_since, self._size)) as pages:
                     async for nodes, reached in pages:
-                        yield Step(nodes, replace(at, buyers_from=min(reached, settled)))
+                        yield NodePage(nodes, replace(at, buyers_from=min(reached, settled)))
                 # Nothing may follow those customers that was read before them.
                 at, opening = await self._open(at, None)
             at = replace(at, buyers_from=settled or None)
 
         self.total = opening.count
-        async with aclosing(self._rest(self._bounded(at, opening), opening)) as steps:
-            async for step in steps:
-                yield step
+        async with aclosing(self._rest(self._bounded(at, opening), opening)) as pages:
+            async for page in pages:
+                yield page
 
-    def _resumed(self, at: Cursor) -> Steps:
+    def _resumed(self, at: Cursor) -> NodePages:
         if at.parts is None:
-            return Window(self._search, at, self._size, last=False).steps()
-        return OnePass(self._search, at, self._size, self._slice_size, last=False).steps()
+            return Window(self._search, at, self._size, last=False).pages()
+        return OnePass(self._search, at, self._size, self._slice_size, last=False).pages()
 
     async def _open(self, at: Cursor, orders_since: int | None) -> tuple[Cursor, Found]:
         """With no upper bound yet, this one request also tells Shopify's time, and is all of a small read."""
@@ -81,16 +81,16 @@ class Reader:
             opening = await self._search.opening(at.span, self._size, orders_since)
         return at, opening
 
-    def _rest(self, whole: Cursor, opening: Found) -> Steps:
+    def _rest(self, whole: Cursor, opening: Found) -> NodePages:
         search, size = self._search, self._size
         if opening.index_lacks_records:
-            return Window(search, replace(whole, by_creation=True), size, last=True).steps()
+            return Window(search, replace(whole, by_creation=True), size, last=True).pages()
         if opening.after is None:
-            return Window(search, whole, size, last=True).steps(opening)
+            return Window(search, whole, size, last=True).pages(opening)
         cost = page_cost(search.selection.cost, size)
         # Where one page after another spends all that the bucket regains, reading side by side gains nothing.
         if self._stream.sort_key == "UPDATED_AT" and self._client.refill_per_request() < 1.25 * cost:
-            return OnePass(search, whole, size, self._slice_size, last=True).steps()
+            return OnePass(search, whole, size, self._slice_size, last=True).pages()
         lanes = _MOST_LANES
         if (opening.count or 0) / size * cost > 2 * self._client.available:
             # The refill sets the pace, and every slice costs counts. So read just enough of them to keep up
@@ -105,16 +105,18 @@ class Reader:
             ),
         )
 
-    async def _windows(self, whole: Cursor, opening: Found, slice_size: int) -> AsyncGenerator[Steps, None]:
+    async def _windows(
+        self, whole: Cursor, opening: Found, slice_size: int
+    ) -> AsyncGenerator[NodePages, None]:
         """The read's slices. None holds both settled time and time that the next run reads again."""
         assert whole.end is not None and whole.rewind is not None
         oldest = max(min(map(changed_at, opening.nodes), default=0), whole.start or 0)
         start = whole.start
 
-        def up_to(end: int) -> AsyncGenerator[Step, None]:
+        def up_to(end: int) -> AsyncGenerator[NodePage, None]:
             nonlocal start
             window, start = replace(whole, start=start, end=end), end
-            return Window(self._search, window, self._size, last=end == whole.end).steps()
+            return Window(self._search, window, self._size, last=end == whole.end).pages()
 
         def unsettled_before(end: int) -> bool:
             return whole.rewind is not None and max(oldest, start or 0) < whole.rewind < end

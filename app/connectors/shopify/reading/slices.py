@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from app.connectors.shopify import errors
 from app.connectors.shopify.reading.search import Search, Span
-from app.connectors.shopify.reading.window import Step
+from app.connectors.shopify.reading.window import NodePage
 from app.core.ahead import ReadAhead
 
 MOST_WAYS = 48
@@ -56,14 +56,14 @@ async def _divide(search: Search, start: int, end: int, count: int, size: int) -
 
 
 async def in_order(
-    readers: AsyncIterator[AsyncGenerator[Step, None]], depth: int, has_room: Callable[[int], bool]
-) -> AsyncGenerator[Step, None]:
+    readers: AsyncIterator[AsyncGenerator[NodePage, None]], depth: int, has_room: Callable[[int], bool]
+) -> AsyncGenerator[NodePage, None]:
     """All that each reader yields or raises, one reader after another.
 
     Later readers run ahead by up to `depth` items each, while `has_room(running)` allows another.
     None does until the second item is wanted, so a preview pays for one page.
     """
-    lanes: deque[ReadAhead[Step]] = deque()
+    lanes: deque[ReadAhead[NodePage]] = deque()
 
     async def start_another() -> bool:
         reader = await anext(readers, None)
@@ -79,16 +79,16 @@ async def in_order(
     try:
         first = await anext(readers)
         async with aclosing(first):
-            async for step in first:
-                yield step
+            async for page in first:
+                yield page
                 await widen(besides=1)
         while lanes or await start_another():
-            async for step in lanes[0]:
+            async for page in lanes[0]:
                 # Pages that are waiting go as one, so a run that has fallen behind makes fewer look-ups.
-                while lanes[0].ready and not step.evidence:
+                while lanes[0].ready and not page.evidence:
                     following = await anext(lanes[0])
-                    step = replace(following, nodes=step.nodes + following.nodes)
-                yield step
+                    page = replace(following, nodes=page.nodes + following.nodes)
+                yield page
                 await widen(besides=0)
             lanes.popleft()
             await widen(besides=0)

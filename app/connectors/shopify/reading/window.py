@@ -18,7 +18,7 @@ MAX_REMEMBERED = 50_000
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class NodePage:
     """A page, before its nodes become records."""
 
     nodes: list[Json]
@@ -46,7 +46,7 @@ class Window:
         self._missed_before: str | None = None
         self._unread_before: set[str] = set()
 
-    async def steps(self, first: Found | None = None) -> AsyncGenerator[Step, None]:
+    async def pages(self, first: Found | None = None) -> AsyncGenerator[NodePage, None]:
         """`first` is the window's first page, if that has been fetched."""
         refusals = 0
         while True:
@@ -68,7 +68,7 @@ class Window:
                 self._at = replace(self._at.window_again(), repeats=self._at.repeats + 1)
                 self._seen_before, self._seen = self._seen, set()
             if nodes:
-                yield Step(nodes, self._at)
+                yield NodePage(nodes, self._at)
 
     def _take(self, found: Found) -> list[Json]:
         """Move past a page, and return those of its nodes that the pass before did not have."""
@@ -87,7 +87,7 @@ class Window:
         self._newest = newest
         self._at = self._at.seeing(newest)
 
-    async def _close(self) -> Step | None:
+    async def _close(self) -> NodePage | None:
         """The window's verdict, or None if it must be read again."""
         read, count = self._at.read, self._at.count
         if read and read == count:
@@ -98,7 +98,7 @@ class Window:
                 return self._verdict(count, place)
         return await self._audit()
 
-    async def _audit(self) -> Step | None:
+    async def _audit(self) -> NodePage | None:
         audit = await self._search.audit(self._at.span)
         self._note(audit.newest)
         at = self._at
@@ -131,7 +131,7 @@ class Window:
         # It never held still.
         return None if at.repeats < MAX_REPEATS else self._unproven(place)
 
-    async def _explained(self, deficit: int, place: Witness) -> Step | None:
+    async def _explained(self, deficit: int, place: Witness) -> NodePage | None:
         """The verdict on a repeat that is short of its count. None if this pass cannot tell."""
         at, unread_before = self._at, self._unread_before
         # A pass that was resumed does not know all its ids.
@@ -151,7 +151,7 @@ class Window:
             return None
         return self._verdict(at.read + (len(dropped) if traced.whole else deficit), place)
 
-    def _unproven(self, place: Witness) -> Step:
+    def _unproven(self, place: Witness) -> NodePage:
         """No alarm and no proof. The next run reads a last window again."""
         verdict = self._verdict(None, place)
         return replace(verdict, cursor=self._at.restart()) if self._last else verdict
@@ -165,7 +165,9 @@ class Window:
             return Witness.NEWER
         return Witness.INSIDE
 
-    def _verdict(self, expected: int | None, witness: Witness | None, expects_witness: bool = False) -> Step:
+    def _verdict(
+        self, expected: int | None, witness: Witness | None, expects_witness: bool = False
+    ) -> NodePage:
         at = self._at
         evidence = Evidence(at.read, expected, witness, at.restart().dump(), expects_witness)
-        return Step([], at.next_run() if self._last else at.next_window(), evidence)
+        return NodePage([], at.next_run() if self._last else at.next_window(), evidence)
