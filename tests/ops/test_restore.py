@@ -3,7 +3,7 @@
 import pytest
 
 from app.services.operations.backup import after_outside_restore, back_up, restore
-from tests.support.scenes import EVERY
+from tests.support.scenes import EVERY, blocked, from_csv, mailable, succeeds, upload
 from tests.support.shops import exact, settled, to_receiver
 
 
@@ -210,3 +210,36 @@ async def test_only_a_person_resumes_after_a_restore_with_other_tools(stack, dat
 
     await resume(stack, sync)
     assert len(stack.brevo.members(stack.list_id)) == 3, "a sync that was only tried out sends no more"
+
+
+async def test_replacing_a_database_remembers_whom_it_wrote_after_the_backup(
+    stack, database, archive, blank, process
+):
+    def rows(**words):
+        lines = [f"{name}@example.com,{word}" for name, word in ({"stays": "true"} | words).items()]
+        return "\n".join(["email,ok", *lines, ""])
+
+    source = await from_csv(stack, rows(), key="email")
+    sync = await stack.published(source=source, consent="ok", mapping={"email": "email"})
+    await succeeds(stack, sync)
+    await back_up(database, archive)
+    for word in ("true", ""):
+        await upload(stack, source, rows(gone="true", wavers=word))
+        await succeeds(stack, sync)
+    stack.brevo.unsubscribe("gone@example.com")
+    stack.brevo.delete_contact("gone@example.com")
+    await back_up(database, latest := archive.with_name("latest"))
+    await restore(blank, latest, stack.rt.keyring)
+
+    for _ in range(2):
+        await restore(blank, archive, stack.rt.keyring, replace=True)
+
+    after = await process(blank)
+    histories = [
+        [await each.post("/consents/history", email=f"{name}@example.com") for name in ("stays", "wavers")]
+        for each in (after, stack)
+    ]
+    await upload(after, source, rows(gone="true", wavers="false"))
+    await resume(after, sync)
+    assert (mailable(stack), blocked(stack)) == ({"stays@example.com"}, {"wavers@example.com"})
+    assert histories[0] == histories[1]

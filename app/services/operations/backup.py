@@ -82,7 +82,7 @@ async def restore(
         sql: Any = await plain(session)
         # A process that starts meanwhile waits at its migrations.
         await sql.execute("SELECT pg_advisory_xact_lock($1)", migrate.LOCK)
-        had_consent = {"noes", "blocks"} <= await _tables(sql)
+        had_consent = {"noes", "blocks", "consent_events"} <= await _tables(sql)
         if had_consent:
             await ledger.set_consent_aside(sql)
         since, replaced_schema = await _clear(sql, replace)

@@ -51,7 +51,8 @@ SELECT workspace_id, array_agg(email_hash) FROM erased GROUP BY 1
 """
 _SET_CONSENT_ASIDE = """
 CREATE TEMPORARY TABLE later_noes ON COMMIT DROP AS SELECT * FROM noes WHERE answered_at IS NULL;
-CREATE TEMPORARY TABLE later_blocks ON COMMIT DROP AS SELECT * FROM blocks WHERE NOT lifted
+CREATE TEMPORARY TABLE later_blocks ON COMMIT DROP AS SELECT * FROM blocks WHERE NOT lifted;
+CREATE TEMPORARY TABLE later_events ON COMMIT DROP AS SELECT * FROM consent_events
 """
 _NO = "email_hash, channel, sync_id, record, account, workspace_id, source, own, blocks, noted_at"
 _BLOCK = "email_hash, channel, account, workspace_id, ours, since, echo, open_calls"
@@ -71,6 +72,20 @@ ON CONFLICT (email_hash, channel, account) DO UPDATE
 SET (ours, since, echo, open_calls, lifted)
     = (excluded.ours, excluded.since, excluded.echo, excluded.open_calls, false)
 WHERE excluded.since > b.since OR b.ours AND NOT excluded.ours
+"""
+_EVENT = "email_hash, workspace_id, account, event, channel, sync_id, ledger_id, run_id, version, at"
+# History says whom a sync wrote, and so whom a no blocks and who has vanished. Its order is that of its ids,
+# so only what follows a person's last event is added. No new ledger may take an id that it names.
+_TAKE_HISTORY_OVER = f"""
+INSERT INTO consent_events ({_EVENT})
+SELECT {_EVENT} FROM later_events l WHERE workspace_id IN (SELECT id FROM workspaces)
+    AND NOT EXISTS (SELECT FROM erasures WHERE workspace_id = l.workspace_id AND email_hash = l.email_hash)
+    AND NOT EXISTS (
+        SELECT FROM consent_events e WHERE e.email_hash = l.email_hash
+            AND (e.at > l.at OR (e.at, e.event, e.channel, e.run_id) = (l.at, l.event, l.channel, l.run_id))
+    )
+ORDER BY id;
+SELECT setval('ledger_ids', greatest(nextval('ledger_ids'), max(ledger_id))) FROM later_events
 """
 _SET_ASIDE = """
 CREATE TEMPORARY TABLE later_ledger ON COMMIT DROP AS
@@ -99,12 +114,13 @@ async def take_over(sql: Sql) -> None:
 
 
 async def set_consent_aside(sql: Sql) -> None:
-    """Keeps, until the transaction ends, the noes and blocks of a database that is being replaced."""
+    """Keeps, until the transaction ends, the replaced database's noes, blocks and history."""
     await sql.execute(_SET_CONSENT_ASIDE)
 
 
 async def take_consent_over(sql: Sql) -> None:
     await sql.execute(_TAKE_CONSENT_OVER)
+    await sql.execute(_TAKE_HISTORY_OVER)
 
 
 async def distrust(sql: Sql) -> None:
