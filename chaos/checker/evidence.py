@@ -114,7 +114,7 @@ class Wait(NamedTuple):
     state: str
     seconds: float
     still_mailable: set[int]
-    # A run that was to carry them failed, after which the service waits an hour.
+    # A run that was to carry them failed, after which the service rests before the next.
     run_failed: bool = False
 
 

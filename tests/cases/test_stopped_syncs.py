@@ -169,16 +169,17 @@ async def test_a_paused_sync_to_an_endpoint_has_no_opt_outs_to_carry(stack):
 
 
 @pytest.mark.settings(retry_waits=())
-async def test_failing_opt_outs_alert_are_tried_hourly_and_pause_nothing(stack):
+@pytest.mark.parametrize(("status", "tries"), [(503, 4), (401, 1)])
+async def test_failing_opt_outs_alert_are_tried_again_and_pause_nothing(stack, status, tries):
     sync, people = await running(stack, schedule=EVERY, policy={"pause_after_failures": 1})
     watch = Watching(stack)
     await edit(stack, sync)
     as_of = (await watch.health(sync))["opt_outs_as_of"]
     await unsubscribe(stack, people)
-    stack.brevo.fault("status", times=None, status=503)
+    stack.brevo.fault("status", times=None, status=status)
     for _ in range(4):
         await later(stack, TICK)
-    assert [run["status"] for run in await stack.runs(sync, kind="opt_outs")] == ["failed"]
+    assert [run["status"] for run in await stack.runs(sync, kind="opt_outs")] == ["failed"] * tries
     health = await watch.health(sync)
     assert (health["state"], health["consecutive_failures"], health["opt_outs_as_of"]) == ("draft", 0, as_of)
     [alert] = await watch.alerts()
@@ -187,6 +188,24 @@ async def test_failing_opt_outs_alert_are_tried_hourly_and_pause_nothing(stack):
     stack.brevo.clear_faults()
     await later(stack, TICK + 1)
     assert (blocked(stack), await watch.alerts()) == ({LEAVER}, [])
+
+
+@pytest.mark.settings(retry_waits=())
+@pytest.mark.parametrize("by", ["schedule", "webhook"])
+async def test_a_no_that_met_a_short_outage_does_not_wait_an_hour(stack, by):
+    hook = await listening_shop(stack)
+    sync, people = await running(stack, schedule=EVERY if by == "schedule" else None)
+    await pause(stack, sync)
+    await unsubscribe(stack, people)
+    stack.brevo.fault("status", times=None, status=503)
+    if by == "webhook":
+        ok(await send(stack, hook, stack.shop.webhook("customers/update", people[LEAVER])))
+    await later(stack, TICK if by == "schedule" else 0)
+    assert [run["status"] for run in await stack.runs(sync, kind="opt_outs")] == ["failed"]
+
+    stack.brevo.clear_faults()
+    await later(stack, TICK if by == "schedule" else 300)
+    assert blocked(stack) == {LEAVER}
 
 
 @pytest.mark.parametrize("first", [None, pause, edit])

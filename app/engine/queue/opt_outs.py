@@ -91,7 +91,7 @@ def _after_own_run(
         return {}
     now, sweep_at = sync["now"], sync["next_opt_outs_sweep_at"]
     if move.to.status == "failed":
-        return {"opt_outs_error": move.to.error, "next_opt_outs_at": now + _WHILE_FAILING}
+        return {"opt_outs_error": move.to.error, "next_opt_outs_at": _retry(settings, sync, move, unseen_at)}
     error = sync["opt_outs_error"] if move.stopped_short else None
     if move.reached_its_end and (move.run["from_start"] or (sweep_at is None and sync["schedule"])):
         sweep_at = sweep_after(settings, sync)
@@ -103,6 +103,15 @@ def _after_own_run(
         left_over and max(left_over, now + timedelta(seconds=rest)),
     )
     return {"opt_outs_error": error, "next_opt_outs_at": due, "next_opt_outs_sweep_at": sweep_at}
+
+
+def _retry(settings: Settings, sync: SyncRow, move: Move, unseen_at: datetime | None) -> datetime:
+    """At the next tick, or sooner for news that waits. Trying a refused secret often can lock its account."""
+    now = sync["now"]
+    due: datetime = now + _WHILE_FAILING
+    if move.to.error and move.to.error["code"] != "connection_invalid":
+        due = earliest(due, _next_tick(sync, move.run["due_at"]), unseen_at, sync["wake_at"])
+    return max(due, now + timedelta(seconds=rest_seconds(settings, move.to)))
 
 
 def _after_ordinary_run(sync: SyncRow, move: Move) -> dict[str, Any]:

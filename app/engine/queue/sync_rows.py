@@ -38,7 +38,7 @@ WITH gone AS (DELETE FROM syncs WHERE id = ANY($1) RETURNING ledger_id)
 SELECT ledger_id FROM gone UNION SELECT ledger_id FROM former_ledgers WHERE sync_id = ANY($1)
 """
 
-# While opt-outs fail they keep to their hourly turn.
+# While opt-outs fail they keep to the turn that their last run set.
 _WAKE_OPT_OUTS = """
 next_opt_outs_at = least(next_opt_outs_at, CASE WHEN stalled AND opt_outs_error IS NULL THEN clock() END)
 """
