@@ -32,11 +32,11 @@ _OPT_OUTS_WAIT = {
     "stopped": "The sync was stopped altogether. Publish it again.",
     "connection_changed": "A connection no longer leads to the account that was published. "
     "Restore it, or preview and publish the sync.",
-    "failing": "The runs that carry them fail, and are tried again every hour.",
+    "failing": "The runs that carry them fail, and are tried again at least every hour.",
 }
 _FAULTS = {
-    "changes_waiting": "Removals or other changes were counted and not made. Run it again to approve them, "
-    "or correct the source.",
+    "changes_waiting": "Removals or other changes were counted and not made. Start a sweep to approve "
+    "them, or correct the source.",
     "leftovers": "Records at a former list or destination could not be removed or blocked. Mend its "
     "connection, or delete that to leave them there.",
     "rejected": "Some records are rejected.",

@@ -50,6 +50,34 @@ async def test_none_goes_before_the_hold_nor_after_it_is_cancelled(stack):
     assert (len(endpoint.state()), await health(stack, sync)) == (4001, "healthy")
 
 
+@pytest.mark.parametrize("met_by", ["an edit at the source", "a resend"])
+async def test_a_run_that_meets_a_few_of_a_cancelled_holds_records_removes_none(stack, met_by):
+    long_ago = stack.rt.clock.time() - 7 * 86_400
+    people = add_people(stack.shop, "p", 30, first_name="In", updated_at=long_ago)
+    sync = await stack.published(filter="first_name == 'In'")
+    await succeeds(stack, sync)
+    unrelated, *leaving = people.values()
+    for customer in leaving:
+        stack.shop.update_customer(customer, touch=False, first_name="Out")
+    await stack.post(f"/runs/{(await stack.run(sync, 'sweep'))['id']}/cancel")
+
+    await stack.advance(600)
+    if met_by == "a resend":
+        await stack.post(f"/syncs/{sync['id']}/records/resend", ids=leaving[:5])
+        await settled(stack)
+    else:
+        for customer in leaving[:5]:
+            stack.shop.update_customer(customer, note="Edited")
+    stack.shop.update_customer(unrelated, first_name="Out")
+    await succeeds(stack, sync)
+    assert listed(stack) == people.keys() - {"p0@example.com"}
+
+    sweep = await stack.run(sync, "sweep")
+    assert sweep["hold"]["would_remove"] == 29
+    await approved(stack, sweep)
+    assert listed(stack) == set()
+
+
 async def test_a_hold_counts_past_any_batch(stack):
     source, sync, endpoint = await loaded(stack, 30_000)
     await upload(stack, source, file(range(30_000), out=range(30_000)))

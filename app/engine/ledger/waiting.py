@@ -73,7 +73,7 @@ async def approve(sql: Sql, run_id: UUID) -> None:
 
 
 async def decline(sql: Sql, run_id: UUID) -> None:
-    """They stay owed. Only a run that reads them again counts them again, so other work goes on."""
+    """They stay owed. Only a run that reads everything counts them again, so other work goes on."""
     await sql.execute(_DECLINE, run_id)
 
 
