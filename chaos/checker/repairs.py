@@ -115,10 +115,15 @@ def _risks(
 
 
 def _passings(trace: Trace, record: int) -> Iterator[Risk]:
-    """Each withdrawal that can have passed an import: one that carried the contact, or lost its row."""
+    """Each withdrawal that can have passed an import: one that carried the contact, or lost its row.
+
+    A no whose address changes is withdrawn anew while it is unconfirmed, and then passes its own import.
+    """
     writes = trace.writes.get(record, [])
     imported = any(write.imported for write in writes) or bool(trace.spoiled_imports)
     for before, after in pairwise(trace.revisions[record]) if trace.audience and imported else ():
-        if trace.payload(after) is None and (before.live, before.consent) != (after.live, after.consent):
+        turned = (before.live, before.consent) != (after.live, after.consent)
+        moved = after.consent == "no" and before.address != after.address
+        if trace.payload(after) is None and (turned or moved):
             later = (write.received for write in writes if write.received > after.born)
             yield Risk(before.born, min(later, default=FOREVER))

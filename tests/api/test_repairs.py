@@ -139,6 +139,33 @@ async def test_the_rewrite_after_a_withdrawal_passed_an_import_is_recorded(stack
     assert exact(stack)
 
 
+async def test_a_no_whose_address_changes_passes_its_own_import_and_each_import_is_repaired(stack):
+    async def left_pending(seconds, ok, first="p0"):
+        names = [first, *(f"p{number}" for number in range(1, 55))]
+        rows = "".join(f"{number},{name}@example.com,{ok},{seconds}\n" for number, name in enumerate(names))
+        await upload(stack, source, f"id,email,ok,n\n{rows}")
+        stack.brevo.configure(import_seconds=seconds)
+        run = await stack.start(sync)
+        await stack.drain()
+        await stack.api.post(f"/runs/{run['id']}/cancel")
+
+    source = await from_csv(stack, "id,email,ok,n\n0,p0@example.com,true,1\n")
+    rule = {"consent": "ok", "mapping": {"email": "email", "FIRSTNAME": "n"}}
+    sync = await stack.published(source=source, limits={"guard_mass_change": False}, **rule)
+    await left_pending(0, "true")
+    await left_pending(600, "true")
+    await left_pending(3000, "false")
+    await left_pending(0, "false", first="moved")
+    await left_pending(0, "true", first="moved")
+    for _ in range(2):
+        await stack.advance(1500)
+        await stack.run(sync)
+    await settled(stack)
+
+    assert [repair["cause"] for repair in (await record(stack, sync, "0"))["repairs"]] == ["overtaken"] * 2
+    assert "moved@example.com" in stack.brevo.members(stack.list_id, mailable_only=True)
+
+
 async def test_a_deletions_repair_that_is_left_in_doubt_is_sent_again_with_its_key(stack):
     sync, endpoint, deleted = await one_of_two_deleted(stack)
     endpoint.fault("drop", when="after", times=None)

@@ -130,6 +130,18 @@ def test_recording_a_repair_does_not_excuse_it(case):
     assert found(**REPAIRED | case) == {"unjustified repair"}
 
 
+@pytest.mark.parametrize(("address", "breached"), [(0, True), (1, False)])
+def test_a_no_passes_a_second_import_only_if_its_address_changes(address, breached):
+    revisions = [Revision(1, 1), Revision(11, 2, consent="no"), Revision(12, 3, True, "no", address)]
+    revisions.append(Revision(13, 4, address=address))
+    listed = Contact(address, listed=True, blocked=False)
+    writes = [sent(10, key=None, imported=True, after=listed), sent(20, 4, None, before=listed, after=listed)]
+    writes += [sent(at, 4, None, changed=False, before=listed, after=listed) for at in (45, 80)]
+    repairs = [recorded(at, "overtaken") for at in (45, 80)]
+    kinds = found(writes, revisions=revisions, repairs=repairs, audience=True, concurrency=None)
+    assert ("unjustified repair" in kinds) == breached
+
+
 def test_one_request_allows_one_resend():
     writes, repairs = [sent(10), fresh(45, 1), fresh(80, 1)], [recorded(at, "resend") for at in (45, 80)]
     assert found(writes, repairs=repairs, resends={0: [44, 79]}) == set()
