@@ -1,12 +1,13 @@
 """What Syncward remembers of noes and blocks in one destination account, and what an audience shows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any, Literal, Protocol
 from zlib import crc32
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from app.contract.records import Channel, Json
 
@@ -21,6 +22,8 @@ Event = Literal[
     "unblocked",
     "opted_out_at_destination",
 ]
+# An unanswered call is taken to have landed by then, or never to land.
+LANDED_AFTER = timedelta(hours=1)
 _HASH_BYTES = 4
 
 
@@ -51,6 +54,10 @@ class StoredBlock(Struct, frozen=True):
     def may_land(self) -> bool:
         """A call of ours may yet make it again."""
         return bool(self.open_calls or self.open_relays)
+
+    def less_a_call(self) -> "StoredBlock":
+        """One has landed. Of several, the next sight of the block would be taken for the next one landing."""
+        return replace(self, open_calls=0) if self.open_calls == 1 else self
 
 
 class Standing(Struct):

@@ -3,6 +3,8 @@
 import pytest
 
 from app.engine.consent.memory import Consents
+from app.services.operations.backup import after_outside_restore
+from tests.support.audiences import Klaviyo
 from tests.support.scenes import (
     EVERY,
     abandoned_import,
@@ -16,7 +18,7 @@ from tests.support.scenes import (
     succeeds,
     upload,
 )
-from tests.support.shops import settled
+from tests.support.shops import settled, until
 
 ANN, BOB = "ann@example.com", "bob@example.com"
 RESUBSCRIBE = {"resubscribe": "on_new_consent"}
@@ -47,6 +49,16 @@ class File:
     async def says(self, *rows):
         await self.holds(*rows)
         await succeeds(self.stack, self.sync)
+
+
+async def meanwhile(stack, sync):
+    """A run in the middle of another. The worker that is draining takes it."""
+    run = await stack.start(sync)
+
+    async def ended():
+        return (await stack.get(f"/runs/{run['id']}"))["status"] == "succeeded"
+
+    await until(ended)
 
 
 async def other_list(stack, *rows):
@@ -147,7 +159,7 @@ async def test_a_yes_that_was_read_before_another_sync_read_the_no_does_not_answ
     async def overtaken(self, *arguments):
         monkeypatch.setattr(Consents, "known", known)
         stack.shop.update_customer(customer, email_state="UNSUBSCRIBED")
-        await succeeds(stack, quick)
+        await meanwhile(stack, quick)
         stack.brevo.clear_records()
         return await known(self, *arguments)
 
@@ -205,6 +217,75 @@ async def test_a_no_that_another_sync_passes_on_may_land_after_the_yes(stack, ca
     assert ANN in mailable(stack) & mailable(stack, other)
 
 
+@pytest.mark.parametrize("second_call", ["a repeat", "another sync's", "another sync's, unseen"])
+async def test_a_block_that_lands_after_the_yes_is_ours_though_another_call_was_answered(
+    stack, monkeypatch, second_call
+):
+    slow = await File(stack).publish((1, ANN, "yes"))
+    other, quick = await other_list(stack, (1, ANN, "yes"))
+    note = Consents.note
+
+    async def overtaken(self, notes):
+        """The other sync carries its no between this one's look-up and its claim."""
+        monkeypatch.setattr(Consents, "note", note)
+        await meanwhile(stack, quick.sync)
+        stack.brevo.fault("late", match="PUT /contacts/", seconds=600)
+        await note(self, notes)
+
+    async def overtaking(self, notes):
+        """It has made its claim, and the other sync's call goes unanswered before this one's is made."""
+        monkeypatch.setattr(Consents, "note", note)
+        await note(self, notes)
+        stack.brevo.fault("late", match="PUT /contacts/", seconds=600)
+        await meanwhile(stack, quick.sync)
+
+    if second_call == "a repeat":
+        stack.brevo.fault("late", match="PUT /contacts/", seconds=600)
+    else:
+        await quick.holds((1, ANN, "no"))
+        monkeypatch.setattr(Consents, "note", overtaken if "unseen" in second_call else overtaking)
+    await slow.says((1, ANN, "no"))
+    for file in (slow, quick):
+        await file.says((1, ANN, "yes"))
+    assert blocked(stack) == set()
+
+    await stack.advance(700)
+    assert blocked(stack) == {ANN}
+    for file in (slow, quick, slow, quick):
+        await succeeds(stack, file.sync, "sweep")
+    assert mailable(stack) == mailable(stack, other) == {ANN}
+
+
+@pytest.mark.parametrize("unanswered", [1, 2])
+async def test_calls_that_went_unanswered_long_ago_leave_a_later_block_to_staff(stack, unanswered):
+    file = await File(stack).publish((1, ANN, "yes"))
+    stack.brevo.fault("status", match="PUT /contacts/", times=unanswered)
+    await file.says((1, ANN, "no"))
+    await stack.advance(7200)
+    await file.says((1, ANN, "yes"))
+    stack.brevo.edit_contact(ANN, blocked=True)
+    for _ in range(2):
+        await succeeds(stack, file.sync, "sweep")
+    assert blocked(stack) == {ANN}
+
+
+async def test_an_opt_out_just_after_an_unblocking_is_not_taken_for_an_unanswered_call(stack):
+    klaviyo = Klaviyo(stack)
+    file = await File(stack).publish((1, ANN, "yes"), destination=await klaviyo.destination(0))
+    await stack.advance(5)
+    klaviyo.account.fault("status", status=504, match="bulk-delete")
+    klaviyo.account.fault("status", status=504, match="bulk-delete", when="after")
+    await file.says((1, ANN, "no"))
+    await stack.advance(5)
+    await file.says((1, ANN, "yes"))
+    assert await klaviyo.mailable() == {ANN}
+    await stack.advance(5)
+    await klaviyo.opt_out(ANN)
+    for _ in range(2):
+        await succeeds(stack, file.sync, "sweep")
+    assert await klaviyo.mailable() == set()
+
+
 async def test_a_no_that_was_passed_on_in_good_time_leaves_a_later_block_to_staff(stack):
     speaker = await File(stack).publish((1, ANN, "yes"))
     await speaker.says((1, ANN, "no"))
@@ -251,6 +332,58 @@ async def test_yes_unknown_yes_is_not_new_consent_across_a_change_of_list(stack)
     await succeeds(stack, file.sync)
     await file.says((1, ANN, "yes"))
     assert blocked(stack) == {ANN}
+
+
+@pytest.mark.parametrize("obstacle", ["filtered", "rejected"])
+@pytest.mark.parametrize("then", [None, "opts out again", "staff delete the contact", "a restore"])
+async def test_new_consent_counts_once_the_record_can_be_written(stack, database, obstacle, then):
+    async def says(ok, wanted):
+        await stack.advance(3600)
+        await upload(stack, source, f"id,email,ok,wanted\n1,{ANN},{ok},{wanted}\n")
+        await stack.run(sync, "sweep")
+
+    source = await from_csv(stack, f"id,email,ok,wanted\n1,{ANN},true,true\n")
+    rule = {"consent": "ok", "filter": "wanted", "mapping": {"email": "email"}}
+    sync = await stack.published(source=source, destination=RESUBSCRIBE, **rule)
+    await succeeds(stack, sync)
+    stack.brevo.unsubscribe(ANN)
+    await says("false", "true")
+    if obstacle == "rejected":
+        for route in ("PUT /contacts/", "POST /contacts "):
+            stack.brevo.fault("status", status=400, match=route, times=None)
+    await says("true", "false" if obstacle == "filtered" else "true")
+    stack.brevo.clear_faults()
+    assert mailable(stack) == set()
+
+    await stack.advance(5)
+    if then == "opts out again":
+        stack.brevo.edit_contact(ANN, blocked=False)
+        stack.brevo.unsubscribe(ANN)
+    elif then == "staff delete the contact":
+        stack.brevo.delete_contact(ANN)
+    elif then == "a restore":
+        await after_outside_restore(database)
+        await stack.publish(sync)
+    await says("true", "true")
+    # Where the call was made, the block had become ours to lift.
+    lifts = then in (None, "staff delete the contact") or (then, obstacle) == ("a restore", "rejected")
+    assert mailable(stack) == ({ANN} if lifts else set())
+
+
+async def test_an_old_opt_out_that_follows_a_move_does_not_hide_a_newer_one_there(stack):
+    customer = stack.shop.add_customer(email=ANN)
+    sync = await stack.published(destination=RESUBSCRIBE)
+    await succeeds(stack, sync)
+    stack.brevo.add_contact(BOB)
+    stack.brevo.unsubscribe(ANN)
+    await succeeds(stack, sync, "sweep")
+    await stack.advance(3600)
+    for state in ("UNSUBSCRIBED", "SUBSCRIBED"):
+        stack.shop.update_customer(customer, email=BOB, email_state=state)
+    await stack.advance(3600)
+    stack.brevo.unsubscribe(BOB)
+    await succeeds(stack, sync)
+    assert blocked(stack) == {ANN, BOB}
 
 
 async def test_consent_that_is_older_than_a_block_by_staff_does_not_lift_it(stack):

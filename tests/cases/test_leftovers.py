@@ -234,6 +234,40 @@ async def test_a_yes_after_a_no_that_reached_a_former_list_is_not_held(stack):
     assert (listed(stack), mailable(stack, other)) == (set(), {ANN})
 
 
+@pytest.mark.parametrize("order", ["no, move, yes", "move, no, yes", "no, yes with the move"])
+async def test_a_yes_takes_back_the_syncs_no_at_a_former_account(stack, order):
+    source, other = await from_csv(stack, table([1, 2])), stack.brevo.create_list()
+    sync = await stack.published(source=source, **FROM_A_FILE)
+    stays = await stack.published(
+        source=await from_csv(stack, table([1])), destination={"list_id": other}, **FROM_A_FILE
+    )
+    for each in (sync, stays):
+        await succeeds(stack, each)
+    _, elsewhere = await another_account(stack)
+    for step in order.split(", "):
+        if step == "yes with the move":
+            await upload(stack, source, table([1, 2]))
+            held = await move(stack, sync, destination=elsewhere)
+            assert (held["hold"]["would_unblock"], blocked(stack)) == (1, emails(1))
+            await approve(stack, held)
+        elif step == "move":
+            await move(stack, sync, destination=elsewhere)
+        else:
+            await upload(stack, source, table([1, 2], no=[1] if step == "no" else []))
+            await succeeds(stack, sync)
+        if step == "no":
+            await succeeds(stack, stays, "sweep")
+            assert blocked(stack) == emails(1)
+
+    await succeeds(stack, stays)
+    assert (listed(stack), mailable(stack, other)) == (emails(2), emails(1))
+
+    await upload(stack, source, table([1, 2], no=[1]))
+    await succeeds(stack, sync)
+    assert blocked(stack) == emails(1), "the next no reaches that account again"
+    assert (await succeeds(stack, sync))["counts"]["withdrawn"] == 0
+
+
 async def test_a_no_to_sms_reaches_a_former_account(stack):
     gid = stack.shop.add_customer(email=ANN, phone="+4915112345678", sms_state="SUBSCRIBED")
     sync = await stack.published()

@@ -69,6 +69,7 @@ class Block(SQLModel, table=True):
     # The destination's time for the opt-out that our own write caused, where it records one like a person's.
     echo: datetime | None = moment()
     # Calls of ours that may yet make the block. While there are any, a lifted block is remembered.
+    # Once there are several, no answer and no look-up says that all have landed, and only time ends them.
     open_calls: int = column(SmallInteger, default="0")
     lifted: bool = column(Boolean, default="false")
     # Likewise, upserts that pass on another record's no. They are counted apart, since a contact that shows

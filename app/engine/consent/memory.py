@@ -60,6 +60,8 @@ class Known:
     """All that is stored of one address."""
 
     noes: list[StoredNo] = field(default_factory=list)
+    # This sync's that still stand at an account that it has left. They only wait for its yes.
+    elsewhere: list[StoredNo] = field(default_factory=list)
     standing: Standing = field(default_factory=Standing)
     # The version under which this sync last listed the address, in whichever ledger.
     listed_under: int | None = None
@@ -91,8 +93,12 @@ class Consents:
             standing = known.standing
             standing.written, standing.listed, standing.changed_at = written, listed, changed_at
             known.listed_under = version
-        for email_hash, channel, *no in noes:
-            _add_no(found[email_hash], StoredNo(email_hash, Channel(channel), *no))
+        for here, email_hash, channel, *rest in noes:
+            no = StoredNo(email_hash, Channel(channel), *rest)
+            if here:
+                _add_no(found[email_hash], no)
+            else:
+                found[email_hash].elsewhere.append(no)
         return dict(found)
 
     async def recall(self, addresses: Collection[str], *, history: bool = True) -> Mapping[str, Standing]:

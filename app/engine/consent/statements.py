@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from app.contract import Channel
+from app.contract.consent import LANDED_AFTER
 from app.db.statement import Statement
 from app.engine.ledger import rechecks
 from app.engine.ledger.consent_state import says_no, says_yes
@@ -15,6 +16,8 @@ _SYNC_DELETED = "NOT EXISTS (SELECT FROM syncs WHERE id = n.sync_id)"
 _SOURCE_DELETED = f"""({_SYNC_DELETED} AND NOT (n.own AND EXISTS (
     SELECT FROM connections WHERE workspace_id = n.workspace_id AND identity = n.source
 )))"""
+# A sync's noes at an account that it has left still bind others there, so its yes must reach them too.
+_ANSWERABLE = "(n.account = me.account OR n.sync_id = me.sync_id AND n.blocks AND n.answered_at IS NULL)"
 _LISTING = "event IN ('listed', 'unlisted', 'renamed')"
 _OF_THE_CONTACT = "event NOT IN ('said_no', 'said_yes')"
 _HISTORY_COLUMNS = "(email_hash, event, channel, workspace_id, account, sync_id, ledger_id, run_id, version)"
@@ -39,15 +42,16 @@ def known(hashes: str, with_history: str) -> str:
     return f"""
     SELECT ARRAY(
         SELECT (
-            n.email_hash, n.channel, n.record, n.own, n.blocks, n.noted_at, n.answered_at, n.answered_by,
-            n.sync_id, n.sync_id = me.sync_id, n.source IN (me.source, me.source_rows),
+            n.account = me.account, n.email_hash, n.channel, n.record, n.own, n.blocks, n.noted_at,
+            n.answered_at, n.answered_by, n.sync_id, n.sync_id = me.sync_id,
+            n.source IN (me.source, me.source_rows),
             EXISTS (
                 SELECT FROM ledger l WHERE l.key = n.record AND l.ledger_id = me.ledger_id
                     AND l.email_hash = n.email_hash AND l.deleted_at IS NULL AND {says_no("n.channel")}
             ),
             {_SYNC_DELETED}, {_SOURCE_DELETED}
         )
-        FROM noes n WHERE n.email_hash = ANY({hashes}::int8[]) AND n.account = me.account
+        FROM noes n WHERE n.email_hash = ANY({hashes}::int8[]) AND {_ANSWERABLE}
     ), ARRAY(
         SELECT (email_hash, channel, ours, since, echo, open_calls, lifted, open_relays)
         FROM blocks b WHERE b.email_hash = ANY({hashes}::int8[]) AND b.account = me.account
@@ -87,6 +91,10 @@ def _same_block(alias: str) -> str:
 
 
 _NO_STANDS = f"{_same_block('n')} AND n.blocks AND n.answered_at IS NULL"
+# Another sync may have claimed the block since this one read it, so the stored row decides.
+_CALLS_OVERLAP = f"""blocks.ours AND excluded.ours
+    AND blocks.since > clock() - make_interval(secs => {LANDED_AFTER.total_seconds()})
+    AND (blocks.open_calls > 1 OR excluded.open_calls > 0 AND NOT excluded.lifted)"""
 
 
 def change_blocks(sql: Statement, changes: list[tuple[Any, ...]]) -> None:
@@ -103,8 +111,8 @@ def change_blocks(sql: Statement, changes: list[tuple[Any, ...]]) -> None:
     sql.add(
         "stored",
         f"""{insert} WHERE action = 'set' ON CONFLICT (email_hash, channel, account) DO UPDATE
-        SET ours = excluded.ours, since = excluded.since, echo = excluded.echo,
-            open_calls = excluded.open_calls, lifted = excluded.lifted""",
+        SET ours = excluded.ours, since = excluded.since, echo = excluded.echo, lifted = excluded.lifted,
+            open_calls = greatest(excluded.open_calls, CASE WHEN {_CALLS_OVERLAP} THEN 2 END)""",
     )
     sql.add(
         "dropped",
@@ -166,9 +174,9 @@ def answer(sql: Statement, answers: Sequence[tuple[int, int, Any, bytes, bytes]]
     sql.add("answers", f"SELECT * FROM {sql.rows(columns, answers)} a")
     sql.add(
         "answered",
-        """UPDATE noes n SET answered_at = clock(), answered_by = a.yes FROM me, answers a
+        f"""UPDATE noes n SET answered_at = clock(), answered_by = a.yes FROM me, answers a
         WHERE n.sync_id = a.sync_id AND n.record = a.record AND n.channel = a.channel
-            AND n.account = me.account AND n.answered_at IS NULL
+            AND {_ANSWERABLE} AND n.answered_at IS NULL
             AND (n.email_hash = a.email_hash OR n.record = a.yes)
         RETURNING n.email_hash, n.channel""",
     )
@@ -182,7 +190,7 @@ def answer_own_noes(sql: Statement, hashes: Collection[int]) -> None:
             "answered",
             f"""UPDATE noes n SET answered_at = clock() FROM me
             WHERE n.email_hash = ANY({sql.value(list(hashes), "int8[]")}) AND n.channel = {_EMAIL}
-                AND n.account = me.account AND n.own AND n.source = me.source AND n.record = ''
+                AND {_ANSWERABLE} AND n.own AND n.source = me.source AND n.record = ''
                 AND n.answered_at IS NULL
             RETURNING n.email_hash, n.channel""",
         )

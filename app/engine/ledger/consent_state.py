@@ -7,7 +7,7 @@ from app.contract import Channel
 
 NONE, BOTH = Channel.NONE, Channel.EMAIL | Channel.SMS
 # Where each part lies in the stored number.
-_DISTRUSTED, _OWED, _NO, _FALSE_SINCE_EDIT = 2, 4, 5, 7
+_DISTRUSTED, _OWED, _NO, _FALSE_SINCE_EDIT, _RENEWAL = 2, 4, 5, 7, 9
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class ConsentState:
     withdrawal_owed: bool = False
     # The expression has given false ever since it was edited, which counts as unknown.
     false_since_edit: Channel = NONE
+    # A yes to email followed a no, and the record has not been written since, as when it is filtered out.
+    renewal_unused: bool = False
 
     @staticmethod
     @cache
@@ -28,8 +30,8 @@ class ConsentState:
         def part(shift: int) -> Channel:
             return Channel(bits >> shift & BOTH)
 
-        owed = bool(bits >> _OWED & 1)
-        return ConsentState(part(0), part(_NO), part(_DISTRUSTED), owed, part(_FALSE_SINCE_EDIT))
+        owed, renewal = bool(bits >> _OWED & 1), bool(bits >> _RENEWAL & 1)
+        return ConsentState(part(0), part(_NO), part(_DISTRUSTED), owed, part(_FALSE_SINCE_EDIT), renewal)
 
     @property
     def bits(self) -> int:
@@ -39,6 +41,7 @@ class ConsentState:
             | self.withdrawal_owed << _OWED
             | self.no.value << _NO
             | self.false_since_edit.value << _FALSE_SINCE_EDIT
+            | self.renewal_unused << _RENEWAL
         )
 
 

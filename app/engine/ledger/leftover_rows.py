@@ -36,7 +36,8 @@ _OUT_THERE = {
 }
 # A `false` may be only the work of an edited expression ($5 has the channels whose expression is the same),
 # unless it blocked, or came after the present ledger had written the person.
-# A withdrawal that overtook a pending import is made again when that has ended.
+# A withdrawal that overtook a pending import is made again when that has ended, and so is one whose no a yes
+# has ended at the former account ($7), since another sync may have lifted its block.
 _NOES = f"""
 WITH said AS MATERIALIZED (
     SELECT l.key,
@@ -48,12 +49,15 @@ WITH said AS MATERIALIZED (
             n.channel & $5::int <> 0
             OR EXISTS (SELECT FROM ledger WHERE key = n.record AND addresses IS NOT NULL)
         ))
-        AND CASE n.channel
+        AND (CASE n.channel
             WHEN {Channel.EMAIL:d} THEN l.at_destination OR l.state = 'in_doubt' OR EXISTS (
                 SELECT FROM rechecks WHERE key = l.key AND cause = 'overtaken'
             )
             ELSE l.at_destination AND l.state <> 'pending' AND NOT {says_no("n.channel")}
-        END
+        END OR {says_no("n.channel")} AND l.state <> 'pending' AND (
+            SELECT bool_and(answered_at IS NOT NULL) FROM noes o
+            WHERE (o.email_hash, o.channel, o.sync_id, o.account) = (n.email_hash, n.channel, $1, $7)
+        ))
     GROUP BY l.key
 )
 SELECT {COLUMNS}, noes FROM (SELECT * FROM said WHERE key > $3 ORDER BY key LIMIT {_PAGE * 5}) page
@@ -96,11 +100,13 @@ async def out_there(former: Ledger, which: Which) -> AsyncIterator[Page]:
 
 
 async def with_noes(
-    former: Ledger, account: str, unedited: Channel, *, blocks: bool
+    former: Ledger, account: str, former_account: str, unedited: Channel, *, blocks: bool
 ) -> AsyncIterator[list[tuple[Row, list[SaidNo]]]]:
     """The rows that are owed a no which the sync has stored for `account`, each with its noes."""
     after, whose = b"", (former.sync_id, former.id)
-    while found := await former.pool.fetch(_NOES, *whose, after, account, unedited.value, blocks):
+    while found := await former.pool.fetch(
+        _NOES, *whose, after, account, unedited.value, blocks, former_account
+    ):
         yield [(Row(*row[:-1]), [SaidNo(*no) for no in row[-1]]) for row in found]
         after = found[-1][0]
 

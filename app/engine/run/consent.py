@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace as changed
+from datetime import datetime
 from functools import cache
 from typing import NamedTuple
 from zlib import crc32
@@ -58,6 +59,8 @@ class Reading(Struct, gc=False):
     left: int | None = None
     # This ledger has its present address on the list, perhaps for another record.
     listed: bool = False
+    # When a renewal that no write has used was read. An opt-out since then outranks it.
+    renewed_at: datetime | None = None
 
 
 @cache
@@ -68,6 +71,7 @@ def _mean(
     fresh: Channel,
     wrote: bool,
     seen: bool,
+    edited: bool,
 ) -> Meaning:
     """`doubtful`: the expression was edited. `fresh`: the record's fields that it reads have changed."""
     old, (granted, own, declined) = ConsentState.of(bits), consent
@@ -76,14 +80,17 @@ def _mean(
     acted_on = old.yes | EMAIL if wrote else NONE
     owed = EMAIL if old.withdrawal_owed and EMAIL not in granted else NONE
     block = own | no & acted_on | owed
+    reversed_ = granted & (old.no | (EMAIL if old.withdrawal_owed else NONE))
+    # What another rule makes of a record is no new consent, so it lifts no block of theirs.
+    trusted = NONE if edited else ~old.distrusted
     new = ConsentState(
         yes=granted | old.yes & ~no & ~owed,
         no=no | owed | old.no & ~granted,
         distrusted=old.distrusted & ~(granted | no),
         false_since_edit=since_edit,
+        renewal_unused=(old.renewal_unused or EMAIL in reversed_) and EMAIL in trusted & ~no,
     )
-    reversed_ = granted & (old.no | (EMAIL if old.withdrawal_owed else NONE))
-    first_yes = seen and EMAIL in granted & ~(old.yes | old.no | old.distrusted)
+    first_yes = seen and EMAIL in granted & trusted & ~(old.yes | old.no)
     lost = no & acted_on & ~old.no | owed
     return Meaning(
         new.bits,
@@ -93,7 +100,7 @@ def _mean(
         block & ~old.no | owed,
         lost,
         reversed_,
-        reversed_ & ~old.distrusted,
+        reversed_ & trusted,
         first_yes,
     )
 
@@ -136,12 +143,8 @@ class ConsentReader:
             Channel(sum(each for each, name in _EXPRESSIONS.items() if name in edited)) if edited else NONE
         )
         fresh = _changed(row.consent_inputs, inputs) if row and said.declined else NONE
-        meaning = _mean(
-            bits, (said.granted, said.withdrawn, said.declined), doubtful, fresh, wrote, row is not None
-        )
-        if edited and (meaning.renewed or meaning.first_yes):
-            # What another rule makes of a record is no new consent, so it lifts no block of theirs.
-            meaning = meaning._replace(renewed=NONE, first_yes=False)
+        words = (said.granted, said.withdrawn, said.declined)
+        meaning = _mean(bits, words, doubtful, fresh, wrote, row is not None, bool(edited))
         if consent is None and row:
             left = row.email_hash if bits & _SAID_NO and not row.deleted else None
             return Reading(meaning, row.consent_version, row.consent_inputs, left=left)
@@ -155,7 +158,10 @@ class ConsentReader:
             and all((no.record, no.email_hash) != (key, row.email_hash) for no in noes)
         ):
             reading.left = row.email_hash
-        if meaning.reversed or noes:
+        if noes and ConsentState.of(meaning.bits).renewal_unused:
+            times = [no.answered_at for no in noes if no.record == key and no.channel is EMAIL]
+            reading.renewed_at = max(filter(None, times), default=None)
+        if meaning.reversed or noes or (known and known.elsewhere):
             self._answer(reading, record, said.granted, key, row, known)
         return reading
 
@@ -188,7 +194,7 @@ class ConsentReader:
         answers = set()
         # The source's own yes takes back its own no, also where the expression keeps the person out.
         own_yes = record.consent.granted & ~reading.meaning.block if record.consent else NONE
-        for no in known.noes if known else ():
+        for no in known.noes + known.elsewhere if known else ():
             if no.answered_at or no.channel not in (
                 granted | own_yes if no.own and no.same_source else granted
             ):
@@ -197,8 +203,9 @@ class ConsentReader:
                 reading.kept_out |= no.channel is EMAIL
             elif no.this_sync or (no.same_source and (no.sync_deleted or (no.own and record.consent))):
                 answers.add(Answer(no.email_hash, no.channel.value, no.sync_id, no.record, key))
-                # A no of the ledger before this one was said by another source, or under another key.
-                reading.edited |= no.this_sync and bool(no.record) and not self._keys.is_own(no.record)
+                # A no of an earlier ledger came with an edit, unless this one has heard it too.
+                earlier = no.this_sync and bool(no.record) and not self._keys.is_own(no.record)
+                reading.edited |= earlier and no.channel not in reading.meaning.reversed
         if row and row.email_hash is not None:
             sync_id = self._keys.sync_id
             answers |= {

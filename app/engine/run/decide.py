@@ -30,6 +30,7 @@ _SOON_MILLISECONDS = 3_600_000
 _REMOVAL = Guarded("remove")
 _OWED = ConsentState(withdrawal_owed=True).bits
 _FALSE_SINCE_EDIT = ConsentState(false_since_edit=EMAIL).bits
+_RENEWAL_UNUSED = ConsentState(renewal_unused=True).bits
 
 
 class Decider:
@@ -296,6 +297,9 @@ class Decider:
         elif plan.data is not None and plan.consent:
             write.block, write.renewed = meaning.block, meaning.renewed
             write.granted, write.consent_at = plan.consent.granted, plan.consent.at
+            if reading.renewed_at:
+                write.consent_at = max(reading.renewed_at, plan.consent.at or reading.renewed_at)
+            goal.consent &= ~_RENEWAL_UNUSED
             write.filled = old.filled if old.addresses else b""
             if plan.clearable is not None:
                 write.filled = filled(tuple(name for name in plan.clearable if is_filled(write.filled, name)))

@@ -42,10 +42,8 @@ def _blocked(
     for channel in CHANNELS if channels else ():
         block = policy.standing(address).blocks.get(channel)
         if channel in channels and block and block.open_calls:
-            echo = echoes.get(address) if channel is EMAIL else None
-            yield Note(
-                address, "blocked", channel, "set", replace(block, open_calls=block.open_calls - 1, echo=echo)
-            )
+            echo = (block.echo or echoes.get(address)) if channel is EMAIL else None
+            yield Note(address, "blocked", channel, "set", replace(block.less_a_call(), echo=echo))
 
 
 def _arrived(policy: Policy, write: Write, upsert: Upsert) -> Iterator[Note]:

@@ -11,6 +11,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from app.contract import Channel, Contact, Note, Standing, StoredBlock
+from app.contract.consent import LANDED_AFTER
 
 EMAIL, NONE = Channel.EMAIL, Channel.NONE
 CHANNELS = (Channel.EMAIL, Channel.SMS)
@@ -18,8 +19,6 @@ NOTHING_KNOWN = Standing()
 
 # A look-up can be this old when a block is made, and the vendor's clock is not ours.
 _LOOK_UP_AGE = timedelta(minutes=20)
-# An unanswered call is taken to have landed by then, or never to land.
-_LANDED_AFTER = timedelta(hours=1)
 # Where the answer to a block was lost, an echo up to this long after it was claimed is its echo.
 _ECHO_WITHIN = timedelta(minutes=2)
 
@@ -63,19 +62,18 @@ class Ownership:
                 if block is None:
                     theirs = StoredBlock(False, self.now)
                     yield self._remember(Note(address, "opted_out_at_destination", channel, "add", theirs))
-                elif block.open_calls == 1:
-                    landed = replace(block, open_calls=0, lifted=False)
+                elif block.open_calls == 1 or block.lifted:
+                    landed = replace(block.less_a_call(), lifted=False)
                     if self.unlists_by_blocking:
                         # A reader's own removal is no echo there, so a late one of ours is safe to adopt.
                         landed = replace(landed, since=self.now, echo=None)
                     yield self._remember(Note(address, "blocked", channel, "set", landed))
-                elif block.lifted:
-                    landed = replace(block, lifted=False)
-                    yield self._remember(Note(address, "blocked", channel, "set", landed))
+                elif block.open_calls and self.now - block.since > LANDED_AFTER:
+                    yield self._remember(Note(address, None, channel, "set", replace(block, open_calls=0)))
             elif block and channel not in standing.noes and not moving:
                 if not block.ours:
                     yield self._remember(Note(address, "unblocked", channel, "drop", block))
-                elif block.lifted and self.now - block.since > _LANDED_AFTER:
+                elif block.lifted and self.now - block.since > LANDED_AFTER:
                     yield self._remember(Note(address, None, channel, "drop", block))
 
     def observe_opt_outs(self) -> Iterator[Note]:
@@ -84,6 +82,9 @@ class Ownership:
             block, times = self.standing(address).blocks[EMAIL], list(self.opt_outs.get(address, ()))
             if (echo := self.echoes.get(address)) and not _caused(block, echo):
                 times.append(echo)
+            elif echo and block.may_land and not block.echo:
+                # It is remembered after it is lifted, and an opt-out just then must not pass for its echo.
+                yield self._remember(Note(address, None, EMAIL, "set", replace(block, echo=echo)))
             latest = max(times, default=None)
             if latest is None:
                 continue

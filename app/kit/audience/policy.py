@@ -253,8 +253,11 @@ class Policy(Ownership):
                 self.standings.setdefault(address, Standing()).noes |= old.following
             for channel, block in list(old.blocks.items()):
                 if not block.ours or former.address == rename_from:
-                    decision.claims.append(self._remember(Note(address, None, channel, "set", block)))
-                    theirs |= NONE if block.ours else channel
+                    # A block of theirs at the new address outranks ours, and an older one of theirs.
+                    there = self.standing(address).blocks.get(channel, block)
+                    kept = there if not there.ours and (block.ours or there.since > block.since) else block
+                    decision.claims.append(self._remember(Note(address, None, channel, "set", kept)))
+                    theirs |= NONE if kept.ours else channel
         return theirs
 
     def _is_new_consent(self, write: Write, channel: Channel, block: StoredBlock) -> bool:
