@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
+from asyncpg import Record
+
 from app.core.settings import Settings
 from app.db.database import Sql
 from app.engine.queue import sync_rows
@@ -66,7 +68,7 @@ async def review(
         return
     changes = {} if sync["stalled"] else _begin(sync, tick, situation["unseen_at"])
     if after and after.kind.writes == "opt_outs":
-        changes |= _after_own_run(settings, {**sync, **changes}, after, situation["unseen_at"])
+        changes |= _after_own_run(settings, {**sync, **changes}, after, situation)
     elif after and after.kind.keeps_up:
         changes |= _after_ordinary_run({**sync, **changes}, after)
     await sync_rows.write(sql, {sync_id: changes})
@@ -84,19 +86,17 @@ def _begin(sync: SyncRow, tick: datetime | None, unseen_at: datetime | None) -> 
     return {"stalled": True, "next_opt_outs_at": due, "next_opt_outs_sweep_at": sweep_at}
 
 
-def _after_own_run(
-    settings: Settings, sync: SyncRow, move: Move, unseen_at: datetime | None
-) -> dict[str, Any]:
+def _after_own_run(settings: Settings, sync: SyncRow, move: Move, situation: Record) -> dict[str, Any]:
     if not move.to.final:
         return {}
     now, sweep_at = sync["now"], sync["next_opt_outs_sweep_at"]
     if move.to.status == "failed":
-        return {"opt_outs_error": move.to.error, "next_opt_outs_at": _retry(settings, sync, move, unseen_at)}
+        return {"opt_outs_error": move.to.error, "next_opt_outs_at": _retry(settings, sync, move, situation)}
     error = sync["opt_outs_error"] if move.stopped_short else None
     if move.reached_its_end and (move.run["from_start"] or (sweep_at is None and sync["schedule"])):
         sweep_at = sweep_after(settings, sync)
     rest = rest_seconds(settings, move.to) if move.stopped_short else _BETWEEN_RUNS_SECONDS
-    left_over = earliest(sweep_at, unseen_at, error and now + _WHILE_FAILING)
+    left_over = earliest(sweep_at, situation["unseen_at"], error and now + _WHILE_FAILING)
     due = earliest(
         sync["next_opt_outs_at"],
         _next_tick(sync, move.run["due_at"]),
@@ -105,12 +105,16 @@ def _after_own_run(
     return {"opt_outs_error": error, "next_opt_outs_at": due, "next_opt_outs_sweep_at": sweep_at}
 
 
-def _retry(settings: Settings, sync: SyncRow, move: Move, unseen_at: datetime | None) -> datetime:
-    """At the next tick, or sooner for news that waits. Trying a refused secret often can lock its account."""
+def _retry(settings: Settings, sync: SyncRow, move: Move, situation: Record) -> datetime:
+    """At the next tick, or sooner for news that waits."""
     now = sync["now"]
     due: datetime = now + _WHILE_FAILING
-    if move.to.error and move.to.error["code"] != "connection_invalid":
-        due = earliest(due, _next_tick(sync, move.run["due_at"]), unseen_at, sync["wake_at"])
+    # Trying a refused secret often can lock its account.
+    refused = move.to.error is not None and move.to.error["code"] == "connection_invalid"
+    # The sync's own ticks find out when such a source is back.
+    asked_anyway = move.tally.read == "unreadable" and sync["state"] == "active" and not situation["stuck"]
+    if not (refused or asked_anyway):
+        due = earliest(due, _next_tick(sync, move.run["due_at"]), situation["unseen_at"], sync["wake_at"])
     return max(due, now + timedelta(seconds=rest_seconds(settings, move.to)))
 
 
