@@ -1,6 +1,7 @@
 """What a whole read costs, and what it finds when Shopify's search by time fails it."""
 
 import asyncio
+from contextlib import aclosing
 
 import pytest
 
@@ -8,6 +9,7 @@ from app.connectors.shopify.reading.cursor import Cursor
 from app.connectors.shopify.reading.slices import in_order
 from app.connectors.shopify.reading.window import NodePage
 from app.contract import Evidence
+from app.sandbox.shopify.settings import PLANS
 
 LEAN = {"email"}
 
@@ -44,6 +46,16 @@ async def test_a_load_that_outlasts_the_bucket_is_cut_into_fewer_and_longer_slic
     assert read.ids == rig.ids()
     assert all(evidence.read == evidence.expected for evidence in read.evidence)
     assert 8 * 2 < max(evidence.read for evidence in read.evidence) <= 32 * 2
+
+
+async def test_long_slices_are_still_read_side_by_side_from_a_small_bucket(rig, monkeypatch):
+    monkeypatch.setitem(PLANS, "advanced", (200, 1200))
+    rig.shop.configure(plan="advanced")
+    rig.shop.seed_customers(10_000)
+    async with aclosing(rig.source(fields=LEAN).read(None, page_size=50)) as reading:
+        await anext(reading)
+        await anext(reading)
+        assert any("ReadAhead" in task.get_coro().__qualname__ for task in asyncio.all_tasks())
 
 
 async def test_edits_during_a_long_read_cost_counts_and_no_second_read(rig):

@@ -97,12 +97,11 @@ class Reader:
             # with it, each longer by as much, which holds no more in memory.
             lanes = min(max(math.ceil(self._client.refill_per_request() / cost), _FEWEST_LANES), lanes)
         pages = self._slice_pages * _MOST_LANES // lanes
+        head_start = self._slice_pages * cost
         return in_order(
             self._windows(whole, opening, pages * size),
             depth=pages + 1,
-            has_room=lambda running: (
-                running < lanes and self._client.available > (running + 1) * pages * cost
-            ),
+            has_room=lambda running: running < lanes and self._client.available > (running + 1) * head_start,
         )
 
     async def _windows(
