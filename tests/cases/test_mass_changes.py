@@ -78,6 +78,25 @@ async def test_a_run_that_meets_a_few_of_a_cancelled_holds_records_removes_none(
     assert listed(stack) == set()
 
 
+@pytest.mark.parametrize("stream", ["customers", "orders"])
+@pytest.mark.parametrize("again", [{"kind": "sweep"}, {"kind": "manual", "from_start": True}])
+async def test_any_run_that_reads_everything_counts_a_cancelled_hold_again(stack, stream, again):
+    sync, endpoint = await to_receiver(stack, stream=stream, mapping={"email": "email"})
+    await stack.advance(5)
+    for n in range(30):
+        (stack.shop.add_order if stream == "orders" else stack.shop.add_customer)(email=f"p{n}@example.com")
+    await succeeds(stack, sync)
+    await republish(stack, sync, filter="email == 'p0@example.com'")
+    await settled(stack)
+    [held] = await stack.runs(sync, status="held")
+    await stack.post(f"/runs/{held['id']}/cancel")
+
+    run = await stack.run(sync, **again)
+    assert (run["status"], run["hold"]["would_remove"], len(endpoint.state())) == ("held", 29, 30)
+    await approved(stack, run)
+    assert len(endpoint.state()) == 1
+
+
 async def test_a_hold_counts_past_any_batch(stack):
     source, sync, endpoint = await loaded(stack, 30_000)
     await upload(stack, source, file(range(30_000), out=range(30_000)))

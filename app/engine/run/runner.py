@@ -315,7 +315,7 @@ class Runner:
                 return
             if not self._ctx.run.record_limit:
                 await self._fetch_waiting("left")
-            if self._ctx.whole:
+            if self._ctx.counts_declined:
                 await self._fetch_waiting("declined")
         if not (await self._leftovers.count(read_all=self._read_all) or self._changes_wait):
             return
