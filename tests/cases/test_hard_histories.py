@@ -8,6 +8,7 @@ from tests.support.audiences import Klaviyo
 from tests.support.scenes import (
     EVERY,
     abandoned_import,
+    approved,
     blocked,
     ever_mailable,
     from_csv,
@@ -366,8 +367,31 @@ async def test_new_consent_counts_once_the_record_can_be_written(stack, database
         await stack.publish(sync)
     await says("true", "true")
     # Where the call was made, the block had become ours to lift.
-    lifts = then in (None, "staff delete the contact") or (then, obstacle) == ("a restore", "rejected")
+    lifts = then is None or (obstacle == "rejected" and then != "opts out again")
     assert mailable(stack) == ({ANN} if lifts else set())
+
+
+async def test_approving_a_yes_does_not_make_it_newer_than_an_opt_out(stack):
+    people = [ANN, *(f"p{n}@example.com" for n in range(11))]
+
+    async def all_say(ok, wanted):
+        await stack.advance(3600)
+        await upload(stack, source, "email,ok,wanted\n" + "".join(f"{p},{ok},{wanted}\n" for p in people))
+        return await stack.run(sync, "sweep")
+
+    source = await from_csv(stack, f"email,ok,wanted\n{ANN},true,true\n", key="email")
+    rule = {"consent": "ok", "filter": "wanted", "mapping": {"email": "email"}}
+    sync = await stack.published(source=source, destination=RESUBSCRIBE, **rule)
+    await all_say("true", "true")
+    await all_say("false", "true")
+    held = await all_say("true", "false")
+    await stack.advance(3600)
+    stack.brevo.edit_contact(ANN, blocked=False)
+    stack.brevo.unsubscribe(ANN)
+    await stack.advance(3600)
+    await approved(stack, held)
+    await all_say("true", "true")
+    assert mailable(stack) == set(people) - {ANN}
 
 
 async def test_an_old_opt_out_that_follows_a_move_does_not_hide_a_newer_one_there(stack):

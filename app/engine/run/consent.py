@@ -59,7 +59,7 @@ class Reading(Struct, gc=False):
     left: int | None = None
     # This ledger has its present address on the list, perhaps for another record.
     listed: bool = False
-    # When a renewal that no write has used was read. An opt-out since then outranks it.
+    # A renewal that no write has used came after this time, that of its no. A later opt-out outranks it.
     renewed_at: datetime | None = None
 
 
@@ -159,8 +159,8 @@ class ConsentReader:
         ):
             reading.left = row.email_hash
         if noes and ConsentState.of(meaning.bits).renewal_unused:
-            times = [no.answered_at for no in noes if no.record == key and no.channel is EMAIL]
-            reading.renewed_at = max(filter(None, times), default=None)
+            times = [no.noted_at for no in noes if no.record == key and no.channel is EMAIL]
+            reading.renewed_at = max(times, default=None)
         if meaning.reversed or noes or (known and known.elsewhere):
             self._answer(reading, record, said.granted, key, row, known)
         return reading
