@@ -3,7 +3,7 @@
 import pytest
 
 from app.services.operations.backup import after_outside_restore, back_up, restore
-from tests.support.scenes import EVERY, blocked, from_csv, mailable, succeeds, upload
+from tests.support.scenes import EVERY, blocked, from_csv, mailable, republish, succeeds, upload
 from tests.support.shops import exact, settled, to_receiver
 
 
@@ -243,3 +243,26 @@ async def test_replacing_a_database_remembers_whom_it_wrote_after_the_backup(
     await resume(after, sync)
     assert (mailable(stack), blocked(stack)) == ({"stays@example.com"}, {"wavers@example.com"})
     assert histories[0] == histories[1]
+
+
+async def test_history_from_a_replaced_database_hides_no_opt_out_and_no_edit(
+    stack, database, archive, blank, process
+):
+    source = await from_csv(stack, "id,email,ok\n1,old@example.com,true\n")
+    sync = await stack.published(source=source, consent="ok", mapping={"email": "email"})
+    await succeeds(stack, sync)
+    await back_up(database, archive)
+    await republish(stack, sync, filter="email != ''")
+    await upload(stack, source, "id,email,ok\n1,new@example.com,true\n")
+    await settled(stack)
+    await succeeds(stack, sync)
+    stack.brevo.unsubscribe("new@example.com")
+    await back_up(database, latest := archive.with_name("latest"))
+    await restore(blank, latest, stack.rt.keyring)
+    await restore(blank, archive, stack.rt.keyring, replace=True)
+
+    after = await process(blank)
+    assert await after.rt.db.pool.fetchval("SELECT max(version) FROM consent_events") == 1
+    await resume(after, sync)
+    await after.run(sync, "sweep")
+    assert mailable(stack) == set()
