@@ -25,6 +25,7 @@ class Quota:
     # Each workspace has its own. For an account that anyone can name without proving that it is theirs.
     private: bool = False
     # For a vendor that counts calls in windows: at most `burst` calls in any `burst / rate` seconds.
+    # Each call counts as one, whatever its cost, and a report changes only the size and the rate.
     windowed: bool = False
 
 
