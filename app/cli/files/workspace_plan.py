@@ -11,6 +11,7 @@ from app.cli.files import syncfile
 from app.cli.files.folder import KINDS, Errors, Item, Wanted
 from app.cli.session import pick
 from app.client import Api, Json
+from app.kit.chunks import chunked
 
 # The server takes 200 items of a kind and 1 MiB, and a request for syncs also holds their connections.
 _MOST_ITEMS, _MOST_BYTES = 100, 400_000
@@ -179,14 +180,4 @@ def _connection_ids(sync: Item) -> list[str]:
 
 
 def _groups(items: Sequence[Item]) -> Iterator[list[Item]]:
-    group: list[Item] = []
-    size = 0
-    for item in items:
-        length = len(json.dumps(item.body))
-        if group and (len(group) == _MOST_ITEMS or size + length > _MOST_BYTES):
-            yield group
-            group, size = [], 0
-        group.append(item)
-        size += length
-    if group:
-        yield group
+    return chunked(items, lambda item: len(json.dumps(item.body)), _MOST_BYTES, _MOST_ITEMS)
