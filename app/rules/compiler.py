@@ -224,10 +224,8 @@ class Compiler:
 
     def _comparison(self, node: nodes.Compare) -> Evaluator:
         sides = self._sides(node)
-        first, links = (
-            sides[0].left.evaluator,
-            [(COMPARISONS[link.operator], link.right.evaluator) for link in sides],
-        )
+        first = sides[0].left.evaluator
+        links = [(COMPARISONS[link.operator], link.right.evaluator) for link in sides]
 
         def compare(scope: Scope) -> bool:
             left = first(scope)

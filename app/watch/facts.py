@@ -31,7 +31,7 @@ END"""
 
 @dataclass(slots=True)
 class Facts:
-    """The columns of `_FACTS`, in its order: matching them by name took a third of an hourly check."""
+    """The columns of `_FACTS`, in its order, since matching so many by name is slow."""
 
     id: UUID
     workspace_id: UUID

@@ -144,9 +144,12 @@ class Leftovers:
 
     async def _carry_noes(self, former: Opened) -> None:
         ctx, unedited = former.ctx, unedited_since(self._ctx.publication, former.stored)
-        accounts, blocks = (self._ctx.consents.account, ctx.consents.account), ctx.destination.blocks
+        account, former_account = self._ctx.consents.account, ctx.consents.account
+        blocks = ctx.destination.blocks
         async with former.gathering(self._guard) as gatherer:
-            async for page in leftover_rows.with_noes(ctx.ledger, *accounts, unedited, blocks=blocks):
+            async for page in leftover_rows.with_noes(
+                ctx.ledger, account, former_account, unedited, blocks=blocks
+            ):
                 # Under the records that said them, so that those records' yeses answer them.
                 await ctx.consents.add_noes([no for _, noes in page for no in noes])
                 await self._set_version(ctx)

@@ -25,8 +25,8 @@ async def settle(ctx: Context, *batches: Batch, may_move: bool) -> bool:
 
     Several must share no record, and have no pending write.
     """
-    settlement, gains, tally = Settlement(), Counter[str](), ctx.run.tally
-    settlement.takes_declined = ctx.counts_declined
+    settlement = Settlement(counts_declined=ctx.counts_declined)
+    gains, tally = Counter[str](), ctx.run.tally
     for batch in batches:
         sorter = _Sorter(ctx, batch, settlement)
         may_move &= sorter.sort()
