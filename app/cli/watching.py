@@ -15,7 +15,7 @@ PANEL = "Watch syncs"
 _NEEDS_A_PERSON = ("broken", "held", "failing")
 _CAUSES = {
     "late_write": "an older write may have landed last",
-    "overtaken": "a pending import may have undone a withdrawal",
+    "overtaken": "a pending import or another sync may have undone it",
     "resend": "somebody asked for it",
     "restore": "the service was restored from a backup",
     "consent": "another record's consent changed what it is owed",

@@ -70,14 +70,8 @@ class Audit:
     async def _note_foreign(self, hashes: list[int]) -> None:
         """Another of the workspace's syncs may write to the same list."""
         if hashes:
-            publication = self._publication
-            place = (
-                publication.workspace_id,
-                publication.destination.identity,
-                publication.destination_place,
-            )
-            holders = await lookup.holders(self._ledger.pool, *place, hashes)
-            foreign = set(hashes) - {email_hash for email_hash, _, in_place in holders if in_place}
+            holders = await lookup.holders(self._ledger, self._publication, hashes)
+            foreign = set(hashes) - {each.email_hash for each in holders if each.in_place}
             self._found.update(checked=len(foreign), foreign=len(foreign))
 
     async def _note_missing(self, rows: list[Listed]) -> None:

@@ -1,16 +1,17 @@
 """Reading the ledger: one statement for a page of records."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from app.contract import Channel, Json
+from app.contract import Channel
 from app.db.by_key import ByKey
 from app.db.database import Sql, jsonb
 from app.db.statement import Statement, bytea_array
 from app.engine.ledger.consent_state import says_no
 from app.engine.ledger.handle import Ledger
 from app.engine.ledger.rows import AT_REST, Doubt, Row
+from app.engine.publication import Publication
 
 _NOT_AS_STORED = {"deleted": "deleted_at IS NOT NULL AS deleted", "fingerprint": "NULL AS fingerprint"}
 COLUMNS = ", ".join(_NOT_AS_STORED.get(name, name) for name in Row.__struct_fields__)
@@ -59,6 +60,13 @@ ORDER BY updated_at DESC LIMIT 10
 _CURSOR = "SELECT position FROM cursors WHERE sync_id = $1 AND lane = $2"
 
 
+class Holder(NamedTuple):
+    email_hash: int
+    key: bytes
+    # Its sync writes to this very list.
+    in_place: bool
+
+
 async def _find(ledger: Ledger, keys: Collection[bytes], found: str, select: str, sight: bool) -> list[Any]:
     """With `sight`, it also notes that the run has met these rows' records, so that none is missing."""
     sql = Statement(ledger.lease.run_id, bytea_array(keys))
@@ -87,12 +95,11 @@ def counts_as(state: str) -> str:
     return "unchanged" if state == "delivered" else state
 
 
-async def holders(
-    sql: Sql, workspace_id: UUID, account: str, place: Json, email_hashes: list[int]
-) -> list[tuple[int, bytes, bool]]:
-    """Who holds these addresses in a destination account: email hash, key, and whether in this place."""
-    found = await sql.fetch(_HOLDERS, email_hashes, workspace_id, account, jsonb(place))
-    return [(row[0], row[1], row[2]) for row in found]
+async def holders(ledger: Ledger, publication: Publication, email_hashes: Iterable[int]) -> list[Holder]:
+    """The workspace's records at these addresses in the publication's destination account."""
+    place = publication.destination.identity, jsonb(publication.destination_place)
+    found = await ledger.pool.fetch(_HOLDERS, list(email_hashes), ledger.workspace_id, *place)
+    return [Holder(*row) for row in found]
 
 
 async def address_holders(ledger: Ledger, address_hashes: list[int]) -> list[tuple[int, bytes]]:

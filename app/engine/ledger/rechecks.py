@@ -26,6 +26,12 @@ _ASK_IN_RUN = f"""
 {INSERT} SELECT DISTINCT key, $3::uuid, $4, clock(), 1 FROM unnest($5::bytea[]) key WHERE {LEASED}
 ORDER BY 1 {ASK_AGAIN}
 """
+# A sync that was deleted, or has begun another ledger, is asked nothing.
+_ASK_NEIGHBOUR = f"""
+WITH woken AS ({sync_rows.WAKE_FOR_RECHECKS} AND ledger_id = $2 RETURNING id)
+{INSERT} SELECT DISTINCT key, id, 'overtaken', clock(), 1 FROM woken, unnest($3::bytea[]) key
+ORDER BY 1 {ASK_AGAIN}
+"""
 _ASK_BY_STATE = f"""
 {INSERT} SELECT key, $1, 'resend', clock(), 1 FROM ledger WHERE ledger_id = $2 AND state = $3 {ASK_AGAIN}
 """
@@ -96,6 +102,11 @@ async def ask_in_run(ledger: Ledger, keys: Sequence[bytes], cause: Literal["cons
     """Both causes write the record even if it has not changed."""
     if keys:
         await ledger.pool.execute(_ASK_IN_RUN, *ledger.proof, ledger.sync_id, cause, keys)
+
+
+async def ask_neighbour(ledger: Ledger, sync_id: UUID, ledger_id: int, keys: Sequence[bytes]) -> None:
+    """Have another sync write these records again, since this run may have undone its writes."""
+    await ledger.pool.execute(_ASK_NEIGHBOUR, [sync_id], ledger_id, keys)
 
 
 async def hurry(sql: Sql, sync_id: UUID) -> None:

@@ -58,6 +58,10 @@ class Reserved(Struct, array_like=True):
     def sealed(self, vault: Vault) -> bytes:
         return vault.seal(msgpack.encode(self))
 
+    @classmethod
+    def unsealed(cls, vault: Vault, sealed: bytes) -> "Reserved":
+        return msgpack.decode(vault.open(sealed), type=cls)
+
 
 class Unfinished(NamedTuple):
     id: UUID
@@ -98,5 +102,5 @@ async def open_reservation(ledger: Ledger, identifier: UUID) -> tuple[Reserved, 
     row = await ledger.pool.fetchrow(_OPEN, identifier)
     if row is None:
         return Reserved([], []), None
-    reserved = msgpack.decode(ledger.vault.open(row["writes"]), type=Reserved)
+    reserved = Reserved.unsealed(ledger.vault, row["writes"])
     return reserved, row["handle"] and ledger.vault.open_json(row["handle"])

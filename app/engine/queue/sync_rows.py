@@ -43,7 +43,7 @@ _WAKE_OPT_OUTS = """
 next_opt_outs_at = least(next_opt_outs_at, CASE WHEN stalled AND opt_outs_error IS NULL THEN clock() END)
 """
 _WAKE_FOR_NEWS = f"UPDATE syncs SET wake_at = least(wake_at, clock()), {_WAKE_OPT_OUTS} WHERE id = ANY($1)"
-_WAKE_FOR_RECHECKS = f"""
+WAKE_FOR_RECHECKS = f"""
 UPDATE syncs SET recheck_at = least(recheck_at, clock()), {_WAKE_OPT_OUTS} WHERE id = ANY($1)
 """
 _SCHEDULE_RECHECKS = """
@@ -101,7 +101,7 @@ async def wake_for_news(sql: Sql, sync_ids: Sequence[UUID]) -> None:
 
 async def wake_for_rechecks(sql: Sql, *sync_ids: UUID) -> None:
     """Call it before asking for rechecks: it locks the sync, so `schedule_rechecks` cannot miss them."""
-    await sql.execute(_WAKE_FOR_RECHECKS, sync_ids)
+    await sql.execute(WAKE_FOR_RECHECKS, sync_ids)
 
 
 async def schedule_rechecks(sql: Sql, sync_id: UUID, not_before: float = 0) -> None:

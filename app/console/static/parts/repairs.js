@@ -4,7 +4,7 @@ import { when } from "../lib/words.js";
 
 const CAUSES = {
   late_write: "An older write may have landed last",
-  overtaken: "A pending import may have undone a withdrawal",
+  overtaken: "A pending import or another sync may have undone it",
   resend: "Somebody asked for it",
   restore: "The service was restored from a backup",
 };

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 
-from app.contract import Channel, Former, Retry, Wait, Write
+from app.contract import Channel, Retry, Wait, Write
 from app.engine.consent.memory import Consents, SaidNo
-from app.engine.ledger import lookup
 from app.engine.ledger import reserve as reservations
 from app.engine.ledger.handle import Ledger
 from app.engine.pace import LONGEST_SLEEP
-from app.engine.publication import Publication
 from app.engine.run.batch import Batch, Send, Step
 from app.engine.run.context import Context
+from app.engine.run.writing import sharing
 
 _ROUNDS = 4
 # A queued write is awaited this long, and then the run frees its worker.
@@ -25,47 +23,6 @@ STILL_PENDING = "The destination has accepted the writes and has not applied the
 def _unconfirmed(sends: Iterable[Send]) -> list[Send]:
     """Those that were never sent, are pending or are in doubt."""
     return [s for s in sends if not (outcome := s.write.outcome) or outcome.state in ("pending", "in_doubt")]
-
-
-async def share_addresses(ledger: Ledger, publication: Publication, batch: Batch) -> None:
-    """The ledger is per record and an audience per address: say which former ones others still hold."""
-    writes = batch.writes()
-    leaving = [write for write in writes if write.former]
-    if not leaving:
-        return
-    hashes = {former.address: ledger.keys.email_hash(former.address) for w in leaving for former in w.former}
-    rewritten = {send.key for send in batch.sends}
-    place = (ledger.workspace_id, publication.destination.identity, publication.destination_place)
-    others = [
-        row
-        for row in await lookup.holders(ledger.pool, *place, list(hashes.values()))
-        if row[1] not in rewritten
-    ]
-    in_account = {email_hash for email_hash, _, _ in others}
-    in_place = {email_hash for email_hash, _, here in others if here}
-    claimed = {address for write in writes if write.op == "upsert" for address in write.addresses}
-
-    def shared(former: Former) -> Former:
-        here = former.address in claimed or hashes[former.address] in in_place
-        return replace(former, in_place=here, in_account=here or hashes[former.address] in in_account)
-
-    for write in leaving:
-        write.former = tuple(map(shared, write.former))
-
-
-async def share_paths(ledger: Ledger, batch: Batch) -> None:
-    """The same where addresses are no emails. Only this sync's own records count."""
-    leaving = [write for write in batch.writes() if write.former]
-    if not leaving:
-        return
-    hashes = {
-        former.address: ledger.keys.address_hash(former.address) for w in leaving for former in w.former
-    }
-    rewritten = {send.key for send in batch.sends}
-    holders = await lookup.address_holders(ledger, list(hashes.values()))
-    held = {address_hash for address_hash, key in holders if key not in rewritten}
-    for write in leaving:
-        write.former = tuple(replace(one, in_place=hashes[one.address] in held) for one in write.former)
 
 
 async def store_noes(consents: Consents, blocks: bool, batch: Batch) -> None:
@@ -115,6 +72,8 @@ async def reserve(ctx: Context, batch: Batch) -> None:
 
 async def deliver(ctx: Context, batch: Batch) -> None:
     """Withdrawals go first."""
+    if ctx.destination.audience and await sharing.stop_sparing(ctx.ledger, ctx.publication, batch):
+        await store_noes(ctx.consents, ctx.destination.blocks, batch)
     withdrawals: list[Send] = []
     others: list[Send] = []
     blocks = batch.lone_blocks()

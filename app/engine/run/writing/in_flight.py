@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from app.engine.run.batch import Batch
 from app.engine.run.context import Context
-from app.engine.run.writing import deliver, dry_run
+from app.engine.run.writing import deliver, dry_run, sharing
 from app.engine.run.writing.settle import settle
 
 # For each batch at the destination, two may wait for a slot or to be settled, up to this many writes.
@@ -60,11 +60,11 @@ class InFlight:
         while sum(each.size for each in self._batches) > _MOST_BYTES:
             await self._land_down_to(len(self._batches) - 1)
         if ctx.destination.audience:
-            await deliver.share_addresses(ctx.ledger, ctx.publication, batch)
+            await sharing.share_addresses(ctx.ledger, ctx.publication, batch)
             if not self._dry:
                 await deliver.store_noes(ctx.consents, ctx.destination.blocks, batch)
         else:
-            await deliver.share_paths(ctx.ledger, batch)
+            await sharing.share_paths(ctx.ledger, batch)
         delivery = asyncio.create_task(self._deliver(batch)) if batch.sends or blocks else None
         self._unsettled.append((batch, delivery))
         previous = self._batches[-1].settling if self._batches else None

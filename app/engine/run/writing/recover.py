@@ -8,6 +8,7 @@ from app.engine.ledger.handle import Ledger
 from app.engine.ledger.rows import Doubt, Row
 from app.engine.run.batch import Batch, Send
 from app.engine.run.context import Context
+from app.engine.run.writing import sharing
 from app.engine.run.writing.deliver import STILL_PENDING, await_pending
 from app.engine.run.writing.settle import settle
 
@@ -79,6 +80,8 @@ def _unanswered(goal: Row) -> Write:
 async def _doubt(ctx: Context, identifier: UUID) -> None:
     """Its run died. Any of these writes may have been sent, and may still land."""
     batch = await _reopen(ctx.ledger, identifier)
+    if ctx.destination.audience:
+        await sharing.stop_sparing(ctx.ledger, ctx.publication, batch)
     for send in batch.sends:
         send.doubted = True
         send.goal.doubt = max(send.goal.doubt, Doubt.LINGERS)

@@ -11,6 +11,7 @@ from app.engine.ledger.rechecks import Recheck
 from app.engine.ledger.rows import ERASED, MOST_TRIES, Row, after
 from app.engine.run.batch import Batch, Send, Skip, Step
 from app.engine.run.context import Context
+from app.engine.run.writing import sharing
 
 _UNASKED = Recheck("retry", 0)
 _UNSETTLED = ("in_doubt", "pending")
@@ -28,6 +29,8 @@ async def settle(ctx: Context, *batches: Batch, may_move: bool) -> bool:
     settlement = Settlement(counts_declined=ctx.counts_declined)
     gains, tally = Counter[str](), ctx.run.tally
     for batch in batches:
+        if ctx.destination.audience:
+            await sharing.relist_newcomers(ctx.ledger, ctx.publication, batch)
         sorter = _Sorter(ctx, batch, settlement)
         may_move &= sorter.sort()
         gains.update(sorter.gains)
