@@ -266,3 +266,26 @@ async def test_history_from_a_replaced_database_hides_no_opt_out_and_no_edit(
     await resume(after, sync)
     await after.run(sync, "sweep")
     assert mailable(stack) == set()
+
+
+async def test_an_address_that_came_and_went_after_the_backup_can_be_used_again(
+    stack, database, archive, blank, process
+):
+    head = "id,email,ok\n1,stays@example.com,true\n"
+    source = await from_csv(stack, head)
+    sync = await stack.published(source=source, consent="ok", mapping={"email": "email"})
+    await succeeds(stack, sync)
+    await back_up(database, archive)
+    for name in ("first", "second"):
+        await stack.advance(60)
+        await upload(stack, source, f"{head}2,{name}@example.com,true\n")
+        await succeeds(stack, sync)
+    await back_up(database, latest := archive.with_name("latest"))
+    await restore(blank, latest, stack.rt.keyring)
+    await restore(blank, archive, stack.rt.keyring, replace=True)
+
+    after = await process(blank)
+    await upload(after, source, f"{head}2,second@example.com,true\n3,first@example.com,true\n")
+    await resume(after, sync)
+    await after.run(sync, "sweep")
+    assert mailable(stack) == {f"{name}@example.com" for name in ("stays", "first", "second")}

@@ -76,12 +76,15 @@ WHERE excluded.since > b.since OR b.ours AND NOT excluded.ours
 _EVENT = "email_hash, workspace_id, account, event, channel, sync_id, ledger_id, run_id, at"
 # History says whom a sync wrote, and so whom a no blocks and who has vanished. Its order is that of its ids,
 # so only what follows a person's last event is added. No new ledger may take an id that it names.
-# A rename stays behind: the restored record has the old address, which must not count as never written.
+# A rename stays behind where a restored record has the old address, which must not count as never written.
 # And a version that the restored sync has yet to reach would hide its next edit.
 _TAKE_HISTORY_OVER = f"""
 INSERT INTO consent_events ({_EVENT}, version)
 SELECT {_EVENT}, least(l.version, (SELECT s.version FROM syncs s WHERE s.id = l.sync_id))
-FROM later_events l WHERE event <> 'renamed' AND workspace_id IN (SELECT id FROM workspaces)
+FROM later_events l WHERE workspace_id IN (SELECT id FROM workspaces)
+    AND NOT (
+        event = 'renamed' AND EXISTS (SELECT FROM ledger WHERE email_hash = l.email_hash AND at_destination)
+    )
     AND NOT EXISTS (SELECT FROM erasures WHERE workspace_id = l.workspace_id AND email_hash = l.email_hash)
     AND NOT EXISTS (
         SELECT FROM consent_events e WHERE e.email_hash = l.email_hash
