@@ -95,6 +95,13 @@ class Write(Struct, gc=False):
     resend: bool = False
     # This `withdraw` only blocks SMS, for someone who stays on the list.
     stays: bool = False
+    # The time of the no that this yes followed, if the yes was read earlier and could not be written then.
+    renewed_after: datetime | None = None
+
+    @property
+    def consent_since(self) -> datetime | None:
+        """The yes is at least this new. Unlike `consent_at`, it is no date to tell a vendor."""
+        return max(filter(None, (self.consent_at, self.renewed_after)), default=None)
 
     def spares(self, former: Former) -> bool:
         """The source's own no is for the person's present address, where another holds a former one."""

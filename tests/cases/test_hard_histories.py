@@ -1,5 +1,7 @@
 """Histories in which two rare things meet. In none is a no mailed, or a yes lost for good."""
 
+from datetime import datetime
+
 import pytest
 
 from app.engine.consent.memory import Consents
@@ -392,6 +394,25 @@ async def test_approving_a_yes_does_not_make_it_newer_than_an_opt_out(stack):
     await approved(stack, held)
     await all_say("true", "true")
     assert mailable(stack) == set(people) - {ANN}
+
+
+async def test_klaviyo_is_not_told_that_a_yes_was_given_at_the_time_of_its_no(stack):
+    async def says(ok, wanted):
+        await upload(stack, source, f"email,ok,wanted\n{ANN},{ok},{wanted}\n")
+        await stack.run(sync, "sweep")
+
+    klaviyo = Klaviyo(stack)
+    source = await from_csv(stack, f"email,ok,wanted\n{ANN},false,true\n", key="email")
+    rule = {"consent": "ok", "filter": "wanted", "mapping": {"email": "email"}}
+    sync = await stack.published(source=source, destination=await klaviyo.destination(0), **rule)
+    await succeeds(stack, sync)
+    await stack.advance(30 * 86_400)
+    said_yes = stack.rt.clock.time()
+    await says("true", "false")
+    await stack.advance(3600)
+    await says("true", "true")
+    marketing = klaviyo.account.profile(ANN)["subscriptions"]["email"]["marketing"]
+    assert datetime.fromisoformat(marketing["consent_timestamp"]).timestamp() >= said_yes
 
 
 async def test_an_old_opt_out_that_follows_a_move_does_not_hide_a_newer_one_there(stack):

@@ -60,7 +60,7 @@ class Reading(Struct, gc=False):
     # This ledger has its present address on the list, perhaps for another record.
     listed: bool = False
     # A renewal that no write has used came after this time, that of its no. A later opt-out outranks it.
-    renewed_at: datetime | None = None
+    renewed_after: datetime | None = None
 
 
 @cache
@@ -160,7 +160,7 @@ class ConsentReader:
             reading.left = row.email_hash
         if noes and ConsentState.of(meaning.bits).renewal_unused:
             times = [no.noted_at for no in noes if no.record == key and no.channel is EMAIL]
-            reading.renewed_at = max(times, default=None)
+            reading.renewed_after = max(times, default=None)
         if meaning.reversed or noes or (known and known.elsewhere):
             self._answer(reading, record, said.granted, key, row, known)
         return reading

@@ -297,8 +297,7 @@ class Decider:
         elif plan.data is not None and plan.consent:
             write.block, write.renewed = meaning.block, meaning.renewed
             write.granted, write.consent_at = plan.consent.granted, plan.consent.at
-            if reading.renewed_at:
-                write.consent_at = max(reading.renewed_at, plan.consent.at or reading.renewed_at)
+            write.renewed_after = reading.renewed_after
             goal.consent &= ~_RENEWAL_UNUSED
             write.filled = old.filled if old.addresses else b""
             if plan.clearable is not None:

@@ -89,7 +89,7 @@ class Policy(Ownership):
             block = standing.blocks.get(EMAIL)
             if not (block and contact and EMAIL in contact.blocked) or EMAIL in standing.noes:
                 continue
-            if block.ours or (self.options.resubscribe == "on_new_consent" and write.consent_at):
+            if block.ours or (self.options.resubscribe == "on_new_consent" and write.consent_since):
                 yield address
 
     def decide(self, writes: Sequence[Write]) -> list[Decision]:
@@ -263,7 +263,7 @@ class Policy(Ownership):
     def _is_new_consent(self, write: Write, channel: Channel, block: StoredBlock) -> bool:
         if channel in write.renewed:
             return self.options.resubscribe == "on_new_consent"
-        return channel is EMAIL and _is_later(self.options, write.consent_at, block.since)
+        return channel is EMAIL and _is_later(self.options, write.consent_since, block.since)
 
     def _why_not_create(self, write: Write, block: Channel, unblock: Channel) -> Outcome | None:
         if EMAIL in block:
@@ -273,7 +273,7 @@ class Policy(Ownership):
         lifts = EMAIL in unblock and not self.standing(write.addresses[0]).blocks[EMAIL].lifted
         if not known or write.resend or lifts or EMAIL in write.renewed:
             return None
-        given = write.consent_at
+        given = write.consent_since
         return (
             None if all(given and each.changed_at and given > each.changed_at for each in known) else VANISHED
         )
