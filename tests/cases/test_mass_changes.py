@@ -1,9 +1,12 @@
 """A mass change is counted before it begins, a plan says what a run will do, and a sweep audits the list."""
 
 import random
+from contextlib import aclosing
 
 import pytest
 
+from app.contract import Fault, Wait
+from app.engine.run import read
 from tests.support.scenes import (
     EVERY,
     add_people,
@@ -76,6 +79,38 @@ async def test_a_run_that_meets_a_few_of_a_cancelled_holds_records_removes_none(
     assert sweep["hold"]["would_remove"] == 29
     await approved(stack, sweep)
     assert listed(stack) == set()
+
+
+@pytest.mark.parametrize(
+    ("stop", "status"),
+    [(Fault("source_unreadable", "The source failed."), "failed"), (Wait(600, "Rate limit."), "waiting")],
+)
+async def test_a_sweep_that_stops_midway_leaves_no_part_of_a_cancelled_hold_to_the_next_run(
+    stack, monkeypatch, stop, status
+):
+    long_ago = stack.rt.clock.time() - 7 * 86_400
+    people = add_people(stack.shop, "p", 30, first_name="In", updated_at=long_ago)
+    stack.shop.add_customer(first_name="In")
+    sync = await stack.published(filter="first_name == 'In'")
+    await succeeds(stack, sync)
+    for customer in people.values():
+        stack.shop.update_customer(customer, touch=False, first_name="Out")
+    await stack.post(f"/runs/{(await stack.run(sync, 'sweep'))['id']}/cancel")
+    real = read.pages
+
+    async def ten_records(ctx, position, unchanged):
+        async with aclosing(real(ctx, position, unchanged)) as pages:
+            records, _ = await anext(pages)
+        yield records[:10], position
+        raise stop
+
+    with monkeypatch.context() as stopping:
+        stopping.setattr(read, "pages", ten_records)
+        sweep = await stack.start(sync, "sweep")
+        await stack.drain()
+    assert (await stack.get(f"/runs/{sweep['id']}"))["status"] == status
+    await succeeds(stack, sync)
+    assert len(listed(stack)) == 31
 
 
 @pytest.mark.parametrize("stream", ["customers", "orders"])

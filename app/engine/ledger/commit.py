@@ -59,8 +59,6 @@ class Settlement:
     # (key, kind, edited) of the changes that wait for the guard, and the keys of those that no longer do.
     waiting: list[tuple[bytes, str, bool]] = field(default_factory=list)
     done_waiting: list[bytes] = field(default_factory=list)
-    # The run counts all of a cancelled hold's changes anew. A few of them alone would pass the guard.
-    counts_declined: bool = False
 
     # Each batch's reservation ends. A batch with writes that are still pending comes alone, and keeps it.
     reservations: list[UUID] = field(default_factory=list)
@@ -141,14 +139,13 @@ def _waiting(sql: Statement, _: Ledger, settlement: Settlement) -> None:
         sql.add("done_waiting", f"DELETE FROM waiting_changes USING proof WHERE key = ANY({keys})")
     if settlement.waiting:
         new = sql.rows({"key": "bytea", "kind": "text", "edited": "bool"}, settlement.waiting)
-        counts_declined = sql.value(settlement.counts_declined, "bool")
         sql.add(
             "waiting",
             f"""INSERT INTO waiting_changes AS w (key, sync_id, kind, edited, run_id)
             SELECT key, sync_id, kind, edited, $1 FROM proof, {new} n
             ON CONFLICT (key) DO UPDATE SET kind = excluded.kind, edited = excluded.edited, run_id = $1,
                 approved = w.approved AND w.run_id = $1 AND w.kind = excluded.kind
-            WHERE {counts_declined} OR w.run_id <> {DECLINED} OR w.kind <> excluded.kind""",
+            WHERE w.run_id <> {DECLINED} OR w.kind <> excluded.kind""",
         )
 
 

@@ -14,15 +14,14 @@ from app.engine.ledger.rows import Doubt, Row
 from app.engine.ledger.waiting import DECLINED
 
 _PAGE = 2000
-# Every row that is out there; those that this run has not counted, without or with those of a cancelled
-# hold; and those that it has counted.
-Which = Literal["all", "uncounted", "uncounted_or_declined", "counted"]
+# Every row that is out there; those that this run has not counted, but for those of a cancelled hold;
+# and those that it has counted.
+Which = Literal["all", "uncounted", "counted"]
 _COUNTED = "run_id = $3 AND NOT approved"
 _WAITS = "(SELECT {} FROM waiting_changes WHERE key = l.key)"
 _WHICH: dict[Which, str] = {
     "all": "$3::uuid IS NOT NULL",
     "uncounted": f"{_WAITS.format(f'{_COUNTED} OR run_id = {DECLINED}')} IS NOT TRUE",
-    "uncounted_or_declined": f"{_WAITS.format(_COUNTED)} IS NOT TRUE",
     "counted": f"key = ANY(ARRAY(SELECT key FROM waiting_changes WHERE key > $1 AND key < $2 AND {_COUNTED} "
     f"ORDER BY key LIMIT {_PAGE}))",
 }

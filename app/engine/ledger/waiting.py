@@ -6,15 +6,14 @@ from uuid import UUID
 
 from app.db.database import Sql
 from app.engine.ledger.handle import Ledger
+from app.engine.queue.lease import LEASED
 
-# In place of the run, once a person has cancelled its hold.
-DECLINED = f"'{UUID(int=0)}'"
-# Those that other runs left unfinished, those whose hold was cancelled, those that this run has had approved,
-# and the rest of this run's.
-Which = Literal["left", "declined", "approved", "counted"]
+# In place of the run, once a person has cancelled its hold, and once they are to be counted again.
+DECLINED, _REOPENED = f"'{UUID(int=0)}'", f"'{UUID(int=1)}'"
+# Those that other runs left unfinished, those that this run has had approved, and the rest of this run's.
+Which = Literal["left", "approved", "counted"]
 _WHICH: dict[Which, str] = {
     "left": f"run_id NOT IN ($2, {DECLINED})",
-    "declined": f"run_id <> $2 AND run_id = {DECLINED}",
     "approved": "run_id = $2 AND approved",
     "counted": "run_id = $2 AND NOT approved",
 }
@@ -37,6 +36,9 @@ WHERE sync_id = (SELECT sync_id FROM runs WHERE id = $1) AND run_id = $1
 _DECLINE = f"""
 UPDATE waiting_changes SET run_id = {DECLINED}, approved = false
 WHERE sync_id = (SELECT sync_id FROM runs WHERE id = $1) AND run_id = $1
+"""
+_REOPEN = f"""
+UPDATE waiting_changes SET run_id = {_REOPENED} WHERE sync_id = $3 AND run_id = {DECLINED} AND {LEASED}
 """
 # An approval settles what went before it too, or each single change of the next hour would be held.
 _LET_THROUGH = """
@@ -75,6 +77,11 @@ async def approve(sql: Sql, run_id: UUID) -> None:
 async def decline(sql: Sql, run_id: UUID) -> None:
     """They stay owed. Only a run that reads everything counts them again, so other work goes on."""
     await sql.execute(_DECLINE, run_id)
+
+
+async def reopen(ledger: Ledger) -> None:
+    """Have a cancelled hold's changes counted again. All at once, since a few alone would pass the guard."""
+    await ledger.pool.execute(_REOPEN, *ledger.proof, ledger.sync_id)
 
 
 async def page(ledger: Ledger, which: Which, after: bytes | None, most: int) -> dict[bytes, str]:

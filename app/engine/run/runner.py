@@ -313,10 +313,10 @@ class Runner:
             reads_all = self._read_all or self._ctx.kind.thorough
             if not reads_all and await waiting.left_to_a_sweep(self._ctx.ledger):
                 return
+            if self._read_all or self._ctx.counts_declined:
+                await waiting.reopen(self._ctx.ledger)
             if not self._ctx.run.record_limit:
                 await self._fetch_waiting("left")
-            if self._ctx.counts_declined:
-                await self._fetch_waiting("declined")
         if not (await self._leftovers.count(read_all=self._read_all) or self._changes_wait):
             return
         for _ in range(_CATCH_UPS):

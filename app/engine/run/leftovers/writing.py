@@ -71,8 +71,7 @@ class Leftovers:
                 records = (
                     stored.records if stored.compared else await leftovers.begin_comparing(former.ctx.ledger)
                 )
-                which: Which = "uncounted_or_declined" if read_all else "uncounted"
-                await self._attempt(former, self._remove(former, which, records))
+                await self._attempt(former, self._remove(former, "uncounted", records))
         return bool(self._compared)
 
     async def remove_counted(self) -> None:

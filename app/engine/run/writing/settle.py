@@ -26,7 +26,7 @@ async def settle(ctx: Context, *batches: Batch, may_move: bool) -> bool:
 
     Several must share no record, and have no pending write.
     """
-    settlement = Settlement(counts_declined=ctx.counts_declined)
+    settlement = Settlement()
     gains, tally = Counter[str](), ctx.run.tally
     for batch in batches:
         if ctx.destination.audience:
