@@ -1,4 +1,4 @@
-"""The workspace's other syncs to the same list, and what they have reserved and not yet settled."""
+"""Other syncs of the workspace to the same list or account, and the writes that they have in flight."""
 
 from collections.abc import Collection, Set
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from app.engine.ledger import rechecks
 from app.engine.ledger.handle import Ledger
 from app.engine.ledger.keys import key_range
 from app.engine.ledger.lookup import Holder
-from app.engine.ledger.reserve import Reserved
+from app.engine.ledger.reserve import reserved_goals
 from app.engine.publication import Publication
 
 _NEIGHBOURS = """
@@ -18,7 +18,7 @@ SELECT s.id, s.ledger_id, ARRAY(
 ) AS reservations
 FROM syncs s JOIN versions v ON v.sync_id = s.id AND v.number = s.version
 WHERE s.workspace_id = $1 AND s.id <> $2 AND v.audience
-    AND v.destination_identity = $3 AND v.destination_place = $4
+    AND v.destination_identity = $3 AND ($5 OR v.destination_place = $4)
 """
 
 
@@ -42,12 +42,12 @@ class Neighbours:
                 await rechecks.ask_neighbour(ledger, sync_id, ledger_id, theirs)
 
 
-async def of(ledger: Ledger, publication: Publication) -> Neighbours:
+async def of(ledger: Ledger, publication: Publication, *, any_list: bool = False) -> Neighbours:
     """Read this before the ledger, so that a batch which is settled in between shows in one of the two."""
     place = publication.destination.identity, jsonb(publication.destination_place)
-    found = await ledger.pool.fetch(_NEIGHBOURS, ledger.workspace_id, ledger.sync_id, *place)
+    found = await ledger.pool.fetch(_NEIGHBOURS, ledger.workspace_id, ledger.sync_id, *place, any_list)
     reservations = await ledger.share.in_slices(
-        Reserved.unsealed(ledger.vault, sealed).goals for row in found for sealed in row["reservations"]
+        reserved_goals(ledger.vault, sealed) for row in found for sealed in row["reservations"]
     )
     return Neighbours(
         {row["id"]: row["ledger_id"] for row in found},

@@ -58,9 +58,11 @@ class Reserved(Struct, array_like=True):
     def sealed(self, vault: Vault) -> bytes:
         return vault.seal(msgpack.encode(self))
 
-    @classmethod
-    def unsealed(cls, vault: Vault, sealed: bytes) -> "Reserved":
-        return msgpack.decode(vault.open(sealed), type=cls)
+
+class _Goals(Struct, array_like=True):
+    """`Reserved` without its writes, which take ten times as long to decode."""
+
+    goals: list[Row]
 
 
 class Unfinished(NamedTuple):
@@ -98,9 +100,13 @@ async def unfinished(ledger: Ledger) -> list[Unfinished]:
     return [Unfinished(**row) for row in found]
 
 
+def reserved_goals(vault: Vault, sealed: bytes) -> list[Row]:
+    return msgpack.decode(vault.open(sealed), type=_Goals).goals
+
+
 async def open_reservation(ledger: Ledger, identifier: UUID) -> tuple[Reserved, Json]:
     row = await ledger.pool.fetchrow(_OPEN, identifier)
     if row is None:
         return Reserved([], []), None
-    reserved = Reserved.unsealed(ledger.vault, row["writes"])
+    reserved = msgpack.decode(ledger.vault.open(row["writes"]), type=Reserved)
     return reserved, row["handle"] and ledger.vault.open_json(row["handle"])

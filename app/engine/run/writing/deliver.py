@@ -72,8 +72,8 @@ async def reserve(ctx: Context, batch: Batch) -> None:
 
 async def deliver(ctx: Context, batch: Batch) -> None:
     """Withdrawals go first."""
-    if ctx.destination.audience and await sharing.stop_sparing(ctx.ledger, ctx.publication, batch):
-        await store_noes(ctx.consents, ctx.destination.blocks, batch)
+    if ctx.destination.audience:
+        await _free_abandoned(ctx, batch)
     withdrawals: list[Send] = []
     others: list[Send] = []
     blocks = batch.lone_blocks()
@@ -100,6 +100,14 @@ async def deliver(ctx: Context, batch: Batch) -> None:
             raise
         batch.postponed = batch.check_in = wait.seconds
     _blame_destination(others)
+
+
+async def _free_abandoned(ctx: Context, batch: Batch) -> None:
+    """A withdrawal blocks at a former address that nobody else keeps, so its no is stored there too."""
+    if freed := await sharing.free_abandoned(ctx.ledger, ctx.publication, batch):
+        withdrawals = [send for send in batch.sends if send.heard and send.write.op == "withdraw"]
+        noes = [no for send in withdrawals for no in _noes(ctx.ledger, send, ctx.destination.blocks)]
+        await ctx.consents.add_noes([no for no in noes if no.email_hash in freed])
 
 
 async def _send(ctx: Context, batch: Batch, writes: list[Write], sends: list[Send]) -> None:

@@ -81,7 +81,8 @@ async def _doubt(ctx: Context, identifier: UUID) -> None:
     """Its run died. Any of these writes may have been sent, and may still land."""
     batch = await _reopen(ctx.ledger, identifier)
     if ctx.destination.audience:
-        await sharing.stop_sparing(ctx.ledger, ctx.publication, batch)
+        # Or a removal that left its address to another would be read back as done.
+        await sharing.free_abandoned(ctx.ledger, ctx.publication, batch)
     for send in batch.sends:
         send.doubted = True
         send.goal.doubt = max(send.goal.doubt, Doubt.LINGERS)

@@ -7,11 +7,11 @@ others' again, so of any two, at least one sees the other.
 from collections.abc import Iterable
 from dataclasses import replace
 
-from app.contract import Former, Write
+from app.contract import Former
 from app.engine.ledger import lookup, neighbours
 from app.engine.ledger.handle import Ledger
 from app.engine.publication import Publication
-from app.engine.run.batch import Batch
+from app.engine.run.batch import Batch, Send
 
 
 async def share_addresses(ledger: Ledger, publication: Publication, batch: Batch) -> None:
@@ -33,28 +33,47 @@ async def share_addresses(ledger: Ledger, publication: Publication, batch: Batch
         write.former = tuple(map(shared, write.former))
 
 
-async def stop_sparing(ledger: Ledger, publication: Publication, batch: Batch) -> bool:
-    """For a reserved batch: spare no address whose other holders are leaving it too. Says if any is."""
-    writes = batch.writes()
-    spared = _hashes(ledger, (former for write in writes for former in write.former if former.in_place))
-    if not spared:
-        return False
-    others = await neighbours.of(ledger, publication)
-    holders = await _other_holders(ledger, publication, batch, spared.values())
-    kept = {each.email_hash for each in holders if each.in_place and not others.leaves(each)}
-    freed = {address for address, each in spared.items() if each not in kept} - _claimed(batch)
-    for write in writes if freed else ():
-        write.former = tuple(replace(e, in_place=False) if e.address in freed else e for e in write.former)
-    return bool(freed)
+async def free_abandoned(ledger: Ledger, publication: Publication, batch: Batch) -> set[int]:
+    """For a reserved batch: leave no address to holders who are leaving it too. Returns their hashes."""
+    leaving = [write for write in batch.writes() if write.former]
+    claimed = _claimed(batch) if leaving else ()
+    shared = [
+        (write, former)
+        for write in leaving
+        for former in write.former
+        if (former.in_place or write.spares(former)) and former.address not in claimed
+    ]
+    if not shared:
+        return set()
+    hashes = _hashes(ledger, (former for _, former in shared))
+    any_list = any(write.spares(former) for write, former in shared)
+    others = await neighbours.of(ledger, publication, any_list=any_list)
+    holders = await _other_holders(ledger, publication, batch, hashes.values())
+    in_account = {each.email_hash for each in holders if not others.leaves(each)}
+    in_place = {each.email_hash for each in holders if each.in_place and not others.leaves(each)}
+    freed = set()
+    for write, former in shared:
+        email_hash = hashes[former.address]
+        # An upsert renames no contact that another sync is still writing.
+        held = email_hash in in_account or write.op != "withdraw"
+        now = Former(former.address, held, former.in_place and email_hash in in_place)
+        if now != former:
+            write.former = tuple(now if each == former else each for each in write.former)
+            freed.add(email_hash)
+    return freed
 
 
-async def relist_newcomers(ledger: Ledger, publication: Publication, batch: Batch) -> None:
-    """After the calls: whoever has meanwhile taken an address that the batch unlisted is written again."""
-    left = _hashes(ledger, (each for write in batch.writes() for each in _unlisted(write)))
+async def ask_to_relist(ledger: Ledger, publication: Publication, batch: Batch) -> None:
+    """After the calls: a neighbour's record at an address that the batch unlisted is written again.
+
+    That goes for one that is leaving too, since its write may never be sent.
+    """
+    sends = (*batch.sends, *batch.overtaken)
+    left = _hashes(ledger, (each for send in sends if send.write.former for each in _unlisted(send)))
     if left and (others := await neighbours.of(ledger, publication)).syncs:
         holders = await _other_holders(ledger, publication, batch, left.values())
-        settled = [each.key for each in holders if each.in_place and not others.leaves(each)]
-        await others.write_again(ledger, [*settled, *others.arriving_at(set(left.values()))])
+        listed = [each.key for each in holders if each.in_place]
+        await others.write_again(ledger, [*listed, *others.arriving_at(set(left.values()))])
 
 
 async def share_paths(ledger: Ledger, batch: Batch) -> None:
@@ -80,11 +99,11 @@ def _claimed(batch: Batch) -> set[str]:
     return {address for write in batch.writes() if write.op == "upsert" for address in write.addresses}
 
 
-def _unlisted(write: Write) -> list[Former]:
-    """A pending write is asked about again once it has ended."""
-    if not (write.former and write.outcome) or write.outcome.state == "pending":
-        return []
-    return [former for former in write.former if not former.in_place]
+def _unlisted(send: Send) -> list[Former]:
+    """The addresses that it may have taken off the list. A pending write names them once it has ended."""
+    outcome = send.write.outcome
+    sent = outcome.state != "pending" if outcome else send.doubted
+    return [former for former in send.write.former if sent and not former.in_place]
 
 
 async def _other_holders(
