@@ -15,7 +15,7 @@ from app.kit.audience.destination import Audience
 from app.worker import Worker
 from tests.support.audiences import AUDIENCES
 from tests.support.ghost import ghost_server as ghost_server
-from tests.support.scenes import blocked, mailable, succeeds
+from tests.support.scenes import blocked, from_csv, mailable, succeeds, upload
 from tests.support.shops import settled, until
 
 HISTORIES = int(os.environ.get("CONSENT_HISTORIES", "3"))
@@ -44,6 +44,13 @@ class Gate:
         async def step(*arguments):
             await self.stop_first()
             await real(*arguments)
+
+        return step
+
+    def after(self, real):
+        async def step(*arguments):
+            await real(*arguments)
+            await self.stop_first()
 
         return step
 
@@ -247,15 +254,10 @@ async def test_a_removal_that_lands_after_the_other_listed_the_person_is_made_go
     assert (await pair.listed(), await repairs(stack, taker)) == ({pair.person}, ["overtaken"])
 
 
-async def test_so_is_one_that_lands_before_the_others_write_is_settled(stack, pair, monkeypatch):
+async def test_a_removal_is_made_good_before_the_others_write_is_settled(stack, pair, monkeypatch):
     leaver, taker = await hand_over(stack, pair)
     written = Gate()
-
-    async def write(self, writes):
-        await WRITE(self, writes)
-        await written.stop_first()
-
-    monkeypatch.setattr(Audience, "write", write)
+    monkeypatch.setattr(Audience, "write", written.after(WRITE))
     async with sweep_stopped_at(stack, taker, written):
         await succeeds(stack, leaver, "sweep")
         assert await pair.listed() == set()
@@ -279,6 +281,25 @@ async def test_making_a_removal_good_undoes_no_opt_out(stack, pair, monkeypatch)
     await settled(stack)
     assert await repairs(stack, taker) == ["overtaken"]
     assert pair.person not in await pair.audience.mailable()
+
+
+async def test_making_a_removal_good_undoes_no_no_that_only_unlists(stack, monkeypatch):
+    """A removal is slow to settle. Meanwhile one sync lists the person, and another's no takes them off."""
+    id, unlist = stack.shop.add_customer(email=ANN, tags=["a"]), {"on_withdraw": "unlist"}
+    leaver, taker = [await stack.published(destination=unlist, filter=f"'{tag}' in tags") for tag in "ab"]
+    source = await from_csv(stack, f"email,ok\n{BOB},true\n", key="email")
+    file = await stack.published(source=source, destination=unlist, consent="ok", mapping={"email": "email"})
+    await sweep_together(stack, [leaver, taker, file])
+    stack.shop.update_customer(id, tags=["b"])
+    gate = Gate()
+    monkeypatch.setattr(Audience, "write", gate.after(WRITE))
+    async with sweep_stopped_at(stack, leaver, gate):
+        await succeeds(stack, taker, "sweep")
+        for ok in ("true", "false"):
+            await upload(stack, source, f"email,ok\n{BOB},true\n{ANN},{ok}\n")
+            await succeeds(stack, file)
+    await settled(stack)
+    assert mailable(stack) == {BOB}
 
 
 @pytest.mark.parametrize("seed", range(HISTORIES))

@@ -30,7 +30,7 @@ async def settle(ctx: Context, *batches: Batch, may_move: bool) -> bool:
     gains, tally = Counter[str](), ctx.run.tally
     for batch in batches:
         if ctx.destination.audience:
-            await sharing.ask_to_relist(ctx.ledger, ctx.publication, batch)
+            await sharing.ask_to_relist(ctx.consents, ctx.publication, batch)
         sorter = _Sorter(ctx, batch, settlement)
         may_move &= sorter.sort()
         gains.update(sorter.gains)

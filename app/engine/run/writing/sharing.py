@@ -7,7 +7,8 @@ others' again, so of any two, at least one sees the other.
 from collections.abc import Iterable
 from dataclasses import replace
 
-from app.contract import Former
+from app.contract import Channel, Former
+from app.engine.consent.memory import Consents
 from app.engine.ledger import lookup, neighbours
 from app.engine.ledger.handle import Ledger
 from app.engine.publication import Publication
@@ -63,17 +64,19 @@ async def free_abandoned(ledger: Ledger, publication: Publication, batch: Batch)
     return freed
 
 
-async def ask_to_relist(ledger: Ledger, publication: Publication, batch: Batch) -> None:
+async def ask_to_relist(consents: Consents, publication: Publication, batch: Batch) -> None:
     """After the calls: a neighbour's record at an address that the batch unlisted is written again.
 
-    That goes for one that is leaving too, since its write may never be sent.
+    That goes for one that is leaving too, since its write may never be sent. It never goes past a no.
     """
-    sends = (*batch.sends, *batch.overtaken)
-    left = _hashes(ledger, (each for send in sends if send.write.former for each in _unlisted(send)))
-    if left and (others := await neighbours.of(ledger, publication)).syncs:
-        holders = await _other_holders(ledger, publication, batch, left.values())
-        listed = [each.key for each in holders if each.in_place]
-        await others.write_again(ledger, [*listed, *others.arriving_at(set(left.values()))])
+    ledger, sends = consents.ledger, (*batch.sends, *batch.overtaken)
+    left = set(_hashes(ledger, (e for send in sends if send.write.former for e in _unlisted(send))).values())
+    if not left or not (others := await neighbours.of(ledger, publication)).syncs:
+        return
+    noes = [no for known in (await consents.known(left, ())).values() for no in known.noes]
+    left -= {no.email_hash for no in noes if no.channel is Channel.EMAIL and not no.answered_at}
+    listed = [each.key for each in await _other_holders(ledger, publication, batch, left) if each.in_place]
+    await others.write_again(ledger, [*listed, *others.arriving_at(left)])
 
 
 async def share_paths(ledger: Ledger, batch: Batch) -> None:
