@@ -1,12 +1,15 @@
 """A mass change is counted before it begins, a plan says what a run will do, and a sweep audits the list."""
 
+import itertools
 import random
 from contextlib import aclosing
 
 import pytest
 
 from app.contract import Fault, Wait
-from app.engine.run import read
+from app.engine.run import read, runner
+from app.engine.run.guard import Guard
+from app.engine.stop_reasons import Hold
 from tests.support.scenes import (
     EVERY,
     add_people,
@@ -81,6 +84,61 @@ async def test_a_run_that_meets_a_few_of_a_cancelled_holds_records_removes_none(
     assert listed(stack) == set()
 
 
+async def cancelled_hold(stack, *, deleted=False):
+    """A sync of 31 people, 30 of whom a sweep would have removed. No other run meets them."""
+    long_ago = stack.rt.clock.time() - 7 * 86_400
+    people = add_people(stack.shop, "p", 30, first_name="In", updated_at=long_ago)
+    stack.shop.add_customer(first_name="In")
+    sync = await stack.published(filter="first_name == 'In'")
+    await succeeds(stack, sync)
+    for customer in people.values():
+        if deleted:
+            stack.shop.delete_customer(customer)
+        else:
+            stack.shop.update_customer(customer, touch=False, first_name="Out")
+    await stack.post(f"/runs/{(await stack.run(sync, 'sweep'))['id']}/cancel")
+    return sync
+
+
+async def sweep_that_stops(stack, sync, monkeypatch, step, stop):
+    def raising(*_):
+        raise stop
+
+    with monkeypatch.context() as stopping:
+        stopping.setattr(*step, raising)
+        return await stack.run(sync, "sweep")
+
+
+async def test_a_test_run_removes_no_part_of_a_hold_that_a_failed_sweep_began_to_count(stack, monkeypatch):
+    sync, fault = await cancelled_hold(stack), Fault("source_unreadable", "It failed.")
+    assert (await sweep_that_stops(stack, sync, monkeypatch, (Guard, "count"), fault))["status"] == "failed"
+    await stack.run(sync, "test")
+    assert len(listed(stack)) == 31
+
+
+async def test_cancelling_a_sweep_that_is_held_before_its_count_lets_other_runs_go_on(stack, monkeypatch):
+    sync, cap = await cancelled_hold(stack, deleted=True), Hold("spend_cap", "At the cap.", max_calls=1)
+    sweep = await sweep_that_stops(stack, sync, monkeypatch, (read, "fetch"), cap)
+    assert sweep["hold"]["max_calls"] == 1
+    await stack.post(f"/runs/{sweep['id']}/cancel")
+    await succeeds(stack, sync)
+    assert len(listed(stack)) == 31
+
+
+async def test_a_sweep_that_often_waits_gets_to_count_a_cancelled_holds_deletions(stack, monkeypatch):
+    sync = await cancelled_hold(stack, deleted=True)
+    real, calls = read.fetch, itertools.count(1)
+
+    def fetch(ctx, keys):
+        if next(calls) % 3 == 0:
+            raise Wait(120, "Rate limit.")
+        return real(ctx, keys)
+
+    monkeypatch.setattr(runner, "_FETCH", 10)
+    monkeypatch.setattr(read, "fetch", fetch)
+    assert (await stack.run(sync, "sweep"))["hold"]["would_remove"] == 30
+
+
 @pytest.mark.parametrize(
     ("stop", "status"),
     [(Fault("source_unreadable", "The source failed."), "failed"), (Wait(600, "Rate limit."), "waiting")],
@@ -88,14 +146,7 @@ async def test_a_run_that_meets_a_few_of_a_cancelled_holds_records_removes_none(
 async def test_a_sweep_that_stops_midway_leaves_no_part_of_a_cancelled_hold_to_the_next_run(
     stack, monkeypatch, stop, status
 ):
-    long_ago = stack.rt.clock.time() - 7 * 86_400
-    people = add_people(stack.shop, "p", 30, first_name="In", updated_at=long_ago)
-    stack.shop.add_customer(first_name="In")
-    sync = await stack.published(filter="first_name == 'In'")
-    await succeeds(stack, sync)
-    for customer in people.values():
-        stack.shop.update_customer(customer, touch=False, first_name="Out")
-    await stack.post(f"/runs/{(await stack.run(sync, 'sweep'))['id']}/cancel")
+    sync = await cancelled_hold(stack)
     real = read.pages
 
     async def ten_records(ctx, position, unchanged):

@@ -35,7 +35,7 @@ WHERE sync_id = (SELECT sync_id FROM runs WHERE id = $1) AND run_id = $1
 """
 _DECLINE = f"""
 UPDATE waiting_changes SET run_id = {DECLINED}, approved = false
-WHERE sync_id = (SELECT sync_id FROM runs WHERE id = $1) AND run_id = $1
+WHERE sync_id = (SELECT sync_id FROM runs WHERE id = $1) AND run_id IN ($1, {_REOPENED})
 """
 _REOPEN = f"""
 UPDATE waiting_changes SET run_id = {_REOPENED} WHERE sync_id = $3 AND run_id = {DECLINED} AND {LEASED}

@@ -227,13 +227,16 @@ class Runner:
                 # The pages before this one were sound, and a withdrawal that was read must be carried.
                 await self._gatherer.drain()
             raise
+        self._read_all = read.covers_all(ctx, position)
+        if self._changes_wait and ctx.kind.writes == "everything" and (self._read_all or ctx.counts_declined):
+            # Before the search for deletions: each attempt fetches all of them that it has not counted.
+            await waiting.reopen(ctx.ledger)
         if self._dry:
             await self._count_missing(position)
         else:
             await self._recheck_missing(position)
         news = run.tally.fresh > 0 or (position.taken > 0 and (ctx.lane is None or run.from_start))
         run.tally.read = verdict(position, news=news)
-        self._read_all = read.covers_all(ctx, position)
         self._rechecked.clear()
 
     async def _recheck_missing(self, position: Position) -> None:
@@ -313,10 +316,11 @@ class Runner:
             reads_all = self._read_all or self._ctx.kind.thorough
             if not reads_all and await waiting.left_to_a_sweep(self._ctx.ledger):
                 return
-            if self._read_all or self._ctx.counts_declined:
-                await waiting.reopen(self._ctx.ledger)
             if not self._ctx.run.record_limit:
                 await self._fetch_waiting("left")
+            elif await waiting.page(self._ctx.ledger, "left", None, 1):
+                # A test run has met only some of those.
+                return
         if not (await self._leftovers.count(read_all=self._read_all) or self._changes_wait):
             return
         for _ in range(_CATCH_UPS):
