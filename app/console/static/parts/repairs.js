@@ -7,6 +7,8 @@ const CAUSES = {
   overtaken: "A pending import or another sync may have undone it",
   resend: "Somebody asked for it",
   restore: "The service was restored from a backup",
+  consent: "Another record's consent changed what it is owed",
+  drift: "A sweep found it changed at the destination",
 };
 
 export const repairNote = (repair) => h("li", when(repair.created_at), `: ${CAUSES[repair.cause]}.`);
