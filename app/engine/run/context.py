@@ -70,12 +70,6 @@ class Context:
         )
 
     @cached_property
-    def counts_declined(self) -> bool:
-        """It sets out to meet every record, so it counts all of a cancelled hold's changes anew."""
-        everything = self.whole or self.kind.reads == "everything" or self.run.from_start
-        return everything and self.kind.writes == "everything" and self.run.record_limit is None
-
-    @cached_property
     def fingerprint_salt(self) -> str | None:
         """All that a plan depends on besides its record. A run that reads only part of each has none."""
         if self.kind.writes == "opt_outs":

@@ -228,7 +228,7 @@ class Runner:
                 await self._gatherer.drain()
             raise
         self._read_all = read.covers_all(ctx, position)
-        if self._changes_wait and ctx.kind.writes == "everything" and (self._read_all or ctx.counts_declined):
+        if self._changes_wait and self._counts_cancelled_holds():
             # Before the search for deletions: each attempt fetches all of them that it has not counted.
             await waiting.reopen(ctx.ledger)
         if self._dry:
@@ -238,6 +238,12 @@ class Runner:
         news = run.tally.fresh > 0 or (position.taken > 0 and (ctx.lane is None or run.from_start))
         run.tally.read = verdict(position, news=news)
         self._rechecked.clear()
+
+    def _counts_cancelled_holds(self) -> bool:
+        """A run that met every record, or set out to, counts all of a cancelled hold's changes anew."""
+        ctx = self._ctx
+        everything = self._read_all or ctx.whole or ctx.kind.reads == "everything" or ctx.run.from_start
+        return everything and ctx.kind.writes == "everything" and ctx.run.record_limit is None
 
     async def _recheck_missing(self, position: Position) -> None:
         """Only a fetch by id can call a record deleted that a whole read did not meet."""
